@@ -5,7 +5,7 @@ import click
 
 from .._errors import ExitCode, MisuseError
 from .._inspector.report import STEP_SECONDS, check_machine
-from .._launcher.target import find_python
+from .._launcher.interpreter import find_python
 from .._reports import inventory, terminal
 from .output import EXIT_CODES, check_writable, json_option, write_reports
 

@@ -3,21 +3,13 @@
 import os
 import re
 import shutil
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._errors import MisuseError
 from .._facts.trials import TRIAL_VARIABLE
-
-_LOOKUP_SECONDS = 30
-# Finding a package does not import it, so this takes milliseconds. It runs under any Python 3.
-_LOOKUP = """
-import importlib.util, sys
-print("cudamedic", sys.version_info >= (3, 10), *[importlib.util.find_spec(name) is not None for name in sys.argv[1:]])
-"""
+from .interpreter import check_interpreter, choose_python, find_python
 
 
 @dataclass(frozen=True)
@@ -38,7 +30,6 @@ class Target:
         environment = {**base, "PYTHONPATH": os.pathsep.join(filter(None, [str(site), base.get("PYTHONPATH")]))}
         if self.first_on_path:
             environment["PATH"] = os.pathsep.join([self.first_on_path, base.get("PATH", os.defpath)])
-        environment["TORCHDYNAMO_DISABLE"] = "1"  # the kernels that it generates would compute nothing
         for variable in ("CUDAMEDIC_PROBE", TRIAL_VARIABLE):
             environment.pop(variable, None)
         return environment
@@ -66,24 +57,17 @@ def parse_target(words: Sequence[str], python: str | None) -> Target:
     if words[0] == "--":
         target = command_target(words[1:], python)
         if _is_python(words[1]):
-            _check_interpreter(shutil.which(words[1], path=target.environment(os.environ).get("PATH")) or words[1])
+            check_interpreter(shutil.which(words[1], path=target.environment(os.environ).get("PATH")) or words[1])
         return target
-    interpreter = find_python(python) if python else sys.executable
+    interpreter = choose_python(python)
     if words[0] == "-m":
         if len(words) == 1:
             raise MisuseError("no module after `-m`")
-        _check_interpreter(interpreter, words[1])
+        check_interpreter(interpreter, words[1])
         return Target((interpreter, *words), f"-m {words[1]}")
     _check_script(Path(words[0]))
-    _check_interpreter(interpreter)
+    check_interpreter(interpreter)
     return Target((interpreter, *words), words[0])
-
-
-def find_python(python: str) -> str:
-    found = shutil.which(python)
-    if found is None:
-        raise MisuseError(f"--python {python}: no such program")
-    return os.path.abspath(found)  # not resolved: a virtual environment's Python is a link
 
 
 def _check_script(script: Path) -> None:
@@ -98,21 +82,3 @@ def _check_script(script: Path) -> None:
         raise MisuseError(f"{script} is a notebook: export it first, with `jupyter nbconvert --to script`")
     if script.suffix in (".sh", ".bash", ".slurm", ".sbatch"):
         raise MisuseError(f"{script} is a shell script: write `-- bash {script}`")
-
-
-def _check_interpreter(interpreter: str, module: str = "") -> None:
-    names = ["torch", *filter(None, [module.partition(".")[0]])]
-    try:
-        done = subprocess.run(
-            [interpreter, "-c", _LOOKUP, *names], capture_output=True, timeout=_LOOKUP_SECONDS, stdin=subprocess.DEVNULL
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise MisuseError(f"cannot run {interpreter}: {error}") from None
-    answer = re.search(r"^cudamedic((?: True| False)+)$", done.stdout.decode(errors="replace"), re.MULTILINE)
-    is_recent, has_torch, *has_module = [word == "True" for word in answer[1].split()] if answer else [False, False]
-    if not is_recent:
-        raise MisuseError(f"{interpreter} is not Python 3.10 or later")
-    if not has_torch:
-        raise MisuseError(f"{interpreter} has no torch: run `pip install torch`, or name another Python with --python")
-    if not all(has_module):
-        raise MisuseError(f"no module named {module} for {interpreter}")

@@ -125,6 +125,8 @@ def driver_environment(
         "CUDAMEDIC_MACHINE": ";".join(itertools.starmap(_encode, enumerate(machine.gpus))),
         "CUDAMEDIC_LEDGER": str(ledger),
         "CUDAMEDIC_UNLIMITED": str(int(unlimited)),
+        # The kernels that it generates would compute nothing.
+        "TORCHDYNAMO_DISABLE": "1",
         # torch 2.14 would send some eager operators to Triton.
         "TORCH_DISABLE_NATIVE_JIT": "1",
         # torch would cache our empty kernels, and later load them on a real GPU.
