@@ -1,6 +1,6 @@
 """What the rules conclude. The field names are those of the JSON report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ._facts import Place
@@ -78,6 +78,18 @@ class GpuMemory:
 
 
 @dataclass(frozen=True)
+class Node:
+    """The part of a job that one `watch` saw, so that `explain` can tell which part failed first."""
+
+    name: str
+    ranks: tuple[int, ...] = ()
+    exit_code: int | None = None
+    failed_at: float | None = None  # Unix time, by this node's own clock
+    has_only_lost_peers: bool = False  # its only failures are echoes: a lost connection, a timeout or SIGTERM
+    stalls: tuple[str, ...] = ()  # where its processes were waiting
+
+
+@dataclass(frozen=True)
 class Report:
     command: str
     verdict: Verdict
@@ -87,3 +99,4 @@ class Report:
     memory: tuple[GpuMemory, ...] = ()
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
+    node: Node | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
