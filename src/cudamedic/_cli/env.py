@@ -1,17 +1,16 @@
 import math
-import sys
 
 import click
 
 from .._errors import ExitCode, MisuseError
 from .._inspector.report import STEP_SECONDS, check_machine
-from .._launcher.interpreter import find_python
 from .._reports import inventory, terminal
+from .interpreter import PYTHON_DEFAULT, announced_python
 from .output import EXIT_CODES, check_writable, json_option, write_reports
 
 
 @click.command()
-@click.option("--python", metavar="EXE", help="The Python whose torch is checked. Default: cudamedic's own.")
+@click.option("--python", metavar="EXE", help=f"The Python whose torch is checked. {PYTHON_DEFAULT}")
 @click.option(
     "--time-limit",
     type=float,
@@ -30,7 +29,7 @@ def env(python: str | None, time_limit: float, json_file: str | None) -> ExitCod
     """
     if math.isnan(time_limit) or time_limit <= 0:
         raise MisuseError("--time-limit must be a positive number of seconds")
-    interpreter = sys.executable if python is None else find_python(python)
+    interpreter = announced_python(python)
     check_writable("--json", json_file, [interpreter])
     report = check_machine(interpreter, time_limit)
     page = terminal.Page(stderr=json_file == "-")
