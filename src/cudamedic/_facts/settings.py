@@ -2,6 +2,18 @@
 
 from dataclasses import dataclass
 
+SENT_TO_CPU = "cpu"  # the kind of limit that a process records if it has no virtual GPU, with the reason as its name
+
+
+@dataclass(frozen=True)
+class PretendedGpu:
+    """What a job is told of a GPU while its CUDA calls are sent to the CPU."""
+
+    name: str
+    capacity_bytes: int
+    capability: tuple[int, int]
+    multiprocessors: int
+
 
 @dataclass(frozen=True)
 class ProbeSettings:
@@ -14,3 +26,5 @@ class ProbeSettings:
     only_measures: bool = False  # the GPUs have no limit, and the question is how much the job needs
     world_size: int = 0  # if set, this process is one rank of so many, and the others are only pretended
     keeps_snapshot: bool = False  # of the allocator's history, for PyTorch's viewer
+    gpus: tuple[PretendedGpu, ...] = ()
+    no_driver: str = ""  # why the virtual driver is not preloaded, if it is not
