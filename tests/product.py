@@ -8,6 +8,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import warm
+
 COMMAND = [sys.executable, "-m", "cudamedic"]
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}
 
@@ -20,9 +22,11 @@ torch.manual_seed(0)
 """
 
 
-def cudamedic(*arguments, cwd=None, env=None, stdin=""):
+def cudamedic(*arguments, cwd=None, env=None, stdin="", is_cold=False):
+    """Unless it is cold, or has variables of its own, a job's `import torch` costs nothing: see `warm`."""
     line = [*COMMAND, *map(str, arguments)]
-    environment = {**ENVIRONMENT, **(env or {})}
+    is_warm = not (is_cold or env) and arguments[:1] in (("rehearse",), ("fit",), ("fix",))
+    environment = {**ENVIRONMENT, **(warm.variables() if is_warm else env or {})}
     return subprocess.run(line, cwd=cwd, env=environment, input=stdin, capture_output=True, text=True, timeout=240)
 
 

@@ -44,8 +44,8 @@ static void map_shared(void) {
 __attribute__((constructor)) static void start(void) {
     if (started || !environ)
         return;
-    started = true;
     const char *folder = getenv(OVERLAY_VARIABLE);
+    started = folder != NULL; /* a fork of a process that had no overlay may be given one */
     if (!folder || folder[0] != '/' || concatenate(state, folder, "") < 0)
         return;
     parent_of(scratch, state);

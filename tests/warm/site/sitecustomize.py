@@ -1,0 +1,48 @@
+"""Hands the script to the warm server, passes signals on to it, and ends as it ends."""
+
+import os
+import sys
+
+
+def suits_server():
+    if (sys.executable, os.environ.get("LD_PRELOAD")) != (
+        os.environ.get("WARM_PYTHON"),
+        os.environ.get("WARM_PRELOAD"),
+    ):
+        return False
+    if "WARM_SERVER" not in os.environ or sys.orig_argv[1:] != sys.argv or not os.path.isfile(sys.argv[0]):
+        return False
+    with open(sys.argv[0], "rb") as script:
+        return script.readline() == b"import torch\n"
+
+
+def inherited_descriptors():
+    listed = [int(name) for name in os.listdir("/proc/self/fd")]
+    return [each for each in listed if os.path.lexists(f"/proc/self/fd/{each}") and os.get_inheritable(each)]
+
+
+def hand_over():
+    import json
+    import posix
+    import signal
+    import socket
+
+    with open("/proc/self/environ", "rb") as original:  # the probe has changed `os.environ` by now
+        environment = dict(os.fsdecode(entry).split("=", 1) for entry in original.read().split(b"\0") if entry)
+    descriptors = inherited_descriptors()
+    server = socket.socket(socket.AF_UNIX)
+    server.connect(environment.pop("WARM_SERVER"))
+    socket.send_fds(server, [b"\0"], descriptors)
+    server.sendall(json.dumps([sys.argv, os.getcwd(), environment, descriptors]).encode() + b"\n")
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _frame: server.send(bytes([number])))
+    exit_code = int(server.recv(16))
+    if exit_code < 0:
+        if exit_code != -signal.SIGKILL:
+            signal.signal(-exit_code, signal.SIG_DFL)
+        signal.raise_signal(-exit_code)
+    posix._exit(exit_code)
+
+
+if suits_server():
+    hand_over()
