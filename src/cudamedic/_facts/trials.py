@@ -1,4 +1,4 @@
-"""One of the rehearsals that `fit` makes: what it changes in the job, and what it learns about it."""
+"""One of the rehearsals that `fit` or `fix` makes: what it changes in the job, and what it learns about it."""
 
 from dataclasses import dataclass
 
@@ -92,3 +92,4 @@ class TrialSettings:
     surveys_models: bool = False
     is_hurried: bool = False  # only memory matters
     is_unlimited: bool = False
+    is_witnessed: bool = False  # for `fix`: the job is seeded, and gives a `Testimony`

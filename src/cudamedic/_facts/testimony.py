@@ -1,0 +1,53 @@
+"""What a rehearsal of `fix` records beyond the usual: the values of the user's expressions, and digests of results."""
+
+from dataclasses import dataclass
+
+from .scenes import Place
+
+Span = tuple[int, int, int, int]  # the first line and column and the last, as `ast` counts them
+
+
+@dataclass(frozen=True)
+class Value:
+    """What an expression gave. A container is described by the first tensor or module in it."""
+
+    # "tensor", "module", "generator", "optimizer", "loader", "array" (NumPy's), "device", "number" or "other"
+    kind: str
+    device: str = ""
+    dtype: str = ""
+    dimensions: int = 0
+    has_graph: bool = False
+    container: str = ""  # "list", "tuple" or "dict"
+    number: int | None = None  # an integer's first value
+    birth: int | None = None  # the number of the expression that first gave this very object
+
+
+@dataclass(frozen=True)
+class Expression:
+    number: int
+    file: str
+    span: Span
+    count: int  # of its evaluations
+    time: int  # of the last, counted in evaluations of any expression
+    values: tuple[Value, ...]  # the different ones, with the latest last
+    has_fractions: bool | None = None  # of its first value, if that is a floating-point tensor whose values are known
+
+
+@dataclass(frozen=True)
+class Digest:
+    """The sums of one result that was computed exactly."""
+
+    place: Place
+    caller: Place | None  # the line that called the model
+    operator: str
+    shape: tuple[int, ...]
+    step: int
+    is_arithmetic: bool
+    total: float
+    magnitude: float
+
+
+@dataclass(frozen=True)
+class Testimony:
+    expressions: tuple[Expression, ...] = ()
+    digests: tuple[Digest, ...] = ()

@@ -1,0 +1,142 @@
+"""Passes the value of each of the user's expressions through a hook, which notes what kind of thing it is.
+
+Blind spots: annotations, decorators, patterns, functions that a compiler reads, and a DataLoader's workers.
+"""
+
+import ast
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from ..._facts.testimony import Expression, Span, Value
+from ..rewrite import HOOKS, hook_call
+
+Description = tuple[Any, ...]  # the fields of a `Value`, which is too slow to make for every evaluation
+
+_WATCHED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp)
+_WATCHED_DISPLAYS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp)
+_UNWATCHED_FIELDS = ("annotation", "returns", "decorator_list", "pattern", "bases", "type_params")
+_PLAIN = (int, float, bool, str, bytes, type(None))
+_ALWAYS_DESCRIBED = 4  # evaluations of an expression that gives plain values
+_MAX_VALUES = 6  # of one expression
+
+
+class _Record:
+    __slots__ = ("count", "file", "has_fractions", "span", "time", "values")
+
+    def __init__(self, file: str, span: Span) -> None:
+        self.file, self.span = file, span
+        self.count = self.time = 0
+        self.values: dict[Description, None] = {}
+        self.has_fractions: bool | None = None
+
+
+class Expressions:
+    def __init__(self) -> None:
+        self._records: list[_Record] = []
+        self._numbers: dict[tuple[str, Span], int] = {}
+        self._clock = itertools.count(1)
+        # Until torch is imported there is nothing to tell.
+        self.describe: Callable[[Any, int], Description] = lambda _value, _number: ("other",)
+        self.has_fractions: Callable[[Any], bool | None] = lambda _value: None
+
+    def edit(self, tree: ast.Module, file: str) -> None:
+        _Wrapper(lambda span: self._number(file, span), _imported_names(tree)).visit(tree)
+
+    def _number(self, file: str, span: Span) -> int:
+        if (file, span) not in self._numbers:
+            self._numbers[file, span] = len(self._records)
+            self._records.append(_Record(file, span))
+        return self._numbers[file, span]
+
+    def seen(self, number: int, value: Any) -> Any:
+        if number >= len(self._records):  # the code was pickled in another process
+            return value
+        record = self._records[number]
+        record.count += 1
+        record.time = next(self._clock)
+        if type(value) in _PLAIN and record.count > _ALWAYS_DESCRIBED:
+            return value
+        description = _plain(value) if type(value) in _PLAIN else self.describe(value, number)
+        if record.count == 1:
+            record.has_fractions = self.has_fractions(value)
+        values = record.values
+        values.pop(description, None)
+        values[description] = None
+        if len(values) > _MAX_VALUES:
+            values.pop(list(values)[0], None)  # noqa: RUF015  (a copy, since another thread may be adding to it)
+        return value
+
+    def facts(self) -> tuple[Expression, ...]:
+        return tuple(
+            Expression(
+                number,
+                record.file,
+                record.span,
+                record.count,
+                record.time,
+                tuple(Value(*description) for description in list(record.values)),
+                record.has_fractions,
+            )
+            for number, record in enumerate(self._records)
+            if record.count
+        )
+
+
+def _plain(value: Any) -> Description:
+    if type(value) is int:
+        return ("number", "", "", 0, False, "", value if value.bit_length() < 64 else None)
+    if type(value) is str and (value == "cpu" or value.partition(":")[0] == "cuda"):
+        return ("device", value)
+    return ("number",) if type(value) is float else ("other",)
+
+
+def _imported_names(tree: ast.AST) -> set[str]:
+    """Those of modules. What `from` brings may be anything, such as the project's own `device`."""
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import))
+    return {(alias.asname or alias.name).partition(".")[0] for node in imports for alias in node.names}
+
+
+class _Wrapper(ast.NodeTransformer):
+    def __init__(self, number: Callable[[Span], int], modules: set[str]) -> None:
+        self._number = number
+        self._modules = modules
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        held_back = {name: getattr(node, name) for name in _UNWATCHED_FIELDS if getattr(node, name, None)}
+        for name in held_back:
+            setattr(node, name, None)
+        super().generic_visit(node)
+        vars(node).update(held_back)
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        is_compiled = any("jit" in ast.unparse(decorator) for decorator in node.decorator_list)
+        return node if is_compiled else self.generic_visit(node)
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+        if not isinstance(node, (*_WATCHED, *_WATCHED_DISPLAYS)) or not is_read or not hasattr(node, "end_col_offset"):
+            return super().visit(node)
+        root = _root(node.func if isinstance(node, ast.Call) else node)
+        if not isinstance(node, ast.Call) and (root == HOOKS or (isinstance(node, ast.Name) and root in self._modules)):
+            return node
+        self.generic_visit(node)
+        if isinstance(node, ast.Call) and node.func.lineno != node.func.end_lineno and _is_seen(node.func):
+            node.func = node.func.args[1]  # type: ignore[attr-defined]  # or the call would count as on its first line
+        has_slice = isinstance(node, ast.Tuple) and any(isinstance(part, ast.Slice) for part in node.elts)
+        is_ours = root == HOOKS or (isinstance(node, ast.IfExp) and _root(node.test) == HOOKS)
+        if has_slice or is_ours or node.end_lineno is None or node.end_col_offset is None:
+            return node
+        number = self._number((node.lineno, node.col_offset, node.end_lineno, node.end_col_offset))
+        return hook_call("seen", node, number, node)
+
+
+def _root(node: ast.AST) -> str:
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _is_seen(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and _root(node.func) == HOOKS and getattr(node.func, "attr", "") == "seen"
