@@ -15,7 +15,7 @@ TORCH = Path(importlib.util.find_spec("torch").origin).parent
 # These touch neither a GPU nor a handle of ours, so NVIDIA's libraries answer them. The last two read activity
 # records, and there are none.
 LEFT_TO_NVIDIA = re.compile(
-    r"(cublas(Lt)?|cudnn|cupti|cusparse|nccl)Get(Cudart)?(Version|Property|ErrorString|ResultString|CallbackName)"
+    r"(cublas(Lt)?|cudnn|cusparse|nccl)Get(Cudart)?(Version|Property|ErrorString)"
     r"|cuptiActivityGet(NextRecord|NumDroppedRecords)"
 )
 

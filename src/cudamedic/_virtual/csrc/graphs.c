@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-enum { NOT_CAPTURING, CAPTURING, INVALIDATED };
+enum { NOT_CAPTURING = 0, CAPTURING = 1, INVALIDATED = 2 };
 
 static atomic_int state;
 static atomic_ullong capture_id;

@@ -88,6 +88,7 @@ SUCCEEDS(ncclGroupStart)
 SUCCEEDS(ncclGroupEnd)
 SUCCEEDS(ncclRedOpCreatePreMulSum)
 SUCCEEDS(ncclRedOpDestroy)
+SUCCEEDS(ncclSetEncryption)
 
 /* The real one would open a listening socket. */
 EXPORT int ncclGetUniqueId(UniqueId *id) {
@@ -106,6 +107,8 @@ static int run(const char *call) {
 #define RUNS(call) RETURNS(nccl##call, run("nccl" #call))
 RUNS(AllGather) RUNS(AllReduce) RUNS(AlltoAll) RUNS(Bcast) RUNS(Broadcast) RUNS(Gather) RUNS(Scatter)
 RUNS(Reduce) RUNS(ReduceScatter) RUNS(Send) RUNS(Recv)
+RUNS(AllGatherConfig) RUNS(AllReduceConfig) RUNS(AlltoAllConfig) RUNS(BroadcastConfig) RUNS(GatherConfig)
+RUNS(ReduceConfig) RUNS(ReduceScatterConfig)
 
 /* NCCL has no code for "not supported". */
 static int refuse(const char *call) {
@@ -120,4 +123,5 @@ REFUSED(CommShrink) REFUSED(CommRevoke) REFUSED(CommSuspend) REFUSED(CommResume)
 REFUSED(CommMemStats) REFUSED(CommRegister) REFUSED(CommDeregister) REFUSED(CommWindowRegister)
 REFUSED(CommWindowDeregister) REFUSED(DevCommCreate) REFUSED(DevCommDestroy) REFUSED(GetLsaMultimemDevicePointer)
 REFUSED(GetPeerDevicePointer) REFUSED(GroupSimulateEnd) REFUSED(MemAlloc) REFUSED(MemFree) REFUSED(PutSignal)
-REFUSED(Signal) REFUSED(WaitSignal) REFUSED(WinGetUserPtr)
+REFUSED(Signal) REFUSED(WaitSignal) REFUSED(WinGetUserPtr) REFUSED(GetMultimemDeviceLeInfo)
+REFUSED(GetPeerDeviceLeInfo)

@@ -87,41 +87,57 @@ EXPORT Status cudaGetDeviceProperties_v2(DeviceProperties12 *properties, int cud
     return SUCCESS;
 }
 
-/* The numbers are those of cudaDeviceAttr and CUdevice_attribute. Any other feature is absent. */
+/* CUdevice_attribute's names and numbers. cudaDeviceAttr has the same numbers. */
+enum {
+    MAX_THREADS_PER_BLOCK = 1, MAX_BLOCK_DIM_X = 2, MAX_BLOCK_DIM_Y = 3, MAX_BLOCK_DIM_Z = 4, MAX_GRID_DIM_X = 5,
+    MAX_GRID_DIM_Y = 6, MAX_GRID_DIM_Z = 7, MAX_SHARED_MEMORY_PER_BLOCK = 8, TOTAL_CONSTANT_MEMORY = 9, WARP_SIZE = 10,
+    MAX_PITCH = 11, MAX_REGISTERS_PER_BLOCK = 12, CLOCK_RATE = 13, TEXTURE_ALIGNMENT = 14, MULTIPROCESSOR_COUNT = 16,
+    CAN_MAP_HOST_MEMORY = 19, CONCURRENT_KERNELS = 31, PCI_BUS_ID = 33, MEMORY_CLOCK_RATE = 36,
+    GLOBAL_MEMORY_BUS_WIDTH = 37, L2_CACHE_SIZE = 38, MAX_THREADS_PER_MULTIPROCESSOR = 39, ASYNC_ENGINE_COUNT = 40,
+    UNIFIED_ADDRESSING = 41, COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76,
+    STREAM_PRIORITIES_SUPPORTED = 78, MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81, MAX_REGISTERS_PER_MULTIPROCESSOR = 82,
+    COOPERATIVE_LAUNCH = 95, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97, HOST_REGISTER_SUPPORTED = 99,
+    VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102, MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
+    RESERVED_SHARED_MEMORY_PER_BLOCK = 111, MEMORY_POOLS_SUPPORTED = 115,
+};
+
+/* Any other feature is absent. */
 static size_t attribute_of(const DeviceProperties13 *p, int attribute) {
     switch (attribute) {
-    case 1: return p->maxThreadsPerBlock;
-    case 2: case 3: case 4: return p->maxThreadsDim[attribute - 2];
-    case 5: case 6: case 7: return p->maxGridSize[attribute - 5];
-    case 8: return p->sharedMemPerBlock;
-    case 9: return p->totalConstMem;
-    case 10: return p->warpSize;
-    case 11: return p->memPitch;
-    case 12: return p->regsPerBlock;
-    case 13: return CLOCK_KHZ;
-    case 14: return p->textureAlignment;
-    case 16: return p->multiProcessorCount;
-    case 19: return p->canMapHostMemory;
-    case 31: return p->concurrentKernels;
-    case 33: return p->pciBusID;
-    case 36: return MEMORY_CLOCK_KHZ;
-    case 37: return p->memoryBusWidth;
-    case 38: return p->l2CacheSize;
-    case 39: return p->maxThreadsPerMultiProcessor;
-    case 40: return p->asyncEngineCount;
-    case 41: return p->unifiedAddressing;
-    case 75: return p->major;
-    case 76: return p->minor;
-    case 78: return p->streamPrioritiesSupported;
-    case 81: return p->sharedMemPerMultiprocessor;
-    case 82: return p->regsPerMultiprocessor;
-    case 95: return p->cooperativeLaunch;
-    case 97: return p->sharedMemPerBlockOptin;
-    case 99: return p->hostRegisterSupported;
-    case 102: return 1; /* Virtual memory management. */
-    case 106: return p->maxBlocksPerMultiProcessor;
-    case 111: return p->reservedSharedMemPerBlock;
-    case 115: return p->memoryPoolsSupported;
+    case MAX_THREADS_PER_BLOCK: return p->maxThreadsPerBlock;
+    case MAX_BLOCK_DIM_X: case MAX_BLOCK_DIM_Y: case MAX_BLOCK_DIM_Z:
+        return p->maxThreadsDim[attribute - MAX_BLOCK_DIM_X];
+    case MAX_GRID_DIM_X: case MAX_GRID_DIM_Y: case MAX_GRID_DIM_Z:
+        return p->maxGridSize[attribute - MAX_GRID_DIM_X];
+    case MAX_SHARED_MEMORY_PER_BLOCK: return p->sharedMemPerBlock;
+    case TOTAL_CONSTANT_MEMORY: return p->totalConstMem;
+    case WARP_SIZE: return p->warpSize;
+    case MAX_PITCH: return p->memPitch;
+    case MAX_REGISTERS_PER_BLOCK: return p->regsPerBlock;
+    case CLOCK_RATE: return CLOCK_KHZ;
+    case TEXTURE_ALIGNMENT: return p->textureAlignment;
+    case MULTIPROCESSOR_COUNT: return p->multiProcessorCount;
+    case CAN_MAP_HOST_MEMORY: return p->canMapHostMemory;
+    case CONCURRENT_KERNELS: return p->concurrentKernels;
+    case PCI_BUS_ID: return p->pciBusID;
+    case MEMORY_CLOCK_RATE: return MEMORY_CLOCK_KHZ;
+    case GLOBAL_MEMORY_BUS_WIDTH: return p->memoryBusWidth;
+    case L2_CACHE_SIZE: return p->l2CacheSize;
+    case MAX_THREADS_PER_MULTIPROCESSOR: return p->maxThreadsPerMultiProcessor;
+    case ASYNC_ENGINE_COUNT: return p->asyncEngineCount;
+    case UNIFIED_ADDRESSING: return p->unifiedAddressing;
+    case COMPUTE_CAPABILITY_MAJOR: return p->major;
+    case COMPUTE_CAPABILITY_MINOR: return p->minor;
+    case STREAM_PRIORITIES_SUPPORTED: return p->streamPrioritiesSupported;
+    case MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return p->sharedMemPerMultiprocessor;
+    case MAX_REGISTERS_PER_MULTIPROCESSOR: return p->regsPerMultiprocessor;
+    case COOPERATIVE_LAUNCH: return p->cooperativeLaunch;
+    case MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return p->sharedMemPerBlockOptin;
+    case HOST_REGISTER_SUPPORTED: return p->hostRegisterSupported;
+    case VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return 1;
+    case MAX_BLOCKS_PER_MULTIPROCESSOR: return p->maxBlocksPerMultiProcessor;
+    case RESERVED_SHARED_MEMORY_PER_BLOCK: return p->reservedSharedMemPerBlock;
+    case MEMORY_POOLS_SUPPORTED: return p->memoryPoolsSupported;
     default: return 0;
     }
 }

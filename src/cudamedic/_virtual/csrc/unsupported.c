@@ -4,6 +4,9 @@
  */
 #include "driver.h"
 
+enum { CUBLAS_NOT_SUPPORTED = 15, CUFILE_NOT_SUPPORTED = 5007 };
+enum { SPARSE_NOT_INITIALIZED = 1, SPARSE_ALLOC_FAILED = 2, SPARSE_EXECUTION_FAILED = 6, SPARSE_NOT_SUPPORTED = 10 };
+
 static int refuse(const char *call, int code) {
     note_unsupported(call);
     return code;
@@ -20,6 +23,7 @@ RUNTIME(GraphNodeGetDependencies) RUNTIME(GraphNodeGetDependencies_v2)
 
 /* Calls that extensions make. */
 RUNTIME(MemcpyFromSymbol) RUNTIME(MemcpyFromSymbolAsync) RUNTIME(DeviceReset)
+RUNTIME(LibraryGetGlobal) RUNTIME(LibraryGetManaged) RUNTIME(LibraryGetKernelCount) RUNTIME(LibraryGetUnifiedFunction)
 
 /* Sharing expandable segments, multicast, green contexts and run-time linking. */
 DRIVER(MemExportToShareableHandle) DRIVER(MemImportFromShareableHandle) DRIVER(MemRetainAllocationHandle)
@@ -31,12 +35,12 @@ DRIVER(CtxCreate_v2) DRIVER(CtxPushCurrent_v2) DRIVER(CtxPopCurrent_v2)
 DRIVER(LinkCreate_v2) DRIVER(LinkAddData_v2) DRIVER(LinkComplete)
 
 /* cuBLASLt's tuning, which TunableOp uses. */
-#define CUBLAS(call) RETURNS(cublas##call, refuse("cublas" #call, 15))
+#define CUBLAS(call) RETURNS(cublas##call, refuse("cublas" #call, CUBLAS_NOT_SUPPORTED))
 CUBLAS(LtMatmulAlgoInit) CUBLAS(LtMatmulAlgoCheck)
 CUBLAS(LtMatmulAlgoConfigGetAttribute) CUBLAS(LtMatmulAlgoConfigSetAttribute)
 
 /* cuSPARSE. Only the handle works: the sizes of its results come from the library. */
-#define SPARSE(call) RETURNS(cusparse##call, refuse("cusparse" #call, 10))
+#define SPARSE(call) RETURNS(cusparse##call, refuse("cusparse" #call, SPARSE_NOT_SUPPORTED))
 #define SPARSE_OBJECT(kind) SPARSE(Create##kind) SUCCEEDS(cusparseDestroy##kind)
 #define SPARSE_SOLVER(kind)                                                                                            \
     SPARSE(kind##_createDescr) SPARSE(kind##_bufferSize) SPARSE(kind##_analysis) SPARSE(kind##_solve)                  \
@@ -48,18 +52,18 @@ CUBLAS(LtMatmulAlgoConfigGetAttribute) CUBLAS(LtMatmulAlgoConfigSetAttribute)
     SPARSE(T##csrmm2)
 
 EXPORT int cusparseCreate(void **handle) {
-    enum { NOT_INITIALIZED = 1, ALLOC_FAILED = 2 };
     Status status = open_library();
     *handle = status ? NULL : new_handle();
-    return !status ? 0 : status == ERROR_OUT_OF_MEMORY ? ALLOC_FAILED : NOT_INITIALIZED;
+    return !status ? 0 : status == ERROR_OUT_OF_MEMORY ? SPARSE_ALLOC_FAILED : SPARSE_NOT_INITIALIZED;
 }
 SUCCEEDS(cusparseDestroy) SUCCEEDS(cusparseSetStream) SUCCEEDS(cusparseSetPointerMode)
 /* torch calls this before it checks a product's dtype, and that check is wanted. */
-RETURNS(cusparseXcoo2csr, launch("cusparseXcoo2csr") ? 6 : 0)
+RETURNS(cusparseXcoo2csr, launch("cusparseXcoo2csr") ? SPARSE_EXECUTION_FAILED : 0)
 SPARSE_TYPE(S) SPARSE_TYPE(D) SPARSE_TYPE(C) SPARSE_TYPE(Z)
 SPARSE_OBJECT(Bsrsm2Info) SPARSE_OBJECT(Bsrsv2Info) SPARSE_OBJECT(DnMat) SPARSE_OBJECT(DnVec) SPARSE_OBJECT(MatDescr)
 SPARSE_SOLVER(SpSM) SPARSE_SOLVER(SpSV)
 SPARSE(CreateCoo) SPARSE(CreateCsr) SUCCEEDS(cusparseDestroySpMat) SPARSE(CreateIdentityPermutation)
+SPARSE(CooSetStridedBatch) SPARSE(Xcsr2coo)
 SPARSE(CsrSetPointers) SPARSE(CsrSetStridedBatch) SPARSE(DnMatSetStridedBatch) SPARSE(SpMatGetSize)
 SPARSE(SpMatSetAttribute) SPARSE(SetMatDiagType) SPARSE(SetMatFillMode) SPARSE(SetMatIndexBase) SPARSE(SetMatType)
 SPARSE(SDDMM) SPARSE(SDDMM_bufferSize) SPARSE(SDDMM_preprocess) SPARSE(SpMM) SPARSE(SpMM_bufferSize)
@@ -76,12 +80,11 @@ SPARSE(LtSpMMACompress2) SPARSE(LtSpMMACompressedSize2)
 SUCCEEDS(cusparseLtMatDescriptorDestroy) SUCCEEDS(cusparseLtMatmulPlanDestroy)
 
 /* cuFile, for GPUDirect Storage. Its status is a pair of integers, and a transfer returns the first one negated. */
-#define CUFILE_NOT_SUPPORTED 5007
 typedef struct {
     int error, cuda_error;
 } FileStatus;
-#define FILE_SETUP(call)                                                                                               \
+#define FILE_STATUS(call)                                                                                              \
     EXPORT FileStatus cuFile##call(void) { return (FileStatus){refuse("cuFile" #call, CUFILE_NOT_SUPPORTED), 0}; }
 #define FILE_TRANSFER(call) EXPORT long cuFile##call(void) { return -refuse("cuFile" #call, CUFILE_NOT_SUPPORTED); }
-FILE_SETUP(BufRegister) FILE_SETUP(BufDeregister) FILE_SETUP(HandleRegister) SUCCEEDS(cuFileHandleDeregister)
-FILE_TRANSFER(Read) FILE_TRANSFER(Write)
+FILE_STATUS(BufRegister) FILE_STATUS(BufDeregister) FILE_STATUS(HandleRegister) SUCCEEDS(cuFileHandleDeregister)
+FILE_TRANSFER(Read) FILE_TRANSFER(Write) FILE_STATUS(ReadAsync) FILE_STATUS(WriteAsync)
