@@ -45,7 +45,7 @@ def choose_python(python: str | None) -> str:
 
 
 def make_choice(python: str | None) -> Choice:
-    """The Python that was named; or cudamedic's own, if it has torch; or the user's, if cudamedic is installed apart."""
+    """The one that was named; or cudamedic's own, if it has torch; or else the user's, as after `pipx install`."""
     if python is not None:
         return Choice(find_python(python))
     if "torch" in sys.modules or ((torch := importlib.util.find_spec("torch")) and torch.origin):

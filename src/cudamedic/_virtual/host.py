@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import mmap
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,8 +25,9 @@ _NO_AUTOGRAD = _NO_AUTOCAST.add(_Key.AutogradFunctionality).add(_Key.AutogradOth
 _NO_AUTOGRAD = _NO_AUTOGRAD.add(_Key.AutogradNestedTensor)  # `coalesce` insists on it
 
 _HUGE_PAGE_BYTES = 2 << 20
-_libc = ctypes.CDLL(None)
-_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+if sys.platform == "linux":
+    _libc = ctypes.CDLL(None)
+    _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def view(tensor: Tensor) -> Tensor:
@@ -76,7 +78,7 @@ def expect_writing(tensor: Tensor) -> None:
 
     The driver forbids them elsewhere: with them, writing one number would cost the host 2 MiB.
     """
-    if tensor.nbytes >= 2 * _HUGE_PAGE_BYTES and tensor.is_cuda and tensor.is_contiguous():
+    if sys.platform == "linux" and tensor.nbytes >= 2 * _HUGE_PAGE_BYTES and tensor.is_cuda and tensor.is_contiguous():
         start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
         _libc.madvise(start, tensor.nbytes, mmap.MADV_HUGEPAGE)
 
@@ -88,6 +90,9 @@ def can_zero_lazily(tensor: Tensor) -> bool:
 
 def zero_lazily(tensor: Tensor) -> None:
     """Make a CPU tensor read as zeros, while its pages stay out of RAM."""
+    if sys.platform != "linux":
+        # Only Linux can be told to. A large block comes zeroed from the system, and the caller marks it unknown.
+        return
     start = tensor.data_ptr()
     end = start + tensor.nbytes
     first_page = min(-(-start // mmap.PAGESIZE) * mmap.PAGESIZE, end)

@@ -109,7 +109,8 @@ def driver_environment(
 
     `scratch` must outlive the job. With `unlimited`, no allocation fails for lack of room.
     """
-    libraries = _built_libraries()
+    if reason := why_no_driver():
+        raise CannotRunError(reason)
     scratch.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="driver-", dir=scratch)).absolute()
     ledger = folder / "ledger"
@@ -121,7 +122,7 @@ def driver_environment(
     ]
     return {
         **base,
-        "LD_PRELOAD": ":".join([*(_preloadable(library, folder) for library in libraries), *inherited]),
+        "LD_PRELOAD": ":".join([*(_preloadable(library, folder) for library in _libraries()), *inherited]),
         "CUDAMEDIC_MACHINE": ";".join(itertools.starmap(_encode, enumerate(machine.gpus))),
         "CUDAMEDIC_LEDGER": str(ledger),
         "CUDAMEDIC_UNLIMITED": str(int(unlimited)),
@@ -134,13 +135,17 @@ def driver_environment(
     }
 
 
-def _built_libraries() -> list[Path]:
+def why_no_driver() -> str | None:
+    """Why this installation has no virtual GPUs to give, or None if it has."""
     if sys.platform != "linux":
-        raise CannotRunError("virtual GPUs need Linux")
-    libraries = [Path(__file__).absolute().with_name(name) for name in _LIBRARIES]
-    if not all(library.is_file() for library in libraries):
-        raise CannotRunError("the virtual GPU driver was not built: install a C compiler, then reinstall cudamedic")
-    return libraries
+        return "virtual GPUs need Linux"
+    if not all(library.is_file() for library in _libraries()):
+        return "the virtual GPU driver was not built: install a C compiler, then reinstall cudamedic"
+    return None
+
+
+def _libraries() -> list[Path]:
+    return [Path(__file__).absolute().with_name(name) for name in _LIBRARIES]
 
 
 def _preloadable(library: Path, folder: Path) -> str:
