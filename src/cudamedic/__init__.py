@@ -1,4 +1,73 @@
-"""Find why a PyTorch job fails on CUDA, and what fixes it. Importing this package imports no torch."""
+"""Find why a PyTorch job fails on CUDA, and what fixes it. docs/api.md describes the names below.
+
+Importing this package imports nothing else and changes nothing: each name is loaded when it is first used.
+"""
 
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "BatchSplitter",
+    "CannotRunError",
+    "Finding",
+    "FitReport",
+    "Fix",
+    "MisuseError",
+    "Place",
+    "Report",
+    "Watch",
+    "__version__",
+    "env",
+    "explain",
+    "fit",
+    "load_report",
+    "pick_gpu",
+    "rehearse",
+    "watch",
+]
+
+TYPE_CHECKING = False  # type checkers know the name, and `typing` is slow to import
+if TYPE_CHECKING:
+    from ._api.commands import env, fit, rehearse
+    from ._api.picking import pick_gpu
+    from ._api.reading import explain, load_report
+    from ._api.splitter import BatchSplitter
+    from ._api.watching import Watch, watch
+    from ._errors import CannotRunError, MisuseError
+    from ._facts import Place
+    from ._findings import Finding, Fix, Report
+    from ._fit.results import FitReport
+else:
+    _HOMES = {
+        "._api.commands": ("env", "fit", "rehearse"),
+        "._api.picking": ("pick_gpu",),
+        "._api.reading": ("explain", "load_report"),
+        "._api.splitter": ("BatchSplitter",),
+        "._api.watching": ("Watch", "watch"),
+        "._errors": ("CannotRunError", "MisuseError"),
+        "._facts": ("Place",),
+        "._findings": ("Finding", "Fix", "Report"),
+        "._fit.results": ("FitReport",),
+    }
+
+    def __getattr__(name):
+        import importlib
+
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(home, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext cudamedic` calls."""
+    from ._notebooks import extension
+
+    extension.load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    from ._notebooks import extension
+
+    extension.unload(shell)

@@ -1,5 +1,6 @@
 """What the rules conclude. The field names are those of the JSON report."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -91,6 +92,11 @@ class Node:
 
 @dataclass(frozen=True)
 class Report:
+    """What a command found. docs/report.md describes the fields, and `print` shows it as the command does.
+
+    The renderers depend on this module, so the methods import them only when they are called.
+    """
+
     command: str
     verdict: Verdict
     summary: str
@@ -100,3 +106,28 @@ class Report:
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
     node: Node | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
+
+    def __str__(self) -> str:
+        from ._reports.text import to_text
+
+        return to_text(self)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/plain": str(self)}
+
+    def to_json(self) -> str:
+        """What `--json` writes. A report that was loaded gives back all that it had, unknown fields included."""
+        from ._reports.json_report import to_json
+
+        return vars(self).get("_saved_json") or to_json(self)
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Writes the JSON report; or, if the name ends in `.html`, the web page."""
+        if os.fspath(file).lower().endswith((".html", ".htm")):
+            from ._reports.page import to_html
+
+            text = to_html(self, self.command)
+        else:
+            text = self.to_json()
+        with open(file, "w", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(text)

@@ -1,5 +1,3 @@
-import glob
-import os
 import sys
 
 import click
@@ -16,15 +14,14 @@ def explain(files: tuple[str, ...], json_file: str | None) -> ExitCode:
     """Name the root cause in a log.
 
     Give it files, saved notebooks or gzip files, or pipe the log in. Give every rank's log at once.
+    It also merges the JSON reports that `watch` wrote on several nodes.
 
     \b
     Exit codes: 0 no CUDA error, 1 a cause found, 2 misuse, 3 inconclusive.
     """
-    from .._logs import explaining  # not for `cudamedic --help`, which loads every command
+    from .._logs import explaining, sources  # not for `cudamedic --help`, which loads every command
 
-    # Windows' shells leave `rank*.log` to the program.
-    matches = ([name] if os.path.exists(name) else sorted(glob.glob(name)) or [name] for name in files)
-    files = tuple(dict.fromkeys(name for names in matches for name in names))
+    files = tuple(sources.expanded(files))
     if "-" in (files or "-") and (sys.stdin is None or (not files and sys.stdin.isatty())):
         raise MisuseError("name a log file, or pipe one in: `python train.py 2>&1 | cudamedic explain`")
     check_writable("--json", json_file, files)

@@ -8,7 +8,9 @@ from .._causes.log_symptoms import symptom
 from .._causes.wording import counted, listed
 from .._errors import MisuseError
 from .._findings import Report, Verdict
-from . import noise, ranking, sources
+from .._reports import loading
+from . import merging, noise, ranking, sources
+from .accounts import TIMEOUT, Account, account_of_report
 from .facts import Log, Message
 from .ranking import Case, quote
 from .reading import Reader
@@ -28,24 +30,32 @@ _MAX_ECHO_DISTANCE_LINES = 300  # an error much further back is one that the job
 _COLLECT = "run `cudamedic env` on that machine, or the job again with `CUDA_LAUNCH_BLOCKING=1`"
 
 
-def explain(logs: Iterable[sources.Source] = (), *, text: str | None = None) -> Report:
-    """Names the root cause in some logs, read together: paths, binary streams, or `text`.
+def explain(inputs: Iterable[sources.Source] = (), *, text: str | None = None) -> Report:
+    """Names the root cause in some logs and saved reports, read together: paths, binary streams, or `text`.
 
     Raises MisuseError if one cannot be read, or if all are empty.
     """
     reader = Reader()
-    names = []
-    for source in logs:
-        reader.read(sources.documents(source, reader.gaps))
-        names.append(sources.name_of(source))
+    texts = [(sources.name_of(source), sources.text_of(source, reader.gaps)) for source in inputs]
     if text is not None:
-        reader.read(sources.text_documents("text", sources.in_blocks(text)))
-    if not reader.has_text:
-        raise MisuseError(f"{names[0] if len(names) == 1 else 'the input'} is empty: there is no log to explain")
-    return judge(reader.finish())
+        texts.append(("text", sources.in_blocks(text)))
+    accounts: list[Account] = []
+    logs, empty = [], []
+    for name, blocks in texts:
+        head, blocks = sources.with_head(blocks)
+        if loading.looks_like_report(head):
+            accounts += [account_of_report(name, report) for report in loading.from_blocks(name, blocks)]
+        else:
+            reader.read(sources.documents(name, blocks))
+            (logs if head.strip() else empty).append(name)
+    if reader.has_text:
+        accounts.append(_judge(reader.finish(), logs[0] if len(logs) == 1 else "the logs"))
+    if not accounts:
+        raise MisuseError(f"{texts[0][0] if len(texts) == 1 else 'the input'} is empty: there is no log to explain")
+    return accounts[0].report if accounts[0].is_log else merging.merge(accounts, empty)
 
 
-def judge(log: Log) -> Report:
+def _judge(log: Log, name: str) -> Account:
     roots = ranking.cases(log)
     explained = {id(message) for case in roots for message in (case.message, *case.consequences)}
     rest = [message for message in log.messages if id(message) not in explained and not noise.harmless(message, log)]
@@ -67,7 +77,12 @@ def judge(log: Log) -> Report:
     ]
     gaps = [*_lines("an error that cudamedic does not know", unknown[not roots :]), *log.gaps]
     not_checked = [summary] * (verdict == "inconclusive") + gaps
-    return Report("explain", verdict, summary, "", findings, notes=(*notes,), not_checked=(*not_checked,))
+    report = Report("explain", verdict, summary, "", findings, notes=(*notes,), not_checked=(*not_checked,))
+    if any(case.cause != TIMEOUT for case in roots):
+        return Account(name, report, "cause", is_log=True)
+    return Account(
+        name, report, "unknown" if unknown or ordinary else "echo" if roots or echoes else "sound", is_log=True
+    )
 
 
 def _is_explained_by(case: Case, errors: Sequence[Message]) -> bool:

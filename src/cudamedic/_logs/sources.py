@@ -5,6 +5,7 @@ Only a notebook is read whole. Text in a legacy code page loses its letters beyo
 
 import codecs
 import contextlib
+import glob
 import gzip
 import io
 import itertools
@@ -40,20 +41,32 @@ def name_of(source: Source) -> str:
     return os.fspath(source) if isinstance(source, (str, os.PathLike)) else "stdin"
 
 
-def documents(source: Source, gaps: list[str]) -> Iterator[Document]:
-    """Each has a name to cite. What cannot be read is added to `gaps`."""
+def expanded(patterns: Iterable[str]) -> list[str]:
+    """Each file once. Windows' shells and Python's callers leave `rank*.log` to the program."""
+    matches = ([name] if os.path.exists(name) else sorted(glob.glob(name)) or [name] for name in patterns)
+    return list(dict.fromkeys(name for names in matches for name in names))
+
+
+def text_of(source: Source, gaps: list[str]) -> Iterator[str]:
+    """What cannot be read is added to `gaps`."""
     name, is_path = name_of(source), isinstance(source, (str, os.PathLike))
     try:
         with open(name, "rb") if is_path else contextlib.nullcontext(cast(BinaryIO, source)) as stream:
-            yield from text_documents(name, _decoded(name, _unpacked(name, stream, gaps)))
+            yield from _decoded(name, _unpacked(name, stream, gaps))
     except OSError as error:
         advice = f": name the logs in it, as in {os.path.join(name, '*.log')}" if os.path.isdir(name) else ""
         raise MisuseError(f"cannot read {name}: {error.strerror}{advice}") from None
 
 
-def text_documents(name: str, blocks: Iterator[str]) -> Iterator[Document]:
+def with_head(blocks: Iterator[str]) -> tuple[str, Iterator[str]]:
+    """The first block, and all the blocks."""
     head = next(blocks, "")
-    blocks = itertools.chain([head], blocks)
+    return head, itertools.chain([head], blocks)
+
+
+def documents(name: str, blocks: Iterator[str]) -> Iterator[Document]:
+    """Each has a name to cite."""
+    head, blocks = with_head(blocks)
     if name.endswith(".ipynb") or _NOTEBOOK.match(head):
         yield from _notebook_outputs(name, blocks)
     else:
@@ -93,7 +106,7 @@ def _decoded(name: str, blocks: Iterator[bytes]) -> Iterator[str]:
     start = decoder.decode(head).replace("\0", "")
     is_utf16_with_boxes = head.count(b"\0") > len(head) / 4 and "Traceback (most" in start
     if len(_NOT_IN_TEXT.findall(start)) > _MAX_CONTROL_SHARE * len(start) and not is_utf16_with_boxes:
-        raise MisuseError(f"{name} is not a text log: it holds binary data")
+        raise MisuseError(f"{name} is not a log or a report: it holds binary data")
     yield start
     for block in blocks:
         yield decoder.decode(block).replace("\0", "")

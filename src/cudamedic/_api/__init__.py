@@ -1,0 +1,1 @@
+"""The functions and classes that the package exports. Their names and signatures are promised: add, never change."""
