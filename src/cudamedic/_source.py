@@ -1,4 +1,7 @@
-"""Reads the syntax of the user's files, to name things and to find where they were assigned."""
+"""Reads the syntax of the user's files, to name things and to find where they were assigned.
+
+A notebook reads as one file: see `_notebooks`. Each cell of a live kernel is a file of its own.
+"""
 
 import ast
 import functools
@@ -8,17 +11,24 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from ._errors import MisuseError
 from ._facts import Place
+from ._notebooks import is_notebook, kernel_cells
 from ._tracebacks import is_ours
 
+if TYPE_CHECKING:
+    from ._notebooks.joining import Notebook
+
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_LIBRARY = re.compile(r"^<|\.(pyx|pxd|pxi)$|/(site|dist)-packages/|/lib(64)?/python3\.\d+t?/")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_LIBRARY = re.compile(r"^<(?!ipython-input-)|\.(pyx|pxd|pxi)$|/(site|dist)-packages/|/lib(64)?/python3\.\d+t?/")
 
 
 def is_users_file(file: str) -> bool:
     """False for the standard library, installed packages, generated code and cudamedic itself."""
-    if _LIBRARY.search(file) or is_ours(file):
+    if _LIBRARY.search(file.replace(os.sep, "/")) or file.startswith(_STANDARD_LIBRARY) or is_ours(file):
         return False
     return not any(file.startswith(folder + os.sep) and _holds_packages(folder) for folder in map(str, sys.path[1:]))
 
@@ -32,13 +42,51 @@ def _holds_packages(folder: str) -> bool:
         return False
 
 
+def notebook(file: str) -> "Notebook | None":
+    """None unless the file is a notebook that can be read."""
+    if not is_notebook(file):
+        return None
+    from ._notebooks import joining  # most jobs are scripts, and each of their processes imports this module
+
+    try:
+        return joining.load(file)
+    except MisuseError:
+        return None
+
+
+def lines(file: str) -> list[str]:
+    if not is_notebook(file):
+        return linecache.getlines(file)
+    found = notebook(file)
+    return found.lines if found else []
+
+
+def forget() -> None:
+    """Read files afresh from now on. Generated code and a kernel's cells, which are in no file, are kept."""
+    from ._notebooks import joining
+
+    for file in [file for file in linecache.cache if os.path.isfile(file)]:
+        del linecache.cache[file]
+    joining.forget()
+    parse.cache_clear()
+
+
 def place(file: str, line: int, function: str = "") -> Place:
-    return Place(file, line, linecache.getline(file, line).strip(), function)
+    found = notebook(file)
+    if found and (section := found.section_at(line)):
+        written = "".join(section.cell.lines[line - section.lines_before - 1 :][:1])
+        return Place(file, line, written.strip(), function, section.cell.number, section.lines_before)
+    text = "".join(lines(file)[line - 1 : line]) if line else ""
+    return Place(file, line, text.strip(), function, kernel_cells.number_of(file))
+
+
+def place_at(line: tuple[str, int] | None) -> Place | None:
+    return line and place(*line)
 
 
 @functools.lru_cache(maxsize=64)
 def parse(file: str) -> ast.Module | None:
-    source = "".join(linecache.getlines(file))
+    source = "".join(lines(file))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python has already shown the job its invalid escapes
@@ -103,11 +151,11 @@ def assignment_before(file: str, line: int, name: str) -> Place | None:
     if functions:
         if name in _parameters(functions[-1]):
             return None
-        if lines := [found for found in _assignments(functions[-1], name) if found <= line]:
-            return place(file, lines[-1], functions[-1].name)
+        if numbers := [found for found in _assignments(functions[-1], name) if found <= line]:
+            return place(file, numbers[-1], functions[-1].name)
     top_level = [node for node in tree.body if not isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
-    lines = [found for node in top_level for found in _assignments(node, name) if functions or found <= line]
-    return place(file, lines[-1]) if lines else None
+    numbers = [found for node in top_level for found in _assignments(node, name) if functions or found <= line]
+    return place(file, numbers[-1]) if numbers else None
 
 
 def _parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
@@ -139,7 +187,7 @@ def dropped_move(file: str, line: int, name: str) -> Place | None:
 
 
 def first_line_with(file: str, pattern: str) -> Place | None:
-    numbered = enumerate(linecache.getlines(file), 1)
+    numbered = enumerate(lines(file), 1)
     return next((place(file, number) for number, text in numbered if re.search(pattern, text.partition("#")[0])), None)
 
 
@@ -148,8 +196,8 @@ def is_reassigned(assigned: Place, attribute: str) -> bool:
     tree = parse(assigned.file)
     first = _function_at(assigned.file, assigned.line)
     stores = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)] if tree else []
-    lines = [node.lineno for node in stores if node.attr == attribute and isinstance(node.ctx, ast.Store)]
-    functions = (_function_at(assigned.file, line) for line in lines)
+    numbers = [node.lineno for node in stores if node.attr == attribute and isinstance(node.ctx, ast.Store)]
+    functions = (_function_at(assigned.file, line) for line in numbers)
     return any(found != first and [node.name for node in found] != ["__init__"] for found in functions)
 
 
@@ -160,6 +208,6 @@ def attribute_assignment(file: str, class_name: str, attribute: str) -> Place | 
         if isinstance(node, ast.ClassDef) and node.name == class_name:
             for method in (child for child in node.body if isinstance(child, _FUNCTIONS)):
                 owner = method.args.args[0].arg if method.args.args else "self"
-                if lines := _assignments(method, f"{owner}.{attribute}"):
-                    return place(file, lines[0], method.name)
+                if numbers := _assignments(method, f"{owner}.{attribute}"):
+                    return place(file, numbers[0], method.name)
     return None

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 
 from .. import _source
 from .._facts import Assertion, Failure, Module, Place, Scene, Tensor
+from .._notebooks import is_notebook
 from .._sizes import format_size
 
 _MAX_MESSAGE_CHARACTERS = 300
+_MAX_LANDMARK_CHARACTERS = 40
 
 
 def short_path(file: str) -> str:
@@ -22,7 +24,29 @@ def short_path(file: str) -> str:
 
 
 def at(place: Place) -> str:
-    return f"{short_path(place.file)}:{place.line}"
+    if place.cell is None:
+        return f"{short_path(place.file)}:{place.line}"
+    cell = f"{short_path(place.file)} cell {place.cell}" if is_notebook(place.file) else f"In[{place.cell}]"
+    return f"{cell} line {place.shown_line}"
+
+
+def landmarks(place: Place) -> str:
+    """What to look for in Jupyter, where cells show no number. Empty for a place that is not in a notebook."""
+    notebook = _source.notebook(place.file)
+    cell = notebook and notebook.cell(place.cell)
+    if cell is None:
+        return ""
+    first = next((line.strip() for line in cell.lines if line.strip()), "")
+    signs = [
+        f"In [{cell.prompt}] as saved" if cell.prompt else "",
+        f'under "{clipped(cell.heading, _MAX_LANDMARK_CHARACTERS)}"' if cell.heading else "",
+        f"starts with `{clipped(first, _MAX_LANDMARK_CHARACTERS)}`" if first != place.source else "",
+    ]
+    return ", ".join(filter(None, signs))
+
+
+def clipped(text: str, limit: int) -> str:
+    return text[:limit] + "..." * (len(text) > limit)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -102,9 +126,7 @@ def with_conditions(place: Place | None) -> list[Place]:
 
 def message(failure: Failure) -> str:
     """The exception's first line."""
-    first = next(iter(failure.message.strip().splitlines()), "")
-    if len(first) > _MAX_MESSAGE_CHARACTERS:
-        first = first[:_MAX_MESSAGE_CHARACTERS] + "..."
+    first = clipped(next(iter(failure.message.strip().splitlines()), ""), _MAX_MESSAGE_CHARACTERS)
     return f"{failure.kind}: {first}" if first else failure.kind
 
 

@@ -9,6 +9,13 @@ class Place:
     line: int
     source: str = ""
     function: str = ""
+    cell: int | None = None  # its position in a notebook's file, or the `In [n]` of a live kernel
+    lines_before_cell: int = 0  # `line` counts through all of a notebook's code, so that it can be read as one file
+
+    @property
+    def shown_line(self) -> int:
+        """The line as the user's editor numbers it."""
+        return self.line - self.lines_before_cell
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .._facts.trials import SURVEYS, TRIAL_VARIABLE, Survey, TrialSettings
@@ -17,6 +17,8 @@ from .keeper import Keeper
 from .stage import Options, Stage
 from .supervisor import catching_stop_signals, supervise
 from .target import Target
+
+Substitutes = Mapping[str, bytes] | None  # what the job reads in the place of some files, by their paths
 
 
 class TrialRunner:
@@ -37,11 +39,18 @@ class TrialRunner:
             stage.guard.finish()
 
     def run(
-        self, target: Target, options: Options, settings: TrialSettings, *, is_silent: bool
+        self,
+        target: Target,
+        options: Options,
+        settings: TrialSettings,
+        *,
+        is_silent: bool,
+        substitutes: Substitutes = None,
     ) -> tuple[Run, tuple[Survey, ...]]:
         """Raises KeyboardInterrupt if the user has asked to stop."""
         self._heed_user()
-        result = self._fork(target, options, settings, is_silent) or self._start(target, options, settings, is_silent)
+        trial = target, options, settings, is_silent, substitutes
+        result = self._fork(*trial) or self._start(*trial)
         self._heed_user()
         return result
 
@@ -50,22 +59,26 @@ class TrialRunner:
             raise KeyboardInterrupt
 
     def _fork(
-        self, target: Target, options: Options, settings: TrialSettings, is_silent: bool
+        self, target: Target, options: Options, settings: TrialSettings, is_silent: bool, substitutes: Substitutes
     ) -> tuple[Run, tuple[Survey, ...]] | None:
         if self._shared is None or self._shared[0] != options or not self._shared[2].is_alive:
             return None
         _, stage, server = self._shared
         gather.forget(stage.facts)
+        if substitutes:
+            stage.guard.substitute(substitutes)
         ending = server.run(target, settings, options.seconds_allowed, self._interruptions, is_silent=is_silent)
         result = stage.gather(ending, stage.guard.rewind()), gather.read_surveys(stage.facts)
         return result if server.is_alive else None
 
     def _start(
-        self, target: Target, options: Options, settings: TrialSettings, is_silent: bool
+        self, target: Target, options: Options, settings: TrialSettings, is_silent: bool, substitutes: Substitutes
     ) -> tuple[Run, tuple[Survey, ...]]:
         output = subprocess.DEVNULL if is_silent else None
         with scratch.scratch_folder() as folder:
             stage = _stage(folder, options)
+            if substitutes:
+                stage.guard.substitute(substitutes)
             variables = {TRIAL_VARIABLE: json.dumps(dataclasses.asdict(settings))}
             job = stage.job(target, (subprocess.DEVNULL, output, output), trial_variables=variables)
             ending = supervise(Keeper(job), options.seconds_allowed, self._interruptions)

@@ -4,6 +4,7 @@ The script gets the `__main__`, `sys.argv` and `sys.path[0]` that Python gives i
 the step that reads and compiles the file is replaced.
 """
 
+import ast
 import atexit
 import functools
 import os
@@ -14,6 +15,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
+from .. import _notebooks
 from .._imports import when_imported
 from .._tracebacks import hide_our_frames
 from . import frames
@@ -29,11 +31,17 @@ class Entry:
         self._on_end = on_end
         self._cuts_loops = cuts_loops
         self.edit_tree: EditTree | None = None  # applied to each of the user's modules
+        self.edit_last: EditTree | None = None  # likewise, once it has been rewritten
         self.start_main: Callable[[Callable[[], None]], None] = lambda main: main()
+        self.on_limit: Callable[[str, str], None] = lambda _kind, _name: None  # hears what a notebook's runner skips
 
     def install(self) -> None:
         self._rewrite_imports()
-        if sys.argv[:1] == ["-m"]:
+        if _notebooks.being_run():
+            import runpy
+
+            runpy._run_module_as_main = self._run_notebook  # type: ignore[attr-defined]
+        elif sys.argv[:1] == ["-m"]:
             import runpy
 
             run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
@@ -48,7 +56,18 @@ class Entry:
 
     def _compile(self, file: str) -> CodeType:
         with open(file, "rb") as source:
-            return compile_rewritten(source.read(), file, cuts_loops=self._cuts_loops, edit=self.edit_tree)
+            return self._compile_source(source.read(), file, 0)
+
+    def _compile_source(self, source: bytes | ast.Module, file: str, flags: int) -> CodeType:
+        frames.is_users[file] = True
+        return compile_rewritten(
+            source, file, flags, cuts_loops=self._cuts_loops, edit=self.edit_tree, edit_last=self.edit_last
+        )
+
+    def _run_notebook(self, *_arguments: Any) -> None:
+        from .._notebooks.running import Runner
+
+        self._run_main(Runner(self._compile_source, self.on_limit, is_rehearsal=True).run_main)
 
     def _rewrite_imports(self) -> None:
         """The user's modules neither come from the bytecode cache nor go into it."""
@@ -74,7 +93,6 @@ class Entry:
             del sys.path_importer_cache[path], sys.path[0]
             if not getattr(sys.flags, "safe_path", False):
                 sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-            frames.is_users[path] = True
             namespace = vars(sys.modules["__main__"])
             namespace.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
             self._run_main(lambda: exec(self._compile(path), namespace))

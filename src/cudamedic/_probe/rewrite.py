@@ -14,13 +14,14 @@ Left alone: loops in `forward`, which are part of one step, and code that a comp
 
 import ast
 import copy
+import functools
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, TypeGuard
 
-from .._source import dotted_name
+from .._source import dotted_name, parse
 from . import branches
 
 HOOKS = "__cudamedic__"  # the name of the hooks among the builtins
@@ -34,19 +35,36 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 EditTree = Callable[[ast.Module, str], None]
 
 
-def compile_rewritten(source: bytes, file: str, *, cuts_loops: bool, edit: EditTree | None = None) -> CodeType:
-    plain = compile(source, file, "exec", dont_inherit=True)  # its errors and warnings are the ones to show
+def compile_rewritten(
+    source: bytes | ast.Module,
+    file: str,
+    flags: int = 0,
+    *,
+    cuts_loops: bool,
+    edit: EditTree | None = None,
+    edit_last: EditTree | None = None,
+) -> CodeType:
+    """A tree is one cell of a notebook, and is changed in place."""
+    plain = compile(source, file, "exec", flags, dont_inherit=True)  # its errors and warnings are the ones to show
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source, file)
+            tree = ast.parse(source, file) if isinstance(source, bytes) else source
             if edit is not None:
                 edit(tree, file)
-            if not _COMPILERS & _imported_packages(tree):
-                tree = _Rewriter(file, cuts_loops, _differences(tree)).visit(tree)
-            return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
+            uses_compiler, differences = _outline(tree if isinstance(source, bytes) else parse(file) or tree)
+            if not uses_compiler:
+                tree = _Rewriter(file, cuts_loops, differences).visit(tree)
+                if edit_last is not None:
+                    edit_last(tree, file)
+            return compile(ast.fix_missing_locations(tree), file, "exec", flags, dont_inherit=True)
     except (RecursionError, SyntaxError):  # a very long expression, or blocks nested to Python's limit
         return plain
+
+
+@functools.lru_cache(maxsize=1)  # each cell of a notebook asks about the same tree
+def _outline(whole: ast.Module) -> tuple[bool, set[frozenset[str]]]:
+    return bool(_COMPILERS & _imported_packages(whole)), _differences(whole)
 
 
 def _imported_packages(tree: ast.AST) -> set[str]:

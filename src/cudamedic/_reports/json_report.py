@@ -20,7 +20,9 @@ def to_json(report: Report) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Place):
-        return {"file": short_path(value.file), "line": value.line, "source": value.source}
+        cell = {} if value.cell is None else {"cell": value.cell}
+        return {"file": short_path(value.file), **cell, "line": value.shown_line, "source": value.source}
     if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {f.name: _plain(item) for f, item in pairs if item is not None or "omit_if_none" not in f.metadata}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value

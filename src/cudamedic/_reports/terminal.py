@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from typing import TextIO
 
 from rich.console import Console
 from rich.text import Text
 
-from .._causes.wording import at
+from .._causes.wording import at, landmarks
 from .._facts import Place
 from .._findings import Finding, GpuMemory, Report
 from . import memory
@@ -31,8 +32,18 @@ def printable(text: str) -> str:
 class Page:
     """Writes lines with a hanging indent. Only a terminal gets wrapped lines: a log is searched, not read."""
 
-    def __init__(self, *, stderr: bool) -> None:
-        self._console = Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
+    def __init__(self, *, stderr: bool, file: TextIO | None = None) -> None:
+        """A `file` gets plain text."""
+        self._console = Console(
+            stderr=stderr,
+            file=file,
+            force_terminal=False if file else None,
+            force_jupyter=False,
+            highlight=False,
+            markup=False,
+            emoji=False,
+            soft_wrap=True,
+        )
 
     def write(
         self, text: str = "", *, label: str = "", label_style: str = "", style: str = "", wraps: bool = True
@@ -50,7 +61,7 @@ class Page:
 def show(report: Report, page: Page) -> None:
     for finding in report.findings:
         page.write()
-        _show_finding(page, finding)
+        show_finding(page, finding)
     page.write()
     _show_memory(page, report.memory)
     for note in report.notes:
@@ -61,7 +72,7 @@ def show(report: Report, page: Page) -> None:
     page.write(report.summary, label=f"{report.verdict.upper()}{where}: ", label_style=_STYLES[report.verdict])
 
 
-def _show_finding(page: Page, finding: Finding) -> None:
+def show_finding(page: Page, finding: Finding) -> None:
     doubt = "" if finding.confidence == "proven" else f" ({finding.confidence})"
     label = f"{finding.severity}[{finding.cause}]{doubt}: "
     page.write(finding.headline, label=label, label_style=_STYLES[finding.severity], style="bold")
@@ -82,9 +93,11 @@ def _show_finding(page: Page, finding: Finding) -> None:
 
 
 def _show_place(page: Page, label: str, place: Place) -> None:
-    page.write(at(place), label=label, label_style="blue", wraps=False)
+    signs = landmarks(place)
+    page.write(at(place) + f" ({signs})" * bool(signs), label=label, label_style="blue", wraps=False)
     if place.source:
-        page.write(place.source[:_MAX_SOURCE_CHARACTERS], label=f"{place.line:>7} | ", label_style="blue", wraps=False)
+        number = f"{place.shown_line:>7} | "
+        page.write(place.source[:_MAX_SOURCE_CHARACTERS], label=number, label_style="blue", wraps=False)
 
 
 def _show_memory(page: Page, rows: tuple[GpuMemory, ...]) -> None:

@@ -18,8 +18,11 @@ from ... import _source
 
 # CUDA reads these when it starts, which is after the fork.
 _READ_LATER = re.compile(r"os\.environ\['CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|LAUNCH_BLOCKING)'\] =")
-_CHANGES_ENVIRONMENT = re.compile(r"environ\[[^\n]*?\] \+?= |environ\.(update|setdefault|pop)|putenv|load_dotenv\(")
-_CHANGES_MODULES = re.compile(r"sys\.path(\.insert|\[.*\] = | = )|sys\.modules\[")
+_CHANGES_ENVIRONMENT = re.compile(
+    r"environ\[[^\n]*?\] \+?= |environ\.(update|setdefault|pop)|putenv|load_dotenv\("
+    r"|run_line_magic\('(run'|(set_)?env', '(?!CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|LAUNCH_BLOCKING)))"
+)
+_CHANGES_MODULES = re.compile(r"sys\.path(\.insert|\[.*\] = | = )|sys\.modules\[|chdir\(|run_line_magic\('(cd|pushd)'")
 _SETS_LITERAL = re.compile(r"os\.environ(\['\w+'\] = '[^'\\]*'|\.setdefault\('\w+', '[^'\\]*'\))")
 
 

@@ -18,6 +18,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from ... import _source
 from ..._facts import restore
 from ..._facts.trials import TrialSettings
 from ..._imports import when_imported
@@ -72,6 +73,7 @@ class Server:
             posix._exit(0)
         self._on_ready()
         flush_output()
+        _source.forget()  # a trial may be given other files in the place of the user's
         gc.freeze()  # or each trial's collector would touch, and so copy, every page
 
     def _keep_to_one_thread(self, torch: Any) -> None:

@@ -1,13 +1,12 @@
 """The report as one web page. It has no script and loads nothing, and Jinja escapes all of the job's text."""
 
-import linecache
 import re
 from importlib import resources
 
 import jinja2
 from markupsafe import Markup, escape
 
-from ... import __version__
+from ... import __version__, _source
 from ..._causes import wording
 from ..._facts import Place
 from ..._findings import Report
@@ -24,7 +23,9 @@ def to_html(report: Report, title: str) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
     )
-    environment.filters.update(size=format_size, at=wording.at, prose=_prose, excerpt=_excerpt)
+    environment.filters.update(
+        size=format_size, at=wording.at, landmarks=wording.landmarks, prose=_prose, excerpt=_excerpt
+    )
     files = resources.files(__package__)
     template = environment.from_string(files.joinpath("report.html").read_text(encoding="utf-8"))
     style = Markup(files.joinpath("report.css").read_text(encoding="utf-8"))
@@ -42,11 +43,12 @@ def _prose(text: str) -> Markup:
 
 def _excerpt(place: Place) -> list[tuple[int, str]]:
     """The line with its neighbours, unless the file no longer has that line."""
-    numbers = range(max(place.line - _LINES_AROUND, 1), place.line + _LINES_AROUND + 1)
-    lines = {
-        number: line.rstrip().expandtabs() for number in numbers if (line := linecache.getline(place.file, number))
-    }
-    if lines.get(place.line, "").split() != place.source.split():
-        lines = {place.line: place.source}
+    notebook = _source.notebook(place.file)
+    cell = notebook and notebook.cell(place.cell)
+    first = max(place.shown_line - _LINES_AROUND, 1)
+    near = (cell.lines if cell else _source.lines(place.file))[first - 1 : place.shown_line + _LINES_AROUND]
+    lines = {number: line.rstrip().expandtabs() for number, line in enumerate(near, first)}
+    if lines.get(place.shown_line, "").split() != place.source.split():
+        lines = {place.shown_line: place.source}
     margin = min((len(line) - len(line.lstrip()) for line in lines.values() if line), default=0)
     return [(number, line[margin:][:_MAX_LINE_CHARACTERS]) for number, line in lines.items()]

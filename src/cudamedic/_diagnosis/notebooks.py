@@ -1,0 +1,56 @@
+"""What a notebook's runner left out, and whether the job's failure may follow from that."""
+
+import re
+from collections.abc import Iterator
+
+from .._causes import wording
+from .._facts import Limit
+from .._run import Run
+
+_MAX_NAME_CHARACTERS = 120
+# What each kind of omission can lead to. Colab's stand-ins can also hand the notebook an empty result.
+_CONSEQUENCES = {
+    "install": re.compile(r"ModuleNotFoundError|ImportError|PackageNotFoundError|RuntimeError: .*requires"),
+    "colab": re.compile(r"FileNotFoundError|OSError|KeyError|IndexError|StopIteration|ModuleNotFoundError|.*\bInert\b"),
+    "magic": re.compile(r"NameError|ModuleNotFoundError|FileNotFoundError|.*NoneType"),
+}
+_REASONS = {
+    "install": "a rehearsal installs nothing: run `{name}` yourself, and rehearse again",
+    "colab": "`{name}` works only in Colab: put the files where this machine can read them",
+    "magic": "`{name}` was skipped, since it needs a kernel",
+}
+_GAPS = {
+    "install": "what `{name}`{place} would change: a rehearsal installs nothing, and uses the packages that are here",
+    "colab": "what `{name}`{place} would bring: it works only in Colab",
+    "magic": "`{name}`{place}: this magic needs a kernel, and was skipped",
+    "kill": "`{name}`{place}: a rehearsal ends no other process",
+    "command": "whatever relies on `{name}`{place}: it failed here, and the notebook went on, as it does in Jupyter",
+    "exit": "the cells after {name}, which ends the notebook",
+}
+
+
+def our_limit(run: Run) -> str | None:
+    failure = run.failure
+    if failure is None or failure.operator or run.assertion:
+        return None
+    for kind, consequences in _CONSEQUENCES.items():
+        skipped = [limit for limit in run.limits if limit.kind == kind]
+        if skipped and consequences.match(f"{failure.kind}: {failure.message}"):
+            missing = re.search(r"No module named '(\w+)", failure.message)
+            limit = max(skipped, key=lambda limit: bool(missing and missing[1].lower() in _plain(limit.name)))
+            where = f" at {wording.at(failure.scene.place)}" if failure.scene.place else ""
+            return f"the notebook stopped{where} with {wording.message(failure)}; {_worded(_REASONS[kind], limit)}"
+    return None
+
+
+def not_checked(run: Run) -> Iterator[str]:
+    return (_worded(_GAPS[limit.kind], limit) for limit in run.limits if limit.kind in _GAPS)
+
+
+def _plain(command: str) -> str:
+    return command.lower().replace("-", "_")
+
+
+def _worded(template: str, limit: Limit) -> str:
+    place = f" at {wording.at(limit.place)}" if limit.place else ""
+    return template.format(name=wording.clipped(limit.name, _MAX_NAME_CHARACTERS), place=place)

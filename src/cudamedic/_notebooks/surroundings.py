@@ -1,0 +1,95 @@
+"""Gives a notebook what it takes for granted in Jupyter or Colab: its folder, `display`, inline plots and progress bars.
+
+Libraries are not told that they are in a notebook, so they print as they do in a terminal.
+"""
+
+import ast
+import builtins
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from .. import _source
+from .._imports import when_imported
+from .stand_ins import Inert, InertPackage
+
+_COLAB = "google.colab"
+
+
+def prepare(folder: str, shell: object) -> None:
+    os.chdir(folder)
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]
+    # As IPython has it: the current folder, wherever `%cd` takes it, after the standard library.
+    packages = (index for index, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
+    sys.path.insert(next(packages, 0), "")
+
+    os.environ["MPLBACKEND"] = "agg"
+    warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
+    vars(builtins)["display"] = display
+    displaying = {"display": display, "clear_output": _nothing}
+    members = {
+        "IPython": {"get_ipython": lambda: None, "version_info": (0, 0), "__version__": "0.0"},
+        "IPython.display": displaying,
+    }
+    InertPackage("IPython", members).install()
+    InertPackage("ipywidgets", {}).install()
+    when_imported("IPython", lambda ipython: _lend_shell(ipython, shell))
+    when_imported("IPython.display", lambda module: vars(module).update(clear_output=_nothing))
+    when_imported("tqdm.notebook", _use_text_bars)
+
+
+def display(*values: object, **_options: object) -> Inert:
+    for value in values:
+        print(repr(value))
+    return Inert()
+
+
+def _nothing(*_arguments: object, **_keywords: object) -> None:
+    """Earlier output stays on the screen."""
+
+
+def _lend_shell(ipython: Any, shell: object) -> None:
+    original = ipython.get_ipython
+
+    def get_ipython() -> object:
+        return shell if _source.is_users_file(sys._getframe(1).f_code.co_filename) else original()
+
+    ipython.get_ipython = get_ipython
+
+
+def _use_text_bars(module: Any) -> None:
+    class tqdm(sys.modules["tqdm.std"].tqdm):  # type: ignore[misc, name-defined]
+        def __init__(self, *arguments: Any, display: bool = True, ncols: object = None, **keywords: Any) -> None:
+            super().__init__(*arguments, **keywords)
+
+    module.tqdm = module.tqdm_notebook = tqdm
+
+
+def stand_in_for_colab(cell: ast.Module, on_limit: Callable[[str, str], None]) -> None:
+    """Only for a cell that imports it outright. One that tries to, or asks first, must learn that this is not Colab."""
+    imports = (ast.unparse(node) for node in cell.body if isinstance(node, (ast.Import, ast.ImportFrom)))
+    if _COLAB in sys.modules or not any(_COLAB in text or text == "from google import colab" for text in imports):
+        return
+
+    def skip(name: str, result: object = None) -> Callable[..., object]:
+        def skipped(*_arguments: object, **_keywords: object) -> object:
+            on_limit("colab", name)
+            return result
+
+        return skipped
+
+    members: dict[str, dict[str, Any]] = {
+        f"{_COLAB}.drive": {"mount": skip("drive.mount")},
+        f"{_COLAB}.files": {"upload": skip("files.upload", {})},
+        f"{_COLAB}.userdata": {"get": os.environ.get},
+    }
+    InertPackage(_COLAB, members).install()
+
+
+def close_figures() -> None:
+    """As the inline backend does after each cell."""
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
