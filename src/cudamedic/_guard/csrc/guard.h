@@ -130,6 +130,14 @@ void parent_of(char *out, const char *path);
 long read_link(const char *path, char *out);
 void descriptor_link(char out[32], int descriptor);
 
+/* environment.c */
+#define MAX_KEPT_VARIABLES 24
+#define MAX_RESTORED_VARIABLES (MAX_KEPT_VARIABLES + 2)
+void remember_environment(void);
+size_t restored_text_bytes(char *const *given);
+/* `out` has room for MAX_RESTORED_VARIABLES more than `given`, and `text` for `restored_text_bytes`. */
+void restore_environment(char *const *given, char **out, char *text);
+
 /* state.c */
 enum mark { CHANGED, MIRRORED };
 enum event {

@@ -1,4 +1,4 @@
-/* Runs programs and loads libraries that the job wrote, and keeps the overlay in children given a bare environment.
+/* Runs programs and loads libraries that the job wrote.
  *
  * The kernel finds a script's interpreter, and the loader a library's dependencies, without the overlay: those must
  * either have existed before the job or be named relative to $ORIGIN.
@@ -6,17 +6,6 @@
 #include "guard.h"
 
 #include <spawn.h>
-
-#define PRELOAD "LD_PRELOAD="
-#define OVERLAY OVERLAY_VARIABLE "="
-
-static const char *own_path = "";
-
-__attribute__((constructor)) static void find_own_path(void) {
-    Dl_info library;
-    if (dladdr((void *)find_own_path, &library) && library.dli_fname)
-        own_path = library.dli_fname;
-}
 
 /* The name to give the kernel or the loader: the job's own if it leads to the right file, since programs read it. */
 static long locate(const char **path, struct entry *entry) {
@@ -57,37 +46,11 @@ static size_t count_strings(char *const *strings) {
     return count;
 }
 
-struct additions {
-    char overlay[PATH_MAX], preload[2 * PATH_MAX];
-};
-
-/* `out` has room for two more variables than `given`. */
-static void keep_overlay(char *const *given, char **out, struct additions *additions) {
-    const char *preloaded = "";
-    bool has_overlay = !*state_folder(), has_library = has_overlay;
-    for (; given && *given; given++) {
-        has_overlay |= starts_with(*given, OVERLAY);
-        if (starts_with(*given, PRELOAD) && !has_library && !(has_library = strstr(*given, last_name(own_path))))
-            preloaded = *given + strlen(PRELOAD);
-        else
-            *out++ = *given;
-    }
-    if (!has_overlay && concatenate(additions->overlay, OVERLAY, state_folder()) == 0)
-        *out++ = additions->overlay;
-    if (!has_library) {
-        snprintf(additions->preload, sizeof additions->preload, PRELOAD "%s%s%s", preloaded, *preloaded ? ":" : "",
-                 own_path);
-        *out++ = additions->preload;
-    }
-    *out = NULL;
-}
-
 static long execute(const char *path, char *const *arguments, char *const *environment) {
     struct entry entry;
-    struct additions additions;
-    char *variables[count_strings(environment) + 3];
+    char *variables[count_strings(environment) + MAX_RESTORED_VARIABLES + 1], text[restored_text_bytes(environment)];
     TRY(locate(&path, &entry));
-    keep_overlay(environment, variables, &additions);
+    restore_environment(environment, variables, text);
     return CALL(SYS_execve, path, arguments, variables);
 }
 
@@ -150,12 +113,11 @@ EXPORT_LIST_FORM(execlp, search_and_execute, false)
 EXPORT(int, posix_spawn, pid_t *child, const char *path, const void *actions, const void *attributes,
        char *const *arguments, char *const *environment) {
     struct entry entry;
-    struct additions additions;
-    char *variables[count_strings(environment) + 3];
+    char *variables[count_strings(environment) + MAX_RESTORED_VARIABLES + 1], text[restored_text_bytes(environment)];
     long result = locate(&path, &entry);
     if (result < 0 && path[0] == '/') /* a relative path may yet be found, if an action changes the folder */
         return (int)-result;
-    keep_overlay(environment, variables, &additions);
+    restore_environment(environment, variables, text);
     return NEXT(posix_spawn)(child, path, actions, attributes, arguments, variables);
 }
 

@@ -54,6 +54,7 @@ __attribute__((constructor)) static void start(void) {
     join(shm_upper, state, "shm");
     read_link(shm_upper, shm_upper); /* a link when /dev/shm could hold the tree, and otherwise the tree itself */
     map_shared();
+    remember_environment();
     mark(scratch, CHANGED);
     mark(SHM, MIRRORED);
 }
