@@ -4,8 +4,8 @@ The command runs as it always does, and starts the job's Python. If the script b
 `sitecustomize` in `site/` then hands it to a fork of `server.py`, which has imported torch already, and waits for it.
 
 The fork has the job's environment, folder and descriptors, the driver, the file overlay and the probe. It is not the
-launcher's descendant, Landlock does not hold it, and Dynamo was imported before the probe. Tests of such things pass
-`is_cold=True`. CUDAMEDIC_COLD_TESTS=1 makes all tests cold.
+launcher's descendant, Landlock does not hold it, Dynamo was imported before the probe, and the interpreter is not torn
+down at the end. Tests of such things pass `is_cold=True`. CUDAMEDIC_COLD_TESTS=1 makes all tests cold.
 """
 
 import atexit

@@ -1,18 +1,22 @@
 """Imports torch when it is first needed, and forks a process for each script that it is handed."""
 
+import atexit
 import contextlib
 import fcntl
 import gc
 import json
 import os
 import pkgutil
+import posix
 import runpy
 import select
 import signal
 import socket
 import sys
 import tempfile
+import threading
 import types
+import weakref
 from unittest import mock
 
 POLL_SECONDS = 0.01
@@ -78,6 +82,16 @@ def start_script():
         runpy._run_module_as_main("__main__", False)
 
 
+def leave(code):
+    """As Python does, less the second that it spends on taking torch apart."""
+    threading._shutdown()
+    atexit.unregister(weakref.finalize._exitfunc)
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    posix._exit(code)
+
+
 def main():
     client = serve(socket.socket(fileno=int(sys.argv[1])))
     received = socket.recv_fds(client, 1, 64)[1]
@@ -94,7 +108,13 @@ def main():
     sys.orig_argv[1:] = sys.argv
     tempfile.tempdir = None
     sys.modules.pop("sitecustomize", None)
-    start_script()
+    try:
+        start_script()
+    except SystemExit as leaving:
+        if not isinstance(leaving.code, int):
+            raise
+        leave(leaving.code)
+    leave(0)
 
 
 main()

@@ -7,7 +7,7 @@ that names no path at all is missed.
 import errno
 import os
 import re
-import shutil
+import tempfile
 import traceback
 from collections.abc import Iterator
 
@@ -20,8 +20,14 @@ NEARLY_FULL_BYTES = 1 << 20
 _FAILED_WRITE = re.compile(r"write failed|unexpected pos|requested and \d+ written|disk is full|No space left|quota")
 
 
-def is_full(folder: str) -> bool:
-    return shutil.disk_usage(folder).free < NEARLY_FULL_BYTES
+def is_full(folder: str, needed_bytes: int = NEARLY_FULL_BYTES) -> bool:
+    """Found by writing, since the disk's free space says nothing of the user's quota."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(needed_bytes))
+    except OSError as error:
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return False
 
 
 def is_guards_doing(error: BaseException, state: str, guards_files: bool) -> bool:

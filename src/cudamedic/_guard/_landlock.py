@@ -7,6 +7,7 @@ import ctypes
 import os
 import stat
 import struct
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -23,7 +24,8 @@ _TRUNCATE = 1 << 14
 USABLE_VERSION = 2  # Linux 5.19; version 1 forbids every rename between folders, which the overlay needs
 COMPLETE_VERSION = 3  # Linux 6.2; earlier ones allow truncation
 
-_libc = ctypes.CDLL(None, use_errno=True)
+if sys.platform == "linux":
+    _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def version() -> int:

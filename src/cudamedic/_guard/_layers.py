@@ -1,6 +1,5 @@
 """Lays out the overlay's upper trees before a job, and reads them after it. csrc/guard.h describes the layout."""
 
-import fcntl
 import os
 import shutil
 import stat
@@ -46,6 +45,8 @@ def changes(upper: str, path: str) -> Iterator[Change]:
 
 def claim_shm_folder() -> tuple[Path, int]:
     """A private folder in /dev/shm, and the descriptor whose lock tells later guards that it is still in use."""
+    import fcntl  # Windows has none, and no overlay
+
     for folder in Path(SHM).glob(RESERVED + "*"):
         with suppress(OSError):
             _remove_if_abandoned(folder)
@@ -68,6 +69,8 @@ def release_shm_folder(folder: Path, lock: int) -> None:
 
 def _remove_if_abandoned(folder: Path) -> None:
     """A launcher that was killed could not clean up, and its job's files would hold memory until a reboot."""
+    import fcntl
+
     status = folder.lstat()
     if status.st_uid != os.geteuid() or time.time() - status.st_mtime < _ABANDONED_AFTER_SECONDS:
         return

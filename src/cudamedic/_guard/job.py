@@ -21,6 +21,10 @@ def install() -> None:
     if _guards_files:
         _downloads.install(_state)
         replace_on_import("safetensors", "serialize_file", _save_by_way_of_scratch)
+    if folder := os.environ.get("CUDAMEDIC_PYTHON_OVERLAY"):
+        from .portable import hooks
+
+        hooks.install(folder)
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -6,6 +6,7 @@ It guards against accidents, not against a job that means harm. docs/guard.md li
 import os
 import re
 import stat
+import sys
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._errors import CannotRunError
-from . import _blame, _commands, _journal, _landlock, _layers, _publish, _trackers
+from . import _blame, _commands, _journal, _landlock, _layers, _publish, _substitutes, _trackers
 from ._journal import GUARD_VARIABLE, OVERLAY_VARIABLE
 from ._rewind import SavedOverlay
 
@@ -35,6 +36,11 @@ class GuardSummary:
     uploads_refused: tuple[str, ...] = ()
     trackers_off: tuple[str, ...] = ()  # those that the job imported
     scratch_full: bool = False
+    is_in_python: bool = False  # only Python's own writes were held back
+
+
+def is_built() -> bool:
+    return sys.platform == "linux" and LIBRARY.exists()
 
 
 class Guard:
@@ -44,13 +50,14 @@ class Guard:
     """
 
     def __init__(self, scratch: Path, *, files: bool = True) -> None:
-        if files and not LIBRARY.exists():
+        if files and not is_built():
             raise CannotRunError(f"the file guard is not built ({LIBRARY} is missing); reinstall cudamedic")
         self._files = files
         self._state = scratch.resolve() / "guard"
         self._abi = _landlock.version() if files else 0
         self._shm_folder: Path | None = None
         self._summary: GuardSummary | None = None
+        self._substituted: set[str] = set()
         self._state.mkdir()
         (self._state / "journal").touch()
         if files:
@@ -104,6 +111,11 @@ class Guard:
             environment["HF_XET_CACHE"] = str(self._state / "xet")  # hf_xet is Rust, and may bypass libc
         return environment
 
+    def substitute(self, contents: Mapping[str, bytes]) -> None:
+        """Show the job these contents in place of the files' own, until `finish` or `rewind`."""
+        self._substituted = set(map(os.path.realpath, contents))
+        _substitutes.lay(self._state, contents)
+
     def restrict(self) -> None:
         """Call in the forked child, just before exec. It cannot be undone."""
         if self._abi >= _landlock.USABLE_VERSION:
@@ -134,21 +146,22 @@ class Guard:
         records = _journal.read(str(self._state))
         uploads = _unique(record.text for record in records if record.kind == _journal.UPLOAD)
         trackers = _unique(record.text for record in records if record.kind == _journal.TRACKER)
+        was_full = _blame.is_full(str(self._state))
         if not self._files:
-            return GuardSummary(enforced=False, uploads_refused=uploads, trackers_off=trackers)
+            return GuardSummary(enforced=False, uploads_refused=uploads, trackers_off=trackers, scratch_full=was_full)
 
         changes = [
             *_layers.changes(str(self._state / "upper"), "/"),
             *_layers.changes(str(self._state / "shm"), _layers.SHM),
         ]
         with open(self._state / "shared", "rb") as shared:
-            was_full = shared.read(1) == b"\1" or _blame.is_full(str(self._state))
+            was_full |= shared.read(1) == b"\1"
         downloads = _publish.find_downloads(records)
         kept = _publish.publish(
             each for each in changes if _publish.is_download(each, downloads) and "/__pycache__" not in each.path
         )
-        published = set(kept)
-        held = [each.path for each in changes if _is_file(each) and each.path not in published]
+        not_held = {*kept, *self._substituted}
+        held = [each.path for each in changes if _is_file(each) and each.path not in not_held]
         spellings = {record.path: record.text for record in reversed(records) if record.path and record.text}
         return GuardSummary(
             enforced=self._abi >= _landlock.COMPLETE_VERSION,

@@ -35,6 +35,7 @@ class Job:
     before_exec: Callable[[], None]
     if_abandoned: Callable[[], None]  # cleans up in the launcher's stead
     streams: Streams = (None, None, None)
+    if_left_running: Callable[[list[int]], None] = lambda _pids: None  # hears of those that outlive the first process
 
 
 class Keeper:
@@ -44,6 +45,10 @@ class Keeper:
     """
 
     def __init__(self, job: Job) -> None:
+        try:
+            os.getcwd()
+        except FileNotFoundError:  # torch cannot even be imported there
+            raise MisuseError("the current folder has been deleted: `cd` to one that exists") from None
         orders, self._orders = os.pipe()
         self._result, result = os.pipe()
         sys.stdout.flush()
@@ -115,7 +120,8 @@ def _keep(job: Job, orders: int, result: int) -> NoReturn:
             os.write(result, str(error).encode(errors="replace"))
         else:
             exit_code = _follow(first.pid, orders)
-            _kill_descendants()
+            if left_running := _kill_descendants():
+                job.if_left_running(left_running)
             if exit_code is None:
                 job.if_abandoned()
             else:
@@ -137,11 +143,14 @@ def _follow(first_pid: int, orders: int) -> int | None:
             os.kill(first_pid, order[0])
 
 
-def _kill_descendants() -> None:
+def _kill_descendants() -> list[int]:
+    killed = []
     with contextlib.suppress(ChildProcessError):  # none is left
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 for process in psutil.Process().children(recursive=True):
                     with contextlib.suppress(psutil.Error):
                         process.kill()
+                        killed.append(process.pid)
                 os.waitpid(-1, 0)
+    return killed

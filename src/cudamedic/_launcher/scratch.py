@@ -1,18 +1,20 @@
 """The private folder of one run. One that a killed run left behind is removed by the next."""
 
 import contextlib
-import fcntl
 import os
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from .._errors import CannotRunError
+from .._guard._blame import is_full
 
 _PREFIX = "cudamedic-"
 _LOCK = "in-use"
+_NEEDED_BYTES = 4 << 20  # to start at all: the tables that the guard and the driver share, and the facts
 
 
 @contextlib.contextmanager
@@ -25,12 +27,22 @@ def scratch_folder() -> Iterator[Path]:
         raise CannotRunError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
     try:
         with contextlib.suppress(OSError):  # without locks, a killed run's folder stays
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            _lock(lock)
             os.rename(folder / f"{_LOCK}.new", folder / _LOCK)
+        if is_full(str(folder), _NEEDED_BYTES):
+            raise CannotRunError(f"the temporary folder {folder.parent} is full: set TMPDIR to a roomier one")
         yield folder
     finally:
+        os.close(lock)  # first, since Windows cannot remove an open file
         remove(folder)
-        os.close(lock)
+
+
+def _lock(descriptor: int) -> None:
+    if sys.platform == "win32":
+        raise OSError("no locks")
+    import fcntl
+
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def remove(folder: Path) -> None:
@@ -47,6 +59,6 @@ def remove(folder: Path) -> None:
 def _remove_abandoned() -> None:
     for lock in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}"):
         with contextlib.suppress(OSError), lock.open("r+") as file:
+            _lock(file.fileno())
             if not lock.parent.is_symlink() and lock.parent.stat().st_uid == os.getuid():
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 remove(lock.parent)

@@ -10,7 +10,8 @@ from typing import Protocol
 
 from .._run import Ending
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, SIGTERM cannot be caught
 _TICK_SECONDS = 0.1
 # After Ctrl-C the job has heard the terminal's signal already, unless it was sent to the launcher alone.
 _FORWARD_AFTER_SECONDS = 0.5
@@ -67,7 +68,7 @@ def supervise(
         if (asked_at := timed_out_at or next(iter(interruptions), None)) is None:
             continue
         if now - asked_at > _KILL_AFTER_SECONDS or len(interruptions) > 1:
-            job.send(signal.SIGKILL)
+            job.send(_KILL)
         elif now - asked_at >= _FORWARD_AFTER_SECONDS and not has_forwarded:
             has_forwarded = True
             job.send(signal.SIGINT if timed_out_at is None else signal.SIGTERM)

@@ -5,13 +5,9 @@ lands.
 """
 
 import contextlib
-import fcntl
 import os
-import pty
 import sys
-import termios
 import time
-import tty
 from collections.abc import Iterator
 
 from .._causes.wording import at, counted
@@ -25,7 +21,11 @@ _WIPE = b"\r\x1b[K"
 
 class StatusLine:
     def __init__(self) -> None:
-        self._ours, self._theirs = pty.openpty()
+        import fcntl
+        import termios
+        import tty
+
+        self._ours, self._theirs = os.openpty()
         tty.setraw(self._theirs, termios.TCSANOW)  # the real terminal translates line ends
         fcntl.ioctl(self._theirs, termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
         shares_terminal = os.isatty(1) and os.path.sameopenfile(1, 2)
@@ -80,7 +80,7 @@ class StatusLine:
 def status_line() -> Iterator[StatusLine | None]:
     line = None
     if os.isatty(2) and os.environ.get("TERM") != "dumb":
-        with contextlib.suppress(OSError):  # no pseudo-terminal is to be had
+        with contextlib.suppress(OSError, ImportError):  # no pseudo-terminal is to be had, as on Windows
             line = StatusLine()
     try:
         yield line

@@ -1,0 +1,61 @@
+"""Asks whether the place where the job ran, and not the job, decided how it ended."""
+
+import re
+
+from .._causes import wording
+from .._facts import Failure
+from .._run import Run
+from .._sizes import format_size
+
+# How the loader, libc, C++ and Python say that a mapping or a thread's stack was refused.
+_REFUSED_MAPPING = re.compile(
+    r"(?i)failed to map|cannot map|can(no|')t allocate|unable to (mmap|allocate)|bad_alloc|MemoryError"
+    r"|start new thread|Resource temporarily unavailable|DataLoader worker .* (is killed|exited unexpectedly)"
+)
+
+
+def our_limit(run: Run) -> str | None:
+    """Why the job's failure says nothing of the job, or None."""
+    failure, around = run.failure, run.surroundings
+    if run.assertion or run.starved_process or run.ending.was_stopped:
+        return None
+    has_failed = bool(failure or run.ending.exit_code)
+    is_unexplained = has_failed and (failure is None or failure.kind == "SystemExit")
+    has_lost_facts = not run.processes or not all(process.has_ended for process in run.processes)
+    if run.guard.scratch_full and (has_failed or has_lost_facts):
+        return "the temporary folder, which takes all that the job writes, is full: set TMPDIR to a roomier one"
+    if around.address_space_bytes and (is_unexplained or (failure and _lacks_address_space(run, failure))):
+        limit = format_size(around.address_space_bytes)
+        return f"the job failed under this shell's memory limit of {limit}: raise `ulimit -v` and `ulimit -d`"
+    if around.had_unwatched_process and (is_unexplained or not run.gpu_uses):
+        return (
+            "a process that cudamedic could not watch asked for a GPU: it must be a Python with torch, "
+            "started without -I, -E or -S and with PYTHONPATH kept"
+        )
+    if around.output_was_closed and (is_unexplained or (failure and failure.kind == "BrokenPipeError")):
+        return "whatever read the job's output closed it, which stopped the job: send the output to a file"
+    if failure and failure.kind == "EOFError" and "when reading a line" in failure.message:
+        place = f" at {wording.at(failure.scene.place)}" if failure.scene.place else ""
+        return f"the job asks for input{place}, and there was none: type it, or pipe it in, as in `yes | cudamedic ...`"
+    return None
+
+
+def _lacks_address_space(run: Run, failure: Failure) -> bool:
+    """Loading torch takes gigabytes of it, and what goes wrong then has many wordings."""
+    is_loading = failure.package in ("torch", "numpy") and not any(process.torch_version for process in run.processes)
+    return is_loading or bool(_REFUSED_MAPPING.search(f"{failure.kind}: {failure.message}"))
+
+
+def unseen_ending(run: Run) -> str | None:
+    """Why a command that ended well, with no error on record, may not have shown the whole job; or None."""
+    if run.ending.exit_code or run.ending.was_stopped or any(process.stop for process in run.processes):
+        return None
+    left_running = run.surroundings.left_running
+    has_ended = any(process.has_ended for process in run.processes)
+    if (left_running and not has_ended) or any(each.gpus and each.pid in left_running for each in run.processes):
+        return "the command ended while the job still ran in the background: drop the `&`, or end with `wait`"
+    if run.processes and not has_ended:
+        place = next((process.place for process in run.processes if process.place), None)
+        near = f" (last seen at {wording.at(place)})" if place else ""
+        return f"the job's Python was killed, or left without a word{near}, though the command ended with code 0"
+    return None
