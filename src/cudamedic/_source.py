@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING
 
 from ._errors import MisuseError
 from ._facts import Place
-from ._notebooks import is_notebook, kernel_cells
+from ._notebooks import is_notebook
+from ._notebooks.kernel import cells
 from ._tracebacks import is_ours
 
 if TYPE_CHECKING:
@@ -23,7 +24,9 @@ if TYPE_CHECKING:
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_LIBRARY = re.compile(r"^<(?!ipython-input-)|\.(pyx|pxd|pxi)$|/(site|dist)-packages/|/lib(64)?/python3\.\d+t?/")
+_LIBRARY = re.compile(
+    r"^<(?!ipython-input-)|\.(pyx|pxd|pxi)$|/(site|dist)-packages/|/lib(64)?/python3\.\d+t?/|/bin/ipython3?$"
+)
 
 
 def is_users_file(file: str) -> bool:
@@ -77,7 +80,7 @@ def place(file: str, line: int, function: str = "") -> Place:
         written = "".join(section.cell.lines[line - section.lines_before - 1 :][:1])
         return Place(file, line, written.strip(), function, section.cell.number, section.lines_before)
     text = "".join(lines(file)[line - 1 : line]) if line else ""
-    return Place(file, line, text.strip(), function, kernel_cells.number_of(file))
+    return Place(file, line, text.strip(), function, cells.number_of(file))
 
 
 def place_at(line: tuple[str, int] | None) -> Place | None:

@@ -1,4 +1,4 @@
-"""Gives a notebook what it takes for granted in Jupyter or Colab: its folder, `display`, inline plots and progress bars.
+"""Gives a notebook what it takes for granted in Jupyter or Colab: its folder, `display`, plots and progress bars.
 
 Libraries are not told that they are in a notebook, so they print as they do in a terminal.
 """

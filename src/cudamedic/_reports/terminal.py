@@ -9,7 +9,7 @@ from rich.text import Text
 
 from .._causes.wording import at, landmarks
 from .._facts import Place
-from .._findings import Finding, GpuMemory, Report
+from .._findings import Finding, Fix, GpuMemory, Report
 from . import memory
 
 _MAX_WIDTH = 110
@@ -83,13 +83,17 @@ def show_finding(page: Page, finding: Finding) -> None:
     for line in finding.evidence:
         page.write(line, label="  - ")
     for fix in finding.fixes:
-        marks = " (changes results)" * fix.changes_results + " (needs root)" * fix.needs_root
-        page.write(fix.text + marks, label="  fix: ", label_style="bold green")
-        if fix.code:
-            page.write(fix.code, label=" " * 9, style="green", wraps=False)
+        show_fix(page, fix)
     for advice in finding.wrong_advice:
         page.write(advice, label="  avoid: ", label_style="bold yellow")
     page.write(f"cudamedic causes {finding.cause}", label="  more: ", label_style="dim", style="dim")
+
+
+def show_fix(page: Page, fix: Fix, label: str = "  fix: ") -> None:
+    marks = " (changes results)" * fix.changes_results + " (needs root)" * fix.needs_root
+    page.write(fix.text + marks, label=label, label_style="bold green")
+    if fix.code:
+        page.write(fix.code, label=" " * (len(label) + 2), style="green", wraps=False)
 
 
 def _show_place(page: Page, label: str, place: Place) -> None:

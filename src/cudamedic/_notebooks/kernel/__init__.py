@@ -1,0 +1,1 @@
+"""What `extension` needs to know of a live IPython kernel."""
