@@ -38,7 +38,7 @@ def train(model, inputs, device, make_optimizer=lambda weights: torch.optim.SGD(
     model = copy.deepcopy(model).to(device)
     optimizer = make_optimizer(model.parameters())
     scaler = torch.amp.GradScaler(init_scale=256.0, enabled=dtype == torch.float16)
-    losses = []
+    losses, first_weights = [], next(model.parameters()).detach().clone()
     for _ in range(3):
         optimizer.zero_grad()
         with torch.autocast("cuda", dtype, enabled=dtype is not None):
@@ -47,7 +47,7 @@ def train(model, inputs, device, make_optimizer=lambda weights: torch.optim.SGD(
         scaler.step(optimizer)
         scaler.update()
         losses.append(loss.item())
-    assert len(set(losses)) > 1
+    assert not torch.equal(next(model.parameters()), first_weights)  # the losses may round to one bfloat16
     return losses
 
 
