@@ -36,10 +36,12 @@ def install(listener: Listener, *, skips_heavy_values: bool) -> Executor:
     driver = Driver()
     executor = Executor(driver, listener, Budget(driver.total_allocated) if skips_heavy_values else None)
     interceptor = Interceptor()
+    # One that is made of other operators, as `ldexp` is in torch 2.9, would lose its gradient if it got a kernel.
+    composites = [name for name in _COMPOSITES if not _has_kernel(name, "CompositeImplicitAutograd")]
 
     def cover_operators(*_: Any) -> None:
         names = [name for name in operators_with_kernels("CUDA") if _has_values(name)]
-        interceptor.replace([*names, *_COMPOSITES], "CUDA", executor.run)
+        interceptor.replace([*names, *composites], "CUDA", executor.run)
 
     interceptor.replace(_ALLOCATORS, "CUDA", executor.allocate)
     layouts.install(executor, interceptor)
@@ -63,13 +65,13 @@ def install(listener: Listener, *, skips_heavy_values: bool) -> Executor:
 def _has_values(qualified_name: str) -> bool:
     namespace, _, name = qualified_name.partition("::")
     if namespace != "aten":  # with no CPU kernel it runs as it is, and its own launches are traced
-        return namespace not in _COMMUNICATION and _has_cpu_kernel(qualified_name)
+        return namespace not in _COMMUNICATION and _has_kernel(qualified_name, "CPU")
     return name.partition(".")[0] not in _LEFT_ALONE
 
 
-def _has_cpu_kernel(qualified_name: str) -> bool:
+def _has_kernel(qualified_name: str, key: str) -> bool:
     return torch._C._dispatch_has_kernel(qualified_name) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        qualified_name, "CPU"
+        qualified_name, key
     )
 
 
