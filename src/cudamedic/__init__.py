@@ -64,10 +64,10 @@ def load_ipython_extension(shell: object) -> None:
     """What `%load_ext cudamedic` calls."""
     from ._notebooks import extension
 
-    extension.load(shell)
+    extension.load_ipython_extension(shell)
 
 
 def unload_ipython_extension(shell: object) -> None:
     from ._notebooks import extension
 
-    extension.unload(shell)
+    extension.unload_ipython_extension(shell)

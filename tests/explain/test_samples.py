@@ -68,6 +68,7 @@ DISGUISES = {
     "compose": each_line(lambda line: f"trainer-1  | {line}"),
     "vllm": each_line(lambda line: f"(EngineCore_0 pid=71) ERROR 03-01 10:00:00 [core.py:700] {line}"),
     "unknown-prefix": each_line(lambda line: f"<job seven> {line}"),
+    "logger": each_line(lambda line: f"{'ERROR' if 'Error' in line else 'INFO'}:run{len(line)}: {line}"),
     "quoted": each_line(lambda line: f"> {line}"),
     "console-wrap": each_line(wrapped_mid_word),
     "word-wrap": each_line(lambda line: textwrap.fill(line, 79) if re.match(r"[\w.]+Error: ", line) else line),

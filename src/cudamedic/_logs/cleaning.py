@@ -40,7 +40,7 @@ _RUN_TOGETHER = re.compile(r'(?<=\S) +(?=File "[^"]{1,300}", line \d|(?:[a-z_.]{
 
 _TIME = r"\d\d:\d\d:\d\d(?:[.,-]\d{1,9})?"
 _STAMP = rf"(?:\d{{2,4}}[-/]\d\d(?:[-/]\d{{2,4}})?[T _])?{_TIME}(?:Z| ?[+-]\d\d:?\d\d)?"
-_LEVEL = "ERROR|CRITICAL|FATAL|WARNING|WARN|INFO|DEBUG"
+LEVEL_WORDS = "ERROR|CRITICAL|FATAL|WARNING|WARN|INFO|DEBUG"
 _PREFIX = re.compile(
     "|".join(
         (
@@ -51,14 +51,14 @@ _PREFIX = re.compile(
             r"(?P<host>\d{1,3}(?:\.\d{1,3}){3}|[a-z][a-z-]{1,30}\d{1,4}):(?: |$)",
             rf"[A-Z][a-z]{{2}} [ \d]\d {_TIME} \S{{1,64}} [^\s:]{{1,64}}:(?: |$)",  # the journal
             rf"\[?(?P<letter>[EWIF])(?:\d{{3,4}} {_TIME})?(?: +\d+)? [\w./-]{{1,120}}\.\w{{1,3}}:\d+\] ?",  # glog
-            rf"(?P<vllm_level>{_LEVEL}) \d\d-\d\d {_TIME} \[?[\w./]{{1,80}}:\d+\] ?",
+            rf"(?P<vllm_level>{LEVEL_WORDS}) \d\d-\d\d {_TIME} \[?[\w./]{{1,80}}:\d+\] ?",
             rf"\[{_STAMP}(?: \w{{1,8}})?\]:? ?|{_STAMP}(?: [-|])?(?: |$)",
             r"#\d{1,3} \d{1,5}\.\d{1,3} |\d{1,6}\.\ds\t\d{1,6}\t",  # docker build, Kaggle
             r"\[?std(?:err|out)(?:\]:?|:) ?|>(?: |$)",
         )
     )
 )
-_LEVEL_WORD = re.compile(rf"\b(?:{_LEVEL}|Warning|Error|error(?=:)|warning(?=:))\b")
+LEVEL_WORD = re.compile(rf"\b(?:{LEVEL_WORDS}|Warning|Error|error(?=:)|warning(?=:))\b")
 _LEVELS = {"e": "error", "c": "error", "f": "error", "w": "warning", "i": "info", "d": "info"}
 _CLOCK = re.compile(r"(?:(\d\d)[-/]?(\d\d)[T _])?(\d\d:\d\d:\d\d)")
 _MAX_PREFIXES = 6
@@ -137,6 +137,6 @@ def _without_prefixes(number: int, text: str) -> Line:
         elif part:
             writer += prefix[part] + " "
     clock = _CLOCK.search(text, 0, start) if start else None
-    if not level and (word := _LEVEL_WORD.search(text, start, start + 80)):
+    if not level and (word := LEVEL_WORD.search(text, start, start + 80)):
         level = _LEVELS[word[0][0].lower()]
     return Line(number, text[start:], writer, rank, level, "".join(clock.groups("")) if clock else "")

@@ -20,6 +20,9 @@ _NOTEBOOK_FRAMES = tuple(
         rf"{_FILE} in (?P<function>[\w.<>]+)(?P<line>)(?:\(|$| line: )",
     )
 )
+_FRAME_AFTER_MARGIN = re.compile(
+    r"Cell In ?\[\d+\], line \d+(?:$|, in )|File \S{1,400}\.py:\d+, in \S{1,100}\(|\| \S{1,400}\.py:\d+ in \S{1,100} +\|$"
+)
 _MARKED_SOURCE = re.compile(r"[\s|]*(?:-*>|❱) *(\d{1,9})(?: (.*))?$")
 _NUMBERED_SOURCE = re.compile(r"[\s|]*\d{1,9}(?:\s(.*))?$")
 _UNDERLINE = re.compile(r"[\s~^]+$|\s*(?:\.\.\.|\d+ frames|\[.{0,60}(?:repeated|skipping).{0,200}\])")
@@ -43,13 +46,21 @@ class Stack:
                 self.margin = lead.rstrip()
             self._indent = len(lead) - len(lead.rstrip())
             source = text[found.end() :].strip() if found["function"] else ""
-        elif (".py" in text or "In" in text or "<" in text) and (found := _notebook_frame(text)):
+        elif (".py" in text or "In" in text or "<" in text) and (found := _notebook_frame(self._past_margin(text))):
             self._indent, source = None, ""
         else:
             return False
         self.frames.append(Frame(Place(found["file"], int(found["line"] or 0), source, found["function"] or "")))
         self._wants_source = not source
         return True
+
+    def _past_margin(self, text: str) -> str:
+        """A paste may start in the middle of a traceback, so a frame must teach the margin as its header does."""
+        found = _FRAME_AFTER_MARGIN.search(text)
+        if not found or not text[: found.start()].strip("| \t"):
+            return text
+        self.margin = text[: found.start()].rstrip()
+        return text[found.start() :]
 
     def is_indented_source(self, text: str) -> bool:
         """Such a line is source even if it reads like an exception."""

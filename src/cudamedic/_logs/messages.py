@@ -8,12 +8,13 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from .cleaning import MAX_LINE_CHARACTERS, Line
+from . import margins
+from .cleaning import LEVEL_WORD, MAX_LINE_CHARACTERS, Line
 from .facts import KernelAssertion, Message, Spot, Standing
 from .frames import Stack
 
 _HEADER = "Traceback (most recent call last)"
-_NOTEBOOK_HEADER = re.compile(r"\b[A-Z]\w{0,60}Error$")
+_HEADER_START = re.compile(r"\b[A-Z]\w{0,60}(?:Error|Exception|Interrupt)$|[╭┌][─ ]*$|\+-+$")  # IPython's and rich's
 _SETTING = re.compile(r"Exception ignored in|Exception in thread|During handling of the above|was the direct cause")
 _MERE_STACK = re.compile(r"Stack \(most recent call")  # a logger's or a watchdog's, which no exception ends
 _WRAPPER = re.compile(r"Caught \w+ in |Process \d+ terminated with the following")
@@ -43,8 +44,8 @@ _COMPLAINT = re.compile(
     r"(?<!_)error(?!_)|fail|warn|out of memory|cannot|unable|could not|expected|not compat", re.IGNORECASE
 )
 _SELF_CONTAINED = frozenset({"KeyError", "KeyboardInterrupt", "FileNotFoundError", "NameError", "ModuleNotFoundError"})
-_ZEROS = str.maketrans("123456789", "0" * 9)
 _MAX_FOLLOWING_LINES = 14
+_MAX_LEAD_CHARACTERS = 600
 _MAX_STRAY_LINES = 30  # other output in the middle of a traceback
 _WRAP_COLUMN = 58  # no console wraps sooner
 
@@ -65,9 +66,8 @@ class MessageParser:
     def feed(self, line: Line) -> bool:
         """False for a line of a traceback's frames, from which no other fact may be taken."""
         self._line = line = line if line.time else line._replace(time=self._line.time)
-        text, margin = line.text, self._stack.margin
-        self._margin_in_use = margin if text[: len(margin)].translate(_ZEROS) == margin.translate(_ZEROS) else ""
-        text = text[len(self._margin_in_use) :]
+        width = margins.width(self._stack.margin, line.text)
+        self._margin_in_use, text = line.text[:width], line.text[width:]
         if not text.strip():
             if self._open and self._open.text.strip():
                 self.close_message()
@@ -96,13 +96,13 @@ class MessageParser:
             if _HEADER not in text or "ignored in" in text or _MERE_STACK.search(self._setting):
                 self._setting = text.strip()[:200]
             lead = text.partition(_HEADER)[0].rstrip()
-            notebook_header = _NOTEBOOK_HEADER.search(lead)
-            margin = lead[: notebook_header.start()].rstrip() if notebook_header else ""
+            start = _HEADER_START.search(lead[:_MAX_LEAD_CHARACTERS])
+            margin = lead[: start.start()].rstrip() if start else ""
             if not lead.endswith(("Original", "Error:")) and not _WRAPPER.search(self._setting):
                 self._stack = Stack(self._margin_in_use or margin)
             self._is_in_traceback, self._stray_lines = True, 0
             return True
-        stack = self._stack if self._is_in_traceback else Stack()
+        stack = self._stack if self._is_in_traceback else Stack(self._margin_in_use)
         if stack.take_frame(text):
             self.close_message()
             self._stack, self._is_in_traceback, self._stray_lines = stack, True, 0
@@ -182,9 +182,11 @@ class MessageParser:
             return False
         if not message.text.strip() or self._last_text.endswith(":") or text.startswith("Last error"):
             return True
-        if text.startswith(("+-", "|")) or "%|" in text or self._line.level == "info":
+        # The level in a margin is the logger's, which passes on whatever the job prints.
+        level = "" if self._margin_in_use and message.kind and not LEVEL_WORD.search(text[:80]) else self._line.level
+        if text.startswith(("+-", "|")) or "%|" in text or level == "info":
             return False
-        is_another_complaint = self._line.level != "" and (self._line.level != message.level or not message.kind)
+        is_another_complaint = level != "" and (level != message.level or not message.kind)
         return not is_another_complaint and (bool(message.kind) or is_wrapped)
 
     def _message(self, standing: Standing, kind: str, text: str) -> Message:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from .cleaning import Line
 from .facts import Message, Spot, Trend
+from .figures import FigureParser
 
 _NUMBER = r"\d{1,12}(?:\.\d{0,20})?(?:e[+-]?\d{1,3})?"
 _LOSS = re.compile(
@@ -27,6 +28,7 @@ _MEMORY_BY_UNIT = re.compile(
 )
 _MEMORY_WORD = re.compile("mem|alloc|vram|gpu|cuda|used")
 _NOT_A_TRAINING_LOSS = re.compile(r"best|min|lowest|val|test|scale|weight")
+_NOT_A_PRESENT_LOSS = re.compile(r"best|min|lowest|scale|weight|grad_norm")
 _TOTALS = ("loss", "total_loss")
 _NOT_GPU_MEMORY = re.compile(r"cpu|host|\bram|free|total")
 _MAX_LABELS = 32
@@ -60,6 +62,8 @@ class TrendParser:
         self._log = log
         self.last_loss: Spot | None = None
         self._is_in_table = False
+        self._figures = FigureParser(log)
+        self._last_sound_line = 0
         self._once_finite: set[str] = set()
         self._diverged: dict[str, _Series] = {}
         self._scale: _Series | None = None
@@ -67,6 +71,7 @@ class TrendParser:
 
     def feed(self, line: Line) -> None:
         text = line.text.lower()
+        self._figures.feed(line, text)
         if "overflow" in text and (scale := _SCALE.search(text)):
             if self._scale is None or float(scale[1]) > self._scale.latest:
                 self._scale = self._series(line)
@@ -100,6 +105,8 @@ class TrendParser:
                 self._add_loss(label, value, line)
 
     def _add_loss(self, label: str, value: float, line: Line) -> None:
+        if math.isfinite(value) and not _NOT_A_PRESENT_LOSS.search(label):
+            self._last_sound_line = line.number
         if _NOT_A_TRAINING_LOSS.search(label):
             return
         self.last_loss = Spot(self._log, line.number)
@@ -129,4 +136,5 @@ class TrendParser:
         ][:1]
         if self._scale and self._scale.latest <= 1 and self._scale.count > 1:
             found.append((self._scale, self._scale.trend("loss scale")))
-        return [Message(trend.start, "logged", "", series.text, divergence=trend) for series, trend in found]
+        messages = [Message(trend.start, "logged", "", series.text, divergence=trend) for series, trend in found]
+        return messages or self._figures.divergences(self._last_sound_line)

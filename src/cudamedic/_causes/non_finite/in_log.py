@@ -19,7 +19,8 @@ def rule(message: Message, log: Log) -> Claim | None:
             headline = f"the gradients overflow at every scale: the loss scale fell to {trend.values[-1]:g}"
             return Claim(headline, _FIXES, ["an occasional overflow is healthy, but no step is being taken at all"])
         evidence = f"it stays so to the end of the log, in {counted(trend.count, 'reading')}"
-        weight = PROVEN if trend.count > 2 else LIKELY + 5
+        is_loss = "loss" in trend.label or "grad_norm" in trend.label  # any other figure may be a mere metric
+        weight = PROVEN if trend.count > 2 and is_loss else LIKELY + 5
         return Claim(f"`{trend.label}` becomes {trend.values[0]}", _FIXES, [evidence] * (trend.count > 1), weight)
     if found := message.find(r"Function '(\w+?)(?:Backward\d*)?' returned nan values"):
         return Claim(
