@@ -2,11 +2,12 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ._facts import Assertion, Failure, GpuUse, Limit, Place, Process
 from ._facts.ranks import Rank, Stall
+from ._facts.surroundings import Surroundings
 from ._virtual.machine import Machine
 
 if TYPE_CHECKING:  # the guard needs Linux
@@ -49,6 +50,7 @@ class Run:
     is_this_machine: bool = False  # the GPUs are this machine's own, so its torch must suit them
     crash: Crash | None = None
     snapshot: bytes | None = None  # the allocator's history, if it was asked for
+    surroundings: Surroundings = field(default_factory=Surroundings)
 
     @property
     def assertion(self) -> Assertion | None:

@@ -7,16 +7,21 @@ library and torch alone, and must import its siblings relatively.
 import os
 from typing import Any
 
+from .. import _notebooks
 from .._imports import when_imported
 from .._tracebacks import hide_from_excepthook
 
 
 def start() -> None:
+    if _notebooks.being_run():  # first, since it stands in for Python's own printer
+        from .._notebooks import tracebacks
+
+        tracebacks.install()
     if "CUDAMEDIC_GUARD" in os.environ:
         from .._guard import job as guard
 
         guard.install()
-    if "CUDAMEDIC_MACHINE" in os.environ:
+    if "CUDAMEDIC_MACHINE" in os.environ or "CUDAMEDIC_PROBE" in os.environ:
         hide_from_excepthook()
         if "CUDAMEDIC_PROBE" in os.environ:
             from .._probe import job as probe
@@ -27,9 +32,10 @@ def start() -> None:
 
 
 def _lend_gpus(torch: Any) -> None:
+    from .. import _selftest
     from .._virtual.support import why_unsupported
 
-    if reason := why_unsupported(torch):
+    if reason := why_unsupported(torch) or _selftest.judge(torch).refusal:
         os.write(2, f"cudamedic: no virtual GPU in this process: {reason}\n".encode())
         return
     from .._virtual import job

@@ -10,8 +10,9 @@ import click
 from .. import __version__
 from .._errors import CannotRunError, ExitCode, MisuseError
 from .._reports.terminal import printable
+from . import streams
 
-_COMMANDS = ["rehearse", "fit", "emulate", "explain", "env", "gpus", "causes"]
+_COMMANDS = ["rehearse", "fit", "fix", "emulate", "explain", "env", "gpus", "causes"]
 
 
 class _Commands(click.Group):
@@ -38,6 +39,7 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    streams.make_safe()
     try:
         sys.exit(cli.main(sys.argv[1:] or ["--help"], prog_name="cudamedic", standalone_mode=False) or ExitCode.OK)
     except click.ClickException as error:

@@ -1,14 +1,13 @@
 """Applies the rules to a run, and decides between pass, fail and inconclusive."""
 
 import dataclasses
-import signal
 
 from .._causes import arch_unsupported, rules, wording
 from .._causes.script_error.in_run import signal_name
 from .._findings import Finding, Fix, Report, Verdict
 from .._run import Run
 from .._sizes import format_size
-from . import doubt, ranks, remarks
+from . import doubt, notebooks, on_cpu, ranks, remarks, surroundings
 from .memory import memory
 
 # A loop that was cut, or a placeholder, can lead to these.
@@ -16,7 +15,7 @@ _MAY_BE_ARTEFACTS = ("script-error", "shape-mismatch", "batchnorm-single-sample"
 
 
 def diagnose(run: Run) -> Report:
-    limit = doubt.our_limit(run) or ranks.our_limit(run)
+    limit = surroundings.our_limit(run) or doubt.our_limit(run) or ranks.our_limit(run) or notebooks.our_limit(run)
     findings = [] if limit else _findings(run)
     errors = [finding for finding in findings if finding.severity == "error"]
     verdict: Verdict
@@ -26,13 +25,14 @@ def diagnose(run: Run) -> Report:
         verdict, summary = "inconclusive", reason
     else:
         verdict, summary = "pass", _passed(run) + _warned(findings)
-    not_checked = [*remarks.not_checked(run), *ranks.not_checked(run)]
+    not_checked = [*remarks.not_checked(run), *ranks.not_checked(run), *notebooks.not_checked(run)]
     if verdict == "inconclusive":
         not_checked.insert(0, f"whether the job would succeed: {summary}")
     notes = tuple(remarks.notes(run, [finding.cause for finding in findings]))
-    return Report(
+    report = Report(
         "rehearse", verdict, summary, run.machine.describe(), tuple(findings), memory(run), notes, tuple(not_checked)
     )
+    return on_cpu.revise(run, report)
 
 
 def _findings(run: Run) -> list[Finding]:
@@ -87,9 +87,11 @@ def _reason_for_doubt(run: Run, findings: list[Finding]) -> str | None:
     if ending.exit_code < 0 and not ending.timed_out:
         place = next((process.place for process in run.processes if process.place), None)
         near = f" (last seen at {wording.at(place)})" if place else ""
-        hint = ", perhaps because this machine ran out of memory" if ending.exit_code == -signal.SIGKILL else ""
+        hint = ", perhaps because this machine ran out of memory" if signal_name(ending.exit_code) == "SIGKILL" else ""
         return f"the job was killed by {signal_name(ending.exit_code)}{near}{hint}"
-    if not any(use.peak_allocated_bytes for use in run.gpu_uses):
+    if reason := surroundings.unseen_ending(run):
+        return reason
+    if not any(use.peak_allocated_bytes for use in run.gpu_uses) and not on_cpu.has_asked_for_gpu(run):
         return _why_no_gpu(run)
     for stop in (process.stop for process in run.processes if process.stop):
         if stop.growth_bytes_per_round and not any(finding.cause == "memory-growth" for finding in findings):

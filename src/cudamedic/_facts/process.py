@@ -6,6 +6,7 @@ from .faults import Assertion, Corruption, Failure
 from .memory import GpuUse, OutOfMemory
 from .ranks import Rank
 from .scenes import Place
+from .testimony import Testimony
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ UNCOMPUTED = ("operator", "kernel", "runtime")  # the kinds of limit that leave 
 
 @dataclass(frozen=True)
 class Limit:
-    """Something that the virtual GPU could not do. See `Listener.met_limit`, and "torch" for an unusable build."""
+    """Something that the virtual GPU could not do.
+
+    See `Listener.met_limit` for the kinds. "torch" is an unusable build, and "untried" a release that is not known.
+    """
 
     kind: str
     name: str
@@ -79,6 +83,7 @@ class Process:
     stop: Stop | None = None
     limits: tuple[Limit, ...] = ()
     rank: Rank | None = None
+    testimony: Testimony | None = None  # only in a rehearsal of `fix`
 
     @property
     def fatal_out_of_memory(self) -> OutOfMemory | None:

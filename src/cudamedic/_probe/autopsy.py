@@ -2,38 +2,47 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
 
 from .. import _facts, _source
 from .._tracebacks import chain
-from .._virtual.driver import Driver
 from .._virtual.executor import is_out_of_memory
 from . import frames
 from .graphs import Graphs
 from .nonfinite import NonFinites
 from .samples import Samples
 from .scenes import Inspector
-from .shortage import Shortage
+
+
+class _Gpus(Protocol):
+    def visible(self) -> list[int]: ...
+
+
+class _Shortage(Protocol):
+    def fact_of(self, error: BaseException, positions: list[frames.Position]) -> _facts.OutOfMemory | None: ...
 
 
 @dataclasses.dataclass(frozen=True)
 class Autopsy:
+    """A probe gives None for the parts that it lacks."""
+
     inspector: Callable[[list[frames.Position]], Inspector]
-    driver: Driver
-    shortage: Shortage
+    gpus: _Gpus
+    shortage: _Shortage | None
     graphs: Graphs
-    samples: Samples
-    non_finites: NonFinites
+    samples: Samples | None
+    non_finites: NonFinites | None
 
     def inspect(
         self, error: BaseException, positions: list[frames.Position], failure: _facts.Failure
     ) -> _facts.Failure:
         starved = next((cause for cause in chain(error) if is_out_of_memory(cause)), None)
-        shortage = self.shortage.fact_of(starved, positions) if starved else None
+        shortage = self.shortage.fact_of(starved, positions) if starved and self.shortage else None
         inspector = self.inspector(positions)
         call = inspector.failing_call()
-        missing_gpu, chosen_at = inspector.missing_gpu(len(self.driver.visible()))
+        missing_gpu, chosen_at = inspector.missing_gpu(len(self.gpus.visible()))
         is_in_autograd = any(frames.runs_backward(frame) for frame, _ in positions)
         with torch._C.DisableTorchFunction():
             return dataclasses.replace(
@@ -45,10 +54,10 @@ class Autopsy:
                 missing_gpu=missing_gpu,
                 missing_gpu_origin=chosen_at,
                 backward=self.graphs.explain(failure.message, positions, inspector.models) if is_in_autograd else None,
-                loader=self.samples.described,
+                loader=self.samples.described if self.samples else None,
                 custom_function=_custom_function(positions),
-                non_finite=self.non_finites.last_read,
-                non_finite_read_at=(line := self.non_finites.last_read_line) and _source.place(*line),
+                non_finite=self.non_finites.last_read if self.non_finites else None,
+                non_finite_read_at=_source.place_at(self.non_finites.last_read_line) if self.non_finites else None,
             )
 
 

@@ -22,9 +22,9 @@ _MAX_MESSAGE_CHARACTERS = 200_000  # one about a checkpoint names every key
 _ATTRIBUTE = "_cudamedic_failure"
 # An exception that starts in our code is still the job's if it is torch's or the system's, or if it starts in a module
 # that calls the job's iterators, compiler or kernels directly.
-_RELAYED_KINDS = (RuntimeError, OSError, MemoryError, ImportError, SystemExit)
+_RELAYED_KINDS = (RuntimeError, OSError, MemoryError, ImportError, SyntaxError, SystemExit)
 _RELAYING_MODULES = re.compile(
-    r"_probe/(loops|conditions|rewrite|entry|activity)\.py|_virtual/(operators|compute|weights)\.py|_guard/"
+    r"_probe/(loops|conditions|rewrite|entry|activity)\.py|_virtual/(operators|compute|weights)\.py|_guard/|_cpu/"
 )
 
 
@@ -137,7 +137,11 @@ def _blocks_within(frame: Any, line: int, catching_frame: Any) -> list[tuple[str
 
 
 def _is_our_bug(error: BaseException, file: str) -> bool:
-    return is_ours(file) and not isinstance(error, _RELAYED_KINDS) and not _RELAYING_MODULES.search(file)
+    return (
+        is_ours(file)
+        and not isinstance(error, _RELAYED_KINDS)
+        and not _RELAYING_MODULES.search(file.replace(os.sep, "/"))
+    )
 
 
 def _message(error: BaseException) -> str:

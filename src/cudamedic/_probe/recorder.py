@@ -6,7 +6,6 @@ import dataclasses
 import faulthandler
 import json
 import os
-import posix
 import sys
 import threading
 import time
@@ -19,6 +18,7 @@ from . import frames
 
 _HEARTBEAT_SECONDS = 0.5
 _MAX_LIMITS = 20  # of each kind
+_exit = os._exit  # as it is before our own hook is put on it
 
 
 class Recorder:
@@ -27,7 +27,8 @@ class Recorder:
         self.collectors: list[Callable[[], dict[str, Any]]] = []  # each gives fields of `Process` that keep changing
         self.before_ending: list[Callable[[], None]] = []
         self._start_afresh()
-        os.register_at_fork(after_in_child=self._start_afresh)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
         self.facts = Process(os.getpid())
@@ -88,7 +89,7 @@ class Recorder:
         """End the process here. No exception is raised, since the job might catch it."""
         self.end()
         flush_output()
-        posix._exit(code)  # `os._exit` has our own hook on it
+        _exit(code)
 
 
 def flush_output() -> None:

@@ -31,7 +31,7 @@ def rule(run: Run) -> Finding | None:
         code = '@torch.amp.custom_fwd(device_type="cuda")'
         fix = Fix("decorate its `forward` with this, and its `backward` with `custom_bwd`", code)
         return Finding(CAUSE.id, headline, failure.scene.place, failure.custom_function, context, (fix,))
-    odd, wanted, partner = _odd_one(failure)
+    odd, wanted, partner = odd_one(failure)
     if odd is None:
         fix = Fix("cast the data to the type that the operator takes: `.float()` for features, `.long()` for classes")
         return Finding(
@@ -59,7 +59,7 @@ def rule(run: Run) -> Finding | None:
     return Finding(CAUSE.id, headline, failure.scene.place, odd.origin, tuple(evidence), tuple(fixes))
 
 
-def _odd_one(failure: Failure) -> tuple[Tensor | None, str, Tensor | None]:
+def odd_one(failure: Failure) -> tuple[Tensor | None, str, Tensor | None]:
     """The tensor of the wrong type, the right type, and a tensor that has it."""
     tensors = [tensor for tensor in failure.tensors if tensor.argument] or list(failure.tensors)
     is_float = {tensor: "float" in tensor.dtype for tensor in tensors}

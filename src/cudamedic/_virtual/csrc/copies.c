@@ -11,10 +11,16 @@
  * a result, which the executor supplies. */
 #define LARGEST_ZEROED_BYTES (64 * KIB)
 
+/* Only a copy to such memory returns before it is done. */
+static bool is_page_locked(const void *pointer) {
+    Range range;
+    return find_range(pointer, &range) && (range.kind == PINNED_MEMORY || range.kind == REGISTERED_MEMORY);
+}
+
 static Status copy_rows(char *to, size_t to_pitch, const char *from, size_t from_pitch, size_t row_bytes, size_t rows,
                         bool blocking) {
     bool from_device = on_device(from), to_device = on_device(to), reads_back = from_device && !to_device;
-    Status status = blocking || reads_back ? synchronize() : check_health();
+    Status status = blocking || (reads_back && !is_page_locked(to)) ? synchronize() : check_health();
     if (status || row_bytes == 0 || rows == 0) return status;
     if (!to || !from) return ERROR_INVALID_VALUE;
     if (reads_back) note_read_back();

@@ -28,7 +28,13 @@ Status check_health(void) {
     return status ? status : assert_surfaced ? ERROR_ASSERT : SUCCESS;
 }
 
+static _Atomic uint64_t synchronizations;
+
+/* How many calls would have made the host wait for a GPU. */
+EXPORT uint64_t cudamedic_synchronizations(void) { return synchronizations; }
+
 Status synchronize(void) {
+    synchronizations++;
     if (assert_pending) assert_surfaced = true;
     return check_health();
 }

@@ -1,8 +1,12 @@
 /* The link to the executor (../driver.py): its presence, its muted sections, and word of what the driver cannot do. */
 #include "driver.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 enum { LAUNCHED = 1, READ_BACK = 2, UNSUPPORTED = 4 };
 
@@ -43,10 +47,14 @@ bool muted(void) { return depth > 0; }
 Status require_executor(void) {
     static atomic_flag told = ATOMIC_FLAG_INIT;
     if (attached) return SUCCESS;
-    if (!atomic_flag_test_and_set(&told))
+    if (!atomic_flag_test_and_set(&told)) {
         fputs("cudamedic: this process cannot use the virtual GPU: only PyTorch can, in a Python that keeps PYTHONPATH "
               "and is not started with -I, -E or -S\n",
               stderr);
+        char mark[PATH_MAX]; /* for the launcher, which would otherwise blame the job */
+        snprintf(mark, sizeof mark, "%s.refused", getenv("CUDAMEDIC_LEDGER") ?: "/dev/null/");
+        close(open(mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    }
     return ERROR_NOT_PERMITTED;
 }
 
