@@ -5,10 +5,14 @@ them, and the commands that need them say so. CUDAMEDIC_WERROR=1 makes any warni
 """
 
 import os
+import shlex
+import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 STRICT = os.environ.get("CUDAMEDIC_WERROR") == "1"
@@ -52,10 +56,21 @@ def libraries() -> list[Extension]:
     return [extension for extension in found if extension.sources]
 
 
+def find_a_compiler() -> None:
+    """Python remembers the compiler that built it, which this machine may lack while it has another."""
+    remembered = shlex.split(sysconfig.get_config_var("CC") or "cc")[0]
+    if "CC" not in os.environ and not shutil.which(remembered):
+        os.environ["CC"] = next(filter(shutil.which, ["cc", "gcc", "clang"]), remembered)
+
+
 class BuildLibraries(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = None  # The aliases link against the driver, and share one object file.
+
+    def run(self) -> None:
+        find_a_compiler()
+        super().run()
 
     def get_ext_filename(self, fullname: str) -> str:
         """Leaves out the Python ABI tag: the job may run under another interpreter."""
@@ -64,8 +79,18 @@ class BuildLibraries(build_ext):
     def build_extension(self, ext: Extension) -> None:
         if f"{DRIVER}_" in ext.name:
             driver = self.get_ext_fullpath(f"cudamedic._virtual.{DRIVER}")
-            ext.extra_link_args = [*ext.extra_link_args, "-Wl,--no-as-needed", driver]
+            ext.extra_link_args = [*ext.extra_link_args, "-Wl,--no-as-needed", driver, "-Wl,-rpath,$ORIGIN"]
         super().build_extension(ext)
 
 
-setup(ext_modules=libraries(), cmdclass={"build_ext": BuildLibraries})
+class BuildWheel(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        """The libraries belong to a platform, but to no version of Python."""
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    ext_modules=libraries(),
+    cmdclass={"build_ext": BuildLibraries, "bdist_wheel": BuildWheel},
+    exclude_package_data={"": ["*.c", "*.h", "*.map"]},
+)
