@@ -1,20 +1,15 @@
-"""The manual says what the product does."""
+"""The manual says what the product does. test_examples_in_docs.py runs its examples."""
 
+import dataclasses
 import re
-import shlex
 from pathlib import Path
 
-import pytest
 from product import cudamedic, rehearse
 
+import cudamedic as package
+from cudamedic._findings import Node
+
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/memory.md"])
-def test_the_report_that_a_page_shows_is_a_real_one(page):
-    command, *lines = re.search(r"```console\n\$ (.+?)```", (ROOT / page).read_text(), re.DOTALL)[1].splitlines()
-    printed = cudamedic(*shlex.split(command)[1:], cwd=ROOT).stderr.splitlines()
-    assert [line for line in lines if line != "..." and line not in printed] == []
 
 
 def test_every_field_of_the_report_is_described(tmp_path):
@@ -22,6 +17,7 @@ def test_every_field_of_the_report_is_described(tmp_path):
     [finding] = report["findings"]
     fields = {
         *report,
+        *(field.name for field in dataclasses.fields(Node)),
         *finding,
         *finding["location"],
         *finding["fixes"][0],
@@ -34,6 +30,11 @@ def test_every_field_of_the_report_is_described(tmp_path):
 def test_every_option_is_described():
     options = set(re.findall(r"--[a-z-]+", cudamedic("rehearse", "--help").stdout)) - {"--help"}
     assert options - set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "rehearse.md").read_text())) == set()
+
+
+def test_every_public_name_is_described():
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in package.__all__ if f"`{name}" not in page] == ["__version__"]
 
 
 def test_links_lead_somewhere():

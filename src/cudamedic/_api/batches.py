@@ -78,4 +78,4 @@ def _rebuilt(value: Any, change: Callable[[Any, str], Any], path: str) -> Any:
             return change(value, path)
         items = [_rebuilt(item, change, f"{path}[{index}]") for index, item in enumerate(value)]
         return value._make(items) if is_named else tuple(items) if isinstance(value, tuple) else items  # type: ignore[union-attr]
-    raise MisuseError(f"`{path}` is a {type(value).__name__}, which cannot be cut into pieces: {_ADVICE}")
+    raise MisuseError(f"`{path}` is of type {type(value).__name__}, which cannot be cut into pieces: {_ADVICE}")

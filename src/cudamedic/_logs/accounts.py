@@ -32,7 +32,8 @@ class Account:
     @property
     def name(self) -> str:
         if self.ending == "apart":
-            return f"{self.source} (from `{self.report.command}`)"
+            with_patches = ", with its patches made" * (self.report.command == "fix")
+            return f"{self.source} (from `{self.report.command}`{with_patches})"
         return f"{self.node.name} ({ranks_in_words(self.node.ranks)})" if self.node.ranks else self.node.name
 
     @property

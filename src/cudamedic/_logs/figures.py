@@ -1,7 +1,7 @@
 """Notices nan in a figure that is not named loss, such as `mse=nan`.
 
-Many metrics are 0/0 in a healthy run, so a figure counts only if it is a well-known loss, or if it was a number and then
-stays nan. Until a line has nan or inf in it, nothing is parsed.
+Many metrics are 0/0 in a healthy run, so a figure counts only if it is a well-known loss, or if it was a number and
+then stays nan. Until a line has nan or inf in it, nothing is parsed.
 """
 
 import math

@@ -21,7 +21,8 @@ _NOTEBOOK_FRAMES = tuple(
     )
 )
 _FRAME_AFTER_MARGIN = re.compile(
-    r"Cell In ?\[\d+\], line \d+(?:$|, in )|File \S{1,400}\.py:\d+, in \S{1,100}\(|\| \S{1,400}\.py:\d+ in \S{1,100} +\|$"
+    r"Cell In ?\[\d+\], line \d+(?:$|, in )|File \S{1,400}\.py:\d+, in \S{1,100}\("
+    r"|\| \S{1,400}\.py:\d+ in \S{1,100} +\|$"
 )
 _MARKED_SOURCE = re.compile(r"[\s|]*(?:-*>|❱) *(\d{1,9})(?: (.*))?$")
 _NUMBERED_SOURCE = re.compile(r"[\s|]*\d{1,9}(?:\s(.*))?$")

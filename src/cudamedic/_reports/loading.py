@@ -22,7 +22,11 @@ from .json_report import SCHEMA
 _MAX_BYTES = 32 * MIB
 _LARGEST_NUMBER = 1e30
 # Loaded on demand: explaining a log must not need what these commands do.
-_CLASSES = {"fit": (".._fit.results", "FitReport"), "env": (".._inspector.report", "MachineReport")}
+_CLASSES = {
+    "fit": (".._fit.results", "FitReport"),
+    "env": (".._inspector.report", "MachineReport"),
+    "fix": (".._fix.results", "FixReport"),
+}
 _OPENING = re.compile(r'\s*\{(\s*\n\s*"schema"|\s*"schema"\s*:\s*\d+\s*,\s*"command")')
 _KEY = re.compile(r'"(schema|command|verdict|findings|not_checked)"\s*:')
 _SPACE = re.compile(r"\s*")

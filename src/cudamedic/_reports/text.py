@@ -4,20 +4,26 @@ import io
 
 from .._findings import Report
 from .._fit.results import FitReport
+from .._fix.results import FixReport
 from .._inspector.report import MachineReport
-from . import fit, inventory, terminal
+from . import fit, fix, inventory, terminal
 
 
-def show(report: Report, page: terminal.Page) -> None:
+def _show(report: Report, page: terminal.Page) -> None:
     if isinstance(report, MachineReport):
         inventory.show(report.inventory, page)
     if isinstance(report, FitReport):
         fit.show(report, page)
+    elif isinstance(report, FixReport):
+        fix.show_patches(report, page)
+        for line in report.diff.splitlines():
+            page.write(line.expandtabs(), wraps=False)
+        fix.show_rest(report, page)
     else:
         terminal.show(report, page)
 
 
 def to_text(report: Report) -> str:
     text = io.StringIO()
-    show(report, terminal.Page(stderr=False, file=text))
+    _show(report, terminal.Page(stderr=False, file=text))
     return text.getvalue().strip("\n")
