@@ -8,9 +8,10 @@ import pytest
 import torch
 from driver.virtual_job import in_child, on_gpu
 
+from cudamedic._inspector.twin import local_machine
 from cudamedic._sizes import GIB, MIB
 from cudamedic._virtual.cards import find_card
-from cudamedic._virtual.machine import Gpu, _encode, local_machine
+from cudamedic._virtual.machine import Gpu, _encode
 
 
 @on_gpu("4xt4")

@@ -13,7 +13,7 @@ from cudamedic._errors import CannotRunError
 from cudamedic._virtual import machine
 from cudamedic._virtual.machine import driver_environment, parse_machine
 
-DESCRIBE = "from cudamedic._virtual.machine import local_machine; print(local_machine().describe())"
+DESCRIBE = "from cudamedic._inspector.twin import local_machine; print(local_machine().describe())"
 
 
 def test_other_programs_are_not_disturbed(tmp_path):

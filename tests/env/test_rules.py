@@ -56,6 +56,7 @@ NOT_FOUND = ("start", "RuntimeError: Found no NVIDIA driver on your system.")
 UNKNOWN = ("start", "RuntimeError: CUDA unknown error - this may be due to an incorrectly set up environment")
 ERROR_804 = ("start", "RuntimeError: Unexpected error. Error 804: forward compatibility was attempted")
 NO_GPUS = ("start", "RuntimeError: No CUDA GPUs are available")
+UNMAPPED = ("import", "ImportError: libtorch_cpu.so: failed to map segment from shared object")
 BUSY = ("kernel", "RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable")
 APEX = Package("apex", "0.1", "PyTorch Extensions written by NVIDIA")
 TOOLKIT_LIBRARIES = LibraryFolder("/usr/local/cuda/lib64", ("libcudnn", "libnvJitLink"))
@@ -131,6 +132,8 @@ FAULTS = [
     ("cuda-init-failed", "warning", "nvidia_uvm", machine(torch=None, has_uvm_node=False, has_nvidia_modprobe=False)),
     ("cuda-init-failed", "error", "rmmod nvidia_uvm", machine(fails=UNKNOWN)),
     ("cuda-init-failed", "error", "wsl --shutdown", machine(fails=UNKNOWN, has_uvm_node=False, is_wsl=True)),
+    ("cuda-init-failed", "error", "ulimit -v", machine(fails=UNMAPPED, address_space_limit_bytes=2 * GIB)),
+    ("cuda-init-failed", "error", "--force-reinstall", machine(fails=UNMAPPED)),
     ("cuda-init-failed", "error", "fabricmanager", machine(fails=("start", "Error 802: system not yet initialized"))),
     (
         "cuda-init-failed",

@@ -154,4 +154,5 @@ class Host:
     shm_free_bytes: int | None = None
     open_file_limit: int | None = None
     open_file_ceiling: int | None = None
+    address_space_limit_bytes: int | None = None  # `ulimit -v`, or `ulimit -d` if that is lower
     variables: dict[str, str] = field(default_factory=dict)  # only those that bear on CUDA

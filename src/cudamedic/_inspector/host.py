@@ -11,9 +11,10 @@ from pathlib import Path
 
 import psutil
 
+from .._launcher.surroundings import address_space_bytes
 from .facts import Driver, Holder, Host
+from .survey import ALLOCATOR_VARIABLES
 
-ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _VARIABLES = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "CUDA_LAUNCH_BLOCKING"),
     *ALLOCATOR_VARIABLES,
@@ -33,6 +34,7 @@ def read_host(variables: Mapping[str, str], root: Path = Path("/")) -> Host:
         has_virtual_gpus="CUDAMEDIC_MACHINE" in variables,
         memory_limit_bytes=memory.total,
         memory_available_bytes=memory.available,
+        address_space_limit_bytes=address_space_bytes(),
         variables={name: variables[name] for name in _VARIABLES if name in variables},
     )
     if host.system != "Linux":

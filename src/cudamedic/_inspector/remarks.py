@@ -7,9 +7,7 @@ from .._causes.machine_wording import gpu_name, quote, suitable_wheel
 from .._causes.nvcc_mismatch.on_machine import obstacles
 from .._findings import Finding
 from .._releases import dotted, driver_runs, is_known, parse_version
-from .host import ALLOCATOR_VARIABLES
-from .packages import COMPANIONS
-from .survey import Survey
+from .survey import ALLOCATOR_VARIABLES, COMPANIONS, Survey
 
 _FIRST_TO_READ_NEW_NAME = (2, 10)  # of the allocator's variable
 

@@ -5,10 +5,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._releases import Version
+from .._sizes import GIB
 from .facts import Driver, Gpu, Host, Interpreter, LibraryFolder, Mask, Package, Step, Toolkit, Trial
 
 COMPUTATIONS = ("kernel", "matmul", "convolution")
 TORCH_STEPS = ("import", "start", *COMPUTATIONS)
+ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+# Packages that are compiled against one torch, each with the modules that hold or load its binary.
+COMPANIONS = {
+    "torchvision": ["torchvision"],
+    "torchaudio": ["torchaudio"],
+    "apex": ["amp_C", "fused_layer_norm_cuda"],
+    "flash-attn": ["flash_attn_2_cuda", "flash_attn_cuda"],
+    "torch-scatter": ["torch_scatter"],
+    "torch-sparse": ["torch_sparse"],
+}
+# On a card with less than this free, the trial's own context could take the last memory from the job that is there.
+SAFE_FREE_BYTES = GIB
 
 
 def first_failure(trial: Trial) -> Step | None:
@@ -18,6 +31,15 @@ def first_failure(trial: Trial) -> Step | None:
 
 def has_failed(step: Step) -> bool:
     return step.outcome not in ("passed", "skipped")
+
+
+def is_impostor(package: Package) -> bool:
+    """PyPI's `apex` is a toolkit for the Pyramid web framework. NVIDIA's is not on PyPI."""
+    return package.name == "apex" and ("pyramid" in package.summary.lower() or package.version.startswith("0.9."))
+
+
+def is_too_full_to_try(gpu: Gpu) -> bool:
+    return gpu.free_bytes is not None and gpu.free_bytes < min(SAFE_FREE_BYTES, gpu.held_bytes or 0)
 
 
 @dataclass(frozen=True)

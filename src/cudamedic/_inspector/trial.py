@@ -8,7 +8,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,15 +16,13 @@ from typing import Any
 import psutil
 
 from .._errors import MisuseError
+from .._launcher.scratch import scratch_folder
 from .._releases import Version, parse_version
-from .._sizes import GIB
 from .facts import Device, Gpu, Interpreter, Mask, Step, Torch, Trial
-from .host import ALLOCATOR_VARIABLES, read_text
-from .packages import COMPANIONS, read_packages
-from .survey import first_failure
+from .host import read_text
+from .packages import read_packages
+from .survey import ALLOCATOR_VARIABLES, COMPANIONS, first_failure, is_too_full_to_try
 
-# On a card with less than this free, the trial's own context could take the last memory from the job that is there.
-SAFE_FREE_BYTES = GIB
 _START_SECONDS = 30
 _POLL_SECONDS = 0.05
 _MAX_MESSAGE_CHARACTERS = 2000
@@ -57,10 +54,6 @@ def try_torch(
     return _interpreter(python, events[0]), trial
 
 
-def is_too_full_to_try(gpu: Gpu) -> bool:
-    return gpu.free_bytes is not None and gpu.free_bytes < min(SAFE_FREE_BYTES, gpu.held_bytes or 0)
-
-
 def _gist(step: Step | None) -> tuple[object, ...]:
     """Enough to tell two failures apart, without the addresses and figures that differ from run to run."""
     return (step.name, step.cuda_index, step.outcome, step.message.partition(":")[0]) if step else ()
@@ -68,8 +61,8 @@ def _gist(step: Step | None) -> tuple[object, ...]:
 
 def _run(python: str, variables: Mapping[str, str], plan: Event, step_seconds: float) -> list[Event]:
     """The child's events, and then one that says how it ended, which counts if a step was under way."""
-    with tempfile.TemporaryDirectory(prefix="cudamedic-", ignore_cleanup_errors=True) as folder:
-        told, printed = Path(folder, "events"), Path(folder, "output")
+    with scratch_folder() as folder:
+        told, printed = folder / "events", folder / "output"
         told.touch()
         command = [python, "-B", str(Path(__file__).with_name("trial_child.py")), str(told), json.dumps(plan)]
         with printed.open("wb") as output:
@@ -105,7 +98,8 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
         return
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(child.pid).children(recursive=True):
-            process.kill()
+            with contextlib.suppress(psutil.Error):  # it has gone already
+                process.kill()
     child.kill()
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(2)

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from .._causes import wording
 from .._causes.machine_wording import holders
 from .._inspector.facts import Gpu, Host, Toolkit
-from .._inspector.packages import COMPANIONS
-from .._inspector.survey import Survey
+from .._inspector.survey import COMPANIONS, Survey
 from .._releases import dotted
 from .._sizes import format_size
 from .terminal import Page

@@ -10,6 +10,7 @@ import fcntl
 import hashlib
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -88,7 +89,9 @@ def _run(folder: Path, inherited: Mapping[str, str], variables: Mapping[str, str
     printed = done.stdout.decode(errors="replace").splitlines()
     if _END not in printed:
         stages = [line for line in printed if line.startswith(_STAGE)] or ["starting"]
-        return f"while {stages[-1]}: {_last_words(done)[:_MAX_ERROR_CHARACTERS]}"
+        is_confined = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+        hint = "; it may need a higher `ulimit -v`" * is_confined
+        return f"while {stages[-1]}: {_last_words(done)[:_MAX_ERROR_CHARACTERS]}{hint}"
     if not has_probe:
         return ""
     processes = [restore(Process, json.loads(file.read_bytes())) for file in folder.glob("*.json")]

@@ -2,8 +2,7 @@ from packaging.specifiers import SpecifierSet
 
 from ..._findings import Finding, Fix
 from ..._inspector.facts import Package
-from ..._inspector.packages import COMPANIONS, is_impostor
-from ..._inspector.survey import Survey
+from ..._inspector.survey import COMPANIONS, Survey, is_impostor
 from ..._releases import companion_series, dotted, parse_version
 from .. import wording
 from ..machine_wording import quote, suitable_wheel

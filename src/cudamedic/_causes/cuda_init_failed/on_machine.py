@@ -4,17 +4,18 @@ from typing import Literal
 
 from ..._findings import Finding, Fix
 from ..._inspector.facts import Step
-from ..._inspector.host import ALLOCATOR_VARIABLES
-from ..._inspector.survey import Survey
+from ..._inspector.survey import ALLOCATOR_VARIABLES, Survey
+from ..._sizes import format_size
 from ..machine_wording import activity, assignment, quote, suitable_wheel
 from . import CAUSE
 
 _NOT_THE_PATHS = "editing PATH, CUDA_HOME or LD_LIBRARY_PATH: the fault is in the driver, not in the toolkit"
+_NO_ADDRESSES = r"failed to map segment|cannot map zero-fill|MemoryError|bad_alloc|allocate memory|out of memory"
 _READ_THE_LOG = Fix("look for the driver's own complaint", "sudo dmesg | grep -i -e NVRM -e Xid", needs_root=True)
 
 
 def rule(survey: Survey) -> Finding | None:
-    return _allocator(survey) or _fabric(survey) or _nvml(survey) or _uvm(survey)
+    return _allocator(survey) or _address_space(survey) or _fabric(survey) or _nvml(survey) or _uvm(survey)
 
 
 def unexplained(survey: Survey, failures: Sequence[Step]) -> Finding:
@@ -51,6 +52,21 @@ def _allocator(survey: Survey) -> Finding | None:
     fixes = fixes * (mended != text) + [Fix("remove the settings", assignment(survey, name, None))]
     evidence = (*quote([failure]), "without the variable that does not happen, so the rest was checked without it")
     return Finding(CAUSE.id, f"torch rejects `{name}={text}`", None, None, evidence, tuple(fixes))
+
+
+def _address_space(survey: Survey) -> Finding | None:
+    limit_bytes = survey.host.address_space_limit_bytes
+    failures = survey.failures(_NO_ADDRESSES, during=("import", "start")) if limit_bytes else []
+    if not limit_bytes or not failures:
+        return None
+    headline = f"{activity(failures[0])} fails, and this shell limits address space to {format_size(limit_bytes)}"
+    why = "torch's libraries map several GiB, and CUDA reserves far more than it uses"
+    fixes = (
+        Fix("lift the limit", "ulimit -v unlimited; ulimit -d unlimited"),
+        Fix("if that is refused, as on a cluster's login node, run on a compute node"),
+    )
+    wrong = ("reinstalling torch: nothing is wrong with its files",)
+    return Finding(CAUSE.id, headline, None, None, (*quote(failures), why), fixes, "error", "likely", wrong)
 
 
 def _fabric(survey: Survey) -> Finding | None:

@@ -1,7 +1,6 @@
 from ..._findings import Finding, Fix
 from ..._inspector.facts import Gpu
-from ..._inspector.survey import Survey
-from ..._inspector.trial import is_too_full_to_try
+from ..._inspector.survey import Survey, is_too_full_to_try
 from ..._sizes import format_size
 from ..machine_wording import gpu_name, holders, quote, use_gpus
 from . import CAUSE
