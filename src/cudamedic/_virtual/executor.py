@@ -13,19 +13,18 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from . import assertions, compute, costs, host, partial, readback
+from . import compute, costs, host, partial, readback
 from .allocations import Allocations, Contents
 from .driver import READ_BACK, UNSUPPORTED, Driver
 from .listener import Listener
 from .operators import Arguments, Keywords, Operator, tensors_in, without
-from .unknown import ORDINARY, Placeholder, Unknowns, plain_placeholder
-from .weights import is_large_weight
+from .skipping import Skipper
+from .unknown import ORDINARY, Unknowns, plain_placeholder
 
 __all__ = ["Executor", "Listener", "is_out_of_memory"]
 
 T = TypeVar("T")
 
-_LAZY_COPY_BYTES = 4 * costs.MIB
 _FILLS = ("fill", "zero")
 
 
@@ -48,6 +47,7 @@ class Executor:
         self.allocations = Allocations()
         self.record: Callable[..., None] | None = None  # set while a CUDA graph is being captured
         self.trusts_empty = True  # false once kernels that are not seen may fill what `empty` makes
+        self._skipper = Skipper(self.unknowns, listener)
         self._thread = _PerThread()
 
     @property
@@ -118,7 +118,7 @@ class Executor:
         self, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords, inputs: list[Tensor]
     ) -> Any:
         record = self.recorder()
-        if operator.name == "copy" and not record and self._is_skipped_upload(*args[:2]):
+        if operator.name == "copy" and not record and self._skipper.is_skipped_upload(*args[:2]):
             self.listener.skipped()
             self.unknowns.mark(args[0], ORDINARY)
             return args[0]
@@ -176,16 +176,16 @@ class Executor:
             return
         if self.unknowns.among(read):
             if not partial.move(self.unknowns, operator, args, kwargs, result):
-                self._skip(operator, args, kwargs, outputs)
+                self._skipper.skip(operator, args, kwargs, outputs)
         elif not self._is_affordable(operator, args, read, outputs):
-            self._skip(operator, args, kwargs, outputs)
+            self._skipper.skip(operator, args, kwargs, outputs)
         elif any(output.numel() for output in outputs):
             try:
                 with host.plain_dispatch():
                     compute.store(result, compute.on_cpu(operator, args, kwargs, seed))
             except Exception:  # whatever went wrong in a twin is our limit, not the job's fault
                 self.listener.met_limit("operator", operator.qualified_name)
-                self._skip(operator, args, kwargs, outputs)
+                self._skipper.skip(operator, args, kwargs, outputs)
             else:
                 for tensor in overwritten:
                     if self.unknowns.get(tensor) is not None and host.covers_storage(tensor):
@@ -223,67 +223,27 @@ class Executor:
             for output in tensors_in([result]):
                 self.unknowns.clear(output)
         else:
-            self._skip(operator, args, kwargs, tensors_in([result]))
+            self._skipper.skip(operator, args, kwargs, tensors_in([result]))
         return result
 
     def _read_scalar(self, operator: Operator, keys: Any, args: Arguments, inputs: list[Tensor]) -> Any:
         self.with_room(self.muted, operator.launch, keys, args, {})  # a pending assertion surfaces here
-        if self.unknowns.among(inputs):
-            self.listener.read_unknown()
-            if operator.name == "equal":
-                return args[0].shape == args[1].shape
-        with host.plain_dispatch():
-            return operator.overload(*map(self.unknowns.stand_in, args))
-
-    def _is_skipped_upload(self, destination: Tensor, source: Any) -> bool:
-        """Whether to leave out even the CUDA kernel, which would first cast the whole tensor on the CPU."""
-        if not isinstance(source, Tensor) or source.is_cuda:
-            return False
-        is_skipped = self.unknowns.get(source) is not None or is_large_weight(source)
-        return is_skipped and source.shape == destination.shape  # last, since a lazy module's weight has no shape
+        return self._skipper.read_scalar(operator, args, inputs)
 
     def _is_affordable(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> bool:
         return self.budget is None or self.budget.allows(operator, args, inputs, outputs)
 
     def _trips_assertion(self, operator: Operator, args: Arguments, kwargs: Keywords) -> bool:
-        for rule in assertions.rules_for(operator, args, kwargs):
-            is_unknown = self.unknowns.get(rule.values) is not None
-            if is_unknown and rule.kind == "label":
-                self.listener.met_limit("labels", operator.name)
-            # A placeholder is in any range, but says nothing of its neighbours.
-            is_checked = not is_unknown or (self.unknowns.is_known_in_part(rule.values) and not rule.derive)
-            if is_checked and (violation := assertions.check(rule)):
-                os.write(2, violation.message.encode())
-                self.listener.asserted(operator, violation)
-                at_once = self.listener.wants_blocking_launches or os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
-                self.driver.trip_assert(at_once)
-                if at_once:
-                    torch._C._cuda_synchronize()
-                return True
-        return False
-
-    def _skip(self, operator: Operator, args: Arguments, kwargs: Keywords, outputs: list[Tensor]) -> None:
-        self.listener.skipped()
-        if operator.name == "_amp_foreach_non_finite_check_and_unscale":
-            outputs = args[0]  # `found_inf` keeps its 0, so that GradScaler takes the step
-        placeholders = [self.unknowns.predict(operator, args, kwargs, output) for output in outputs]
-        for output, placeholder in zip(outputs, placeholders, strict=True):
-            if output.is_cuda:
-                self.unknowns.mark(output, placeholder)
-            elif operator.name == "copy":
-                self._download_placeholder(output, args[1], placeholder)
-
-    def _download_placeholder(self, destination: Tensor, source: Tensor, placeholder: Placeholder) -> None:
-        self.listener.read_unknown()
-        with host.plain_dispatch():
-            if self.unknowns.is_known_in_part(source) and placeholder.choices < 2:
-                destination.copy_(host.view(source))
-            elif destination.nbytes >= _LAZY_COPY_BYTES and host.can_zero_lazily(destination):
-                host.zero_lazily(destination)
-            else:
-                self.unknowns.write_out(destination, placeholder)
-        if host.covers_storage(destination):
-            self.unknowns.mark(destination, placeholder)
+        violation = self._skipper.first_violation(operator, args, kwargs)
+        if violation is None:
+            return False
+        os.write(2, violation.message.encode())
+        self.listener.asserted(operator, violation)
+        at_once = self.listener.wants_blocking_launches or os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
+        self.driver.trip_assert(at_once)
+        if at_once:
+            torch._C._cuda_synchronize()
+        return True
 
 
 def _device(inputs: list[Tensor], kwargs: Keywords) -> torch.device:

@@ -136,7 +136,7 @@ Handler = Callable[[Operator, Any, Arguments, Keywords], Any]
 
 
 class Interceptor:
-    """Replaces kernels for the life of the process."""
+    """Replaces kernels, until `remove` is called or the process ends."""
 
     def __init__(self) -> None:
         self._libraries: dict[str, Any] = {}
@@ -149,6 +149,13 @@ class Interceptor:
                 if (name, key) not in self._replaced and torch._C._dispatch_has_kernel(name):
                     self._replaced.add((name, key))
                     self._replace_one(name, key, handler)
+
+    def remove(self) -> None:
+        """Put the kernels back."""
+        for library in self._libraries.values():
+            library.reset()
+        self._libraries.clear()
+        self._replaced.clear()
 
     def _replace_one(self, qualified_name: str, key: str, handler: Handler) -> None:
         dispatch_key = getattr(torch._C.DispatchKey, key)
