@@ -163,6 +163,11 @@ def test_a_log_of_json_lines_is_still_a_log():
     assert causes(explain(text=f"{line}\n{line}\n"))[0].startswith("oom-")
 
 
+def test_a_failed_report_amid_other_output_is_no_pass():
+    report = explain(text=f"step 1\n{node(0, 'oom-capacity').to_json()}")
+    assert (report.verdict, "text:5, which must be in a file of its own" in report.summary) == ("inconclusive", True)
+
+
 def test_the_command_merges_files_and_a_pipe(tmp_path):
     node(0, is_echo=True, exit_code=143).save(tmp_path / "node0.json")
     piped = node(1, is_echo=True).to_json() + node(2, "oom-capacity").to_json()

@@ -1,7 +1,7 @@
 """The manual's examples run, and print what it shows.
 
 | block | check |
-| `console` | Each `$ cudamedic` line is run. The lines shown must be printed, in that order; `...` stands for any text. |
+| `console` | Each `$ cudamedic` line is run, and must print the lines shown, in order. `...` is any text. |
 | `pycon` | It is run as a doctest: on a virtual GPU, if it imports torch. |
 | `python` | A fragment: it must parse, and name only what the package has. |
 | any | The commands and flags that it names must exist. |

@@ -16,8 +16,10 @@ from .trends import TrendParser
 
 _MAX_WRITERS = 1024
 _MAX_MESSAGES = 600  # of each of the three pools
+_MAX_GAPS = 8
 _DIGITS = re.compile(r"\d+")
 _COMPLAINT = re.compile(r"cuda|cudnn|cublas|nccl|nvml|nvrm|gpu|memory|kill|fault", re.IGNORECASE)
+_REPORTED_FAILURE = re.compile(r'\s*"verdict": "(fail|inconclusive)",$')
 _FAILED_RANK = re.compile(r"\s*rank *: (\d{1,6}) \(local_rank")
 
 
@@ -96,6 +98,8 @@ class Reader:
             self._setup.feed(name, line.number, line.text)
             trends.feed(line)
             self._follow_torchrun(line.text)
+            if '"verdict"' in line.text and _REPORTED_FAILURE.match(line.text) and len(self.gaps) < _MAX_GAPS:
+                self.gaps.append(f"the JSON report at {name}:{line.number}, which must be in a file of its own")
         self.has_text = self.has_text or bool(line.text)
 
     def _keep(self, message: Message) -> None:
