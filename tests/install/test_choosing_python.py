@@ -1,4 +1,4 @@
-"""Which Python runs the job. The environments are real, but their torch is an empty package: only its presence counts."""
+"""Which Python runs the job. The environments are real; their torch is an empty module: only its presence counts."""
 
 import importlib.util
 import os
