@@ -98,7 +98,9 @@ def spread(fact: Assertion, noun: str) -> list[str]:
     size = math.prod(fact.values.shape)
     position = ", ".join(map(str, fact.position))
     run = f"are all {fact.value}" if fact.smallest == fact.largest else f"run from {fact.smallest} to {fact.largest}"
-    return [f"the {noun} {run}; {fact.count:,} of {size:,} out of range, the first at position {position}"] * (size > 1)
+    # `watch` sees only the range of a large tensor, and so counts nothing.
+    count = f"; {fact.count:,} of {size:,} out of range, the first at position {position}" * bool(fact.count)
+    return [f"the {noun} {run}{count}"] * (size > 1)
 
 
 def sample(fact: Assertion) -> list[str]:

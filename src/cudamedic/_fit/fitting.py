@@ -9,7 +9,7 @@ from .._facts.trials import TrialSettings, plain_name
 from .._findings import Report, Verdict
 from .._launcher.stage import Options
 from .._launcher.target import Target
-from .._launcher.trials import trial_runner
+from .._launcher.trials import Substitutes, trial_runner
 from .._sizes import format_size
 from .._virtual.cards import Card
 from .._virtual.machine import Machine
@@ -33,11 +33,12 @@ def fit(
     on_trial: OnTrial = lambda _trial: None,
     *,
     tries_remedies: bool = True,
+    substitutes: Substitutes = None,
 ) -> FitReport:
     """With no ranges, it varies the DataLoader's batch size. Raises MisuseError for a name that the job lacks."""
     check_headroom(headroom_percent)
     limited = dataclasses.replace(options, machine=with_headroom(options.machine, headroom_percent))
-    with trial_runner(target, usual_options(limited)) as runner:
+    with trial_runner(target, usual_options(limited), substitutes) as runner:
         bench = Bench(runner, target, limited, on_trial)
         names = tuple(plain_name(each.name) for each in ranges) or BATCH_NAMES
         as_written = bench.measure(Change("as written", TrialSettings(names, surveys_models=True)))

@@ -22,7 +22,8 @@ Substitutes = Mapping[str, bytes] | None  # what the job reads in the place of s
 
 
 class TrialRunner:
-    def __init__(self, interruptions: list[float]) -> None:
+    def __init__(self, interruptions: list[float], substitutes: Substitutes = None) -> None:
+        self._substitutes = substitutes  # for the trials that bring none of their own
         self._interruptions = interruptions
         self._shared: tuple[Options, Stage, ForkServer] | None = None
 
@@ -49,7 +50,7 @@ class TrialRunner:
     ) -> tuple[Run, tuple[Survey, ...]]:
         """Raises KeyboardInterrupt if the user has asked to stop."""
         self._heed_user()
-        trial = target, options, settings, is_silent, substitutes
+        trial = target, options, settings, is_silent, substitutes or self._substitutes
         result = self._fork(*trial) or self._start(*trial)
         self._heed_user()
         return result
@@ -92,9 +93,9 @@ def _stage(folder: Path, options: Options) -> Stage:
 
 
 @contextlib.contextmanager
-def trial_runner(target: Target, usual_options: Options) -> Iterator[TrialRunner]:
+def trial_runner(target: Target, usual_options: Options, substitutes: Substitutes = None) -> Iterator[TrialRunner]:
     """Only trials with the usual options can share imports."""
     with catching_stop_signals() as interruptions:
-        runner = TrialRunner(interruptions)
+        runner = TrialRunner(interruptions, substitutes)
         with runner.sharing_imports(target, usual_options) if target.is_python_program else contextlib.nullcontext():
             yield runner

@@ -16,7 +16,7 @@ _START = (
     r"(?:(?:sudo|time|env|nohup|xargs|timeout \w+|\w+=(?:\"[^\"\n]*\"|'[^'\n]*'|[^\s;&|'\"]*))[ \t]+(?:-\S+[ \t]+)*)*"
     r"(?:[^\s;&|]*/)?"
 )
-_REST = r"""(?:\\\n|"[^"]*"|'[^']*'|\$\([^()]*\)|`[^`]*`|[<>]&|&>|[^\n;&|)`])*"""
+_REST = r"""(?:(?![ \t]+#)(?:\\\n|"[^"]*"|'[^']*'|\$\([^()]*\)|`[^`]*`|[<>]&|&>|[^\n;&|)`]))*"""
 _OPTIONS = r"(?:[ \t]+-\S+)*[ \t]+"
 _MANAGERS = r"pip[\d.]*|pipx|uv|uv pip|poetry|conda|conda env|mamba|micromamba|apt|apt-get|yum|dnf|brew|npm|mim"
 _PYTHON = rf"(?:[\"']?[^\s;&|]*python[\d.]*[\"']?|\{{sys.executable\}}){_OPTIONS}"

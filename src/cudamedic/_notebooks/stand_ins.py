@@ -21,6 +21,9 @@ class Inert:
     def __call__(self, *_arguments: Any, **_keywords: Any) -> "Inert":
         return self
 
+    def __mro_entries__(self, _bases: object) -> tuple[type, ...]:
+        return ()
+
     def __getitem__(self, _key: Any) -> "Inert":
         return self
 

@@ -35,7 +35,6 @@ def prepare(folder: str, shell: object) -> None:
         "IPython.display": displaying,
     }
     InertPackage("IPython", members).install()
-    InertPackage("ipywidgets", {}).install()
     when_imported("IPython", lambda ipython: _lend_shell(ipython, shell))
     when_imported("IPython.display", lambda module: vars(module).update(clear_output=_nothing))
     when_imported("tqdm.notebook", _use_text_bars)

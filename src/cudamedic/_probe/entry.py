@@ -1,34 +1,28 @@
-"""Runs the user's code through `rewrite`, and hears how each process, and each thread, ends.
+"""Runs the user's code through `rewrite`: a script, a module or a notebook, and the modules that it imports.
 
 The script gets the `__main__`, `sys.argv` and `sys.path[0]` that Python gives it, because Python still starts it: only
 the step that reads and compiles the file is replaced.
 """
 
 import ast
-import atexit
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
 from .. import _notebooks
-from .._imports import when_imported
 from .._tracebacks import hide_our_frames
 from . import frames
+from .endings import Endings, OnFailure
 from .rewrite import EditTree, compile_rewritten
-
-# Called with the exception, and with whether it ended only a thread.
-OnFailure = Callable[[BaseException, bool], None]
 
 
 class Entry:
     def __init__(self, on_failure: OnFailure, on_end: Callable[[], None], *, cuts_loops: bool) -> None:
-        self._on_failure = on_failure
-        self._on_end = on_end
+        self._endings = Endings(on_failure, on_end)
         self._cuts_loops = cuts_loops
         self.edit_tree: EditTree | None = None  # applied to each of the user's modules
         self.edit_last: EditTree | None = None  # likewise, once it has been rewritten
@@ -48,11 +42,7 @@ class Entry:
             runpy._run_module_as_main = functools.partial(self._run_main, run_module)  # type: ignore[attr-defined]
         elif sys.argv and sys.argv[0].endswith(".py") and os.path.isfile(sys.argv[0]):
             sys.path_hooks.insert(0, self._claim_script)
-        self._watch_hook(sys, "excepthook", lambda _kind, error, _traceback: self._on_failure(error, False))
-        self._watch_hook(threading, "excepthook", lambda event: self._on_failure(event.exc_value, True))
-        when_imported("multiprocessing.process", self._watch_children)
-        atexit.register(self._on_end)
-        self._watch_hook(os, "_exit", lambda _code: self._on_end())
+        self._endings.install()
 
     def _compile(self, file: str) -> CodeType:
         with open(file, "rb") as source:
@@ -106,35 +96,8 @@ class Entry:
     def _run_to_the_end(self, run: Callable[..., Any], *arguments: Any) -> None:
         """Hears of the exception before the job's own `excepthook`, and of `sys.exit`, which no hook does."""
         try:
-            self._run(run, *arguments)
+            self._endings.run(run, *arguments)
         except Exception as error:
             hide_our_frames(error)
             sys.excepthook(type(error), error, error.__traceback__)
             raise SystemExit(1) from None
-
-    def _run(self, run: Callable[..., Any], *arguments: Any) -> None:
-        try:
-            run(*arguments)
-        except BaseException as error:
-            self._on_failure(error, False)
-            raise
-
-    def _watch_children(self, module: Any) -> None:
-        """A child of multiprocessing prints its own exception, and calls no hook."""
-        bootstrap = module.BaseProcess._bootstrap
-
-        def watched_bootstrap(process: Any, *args: Any, **kwargs: Any) -> Any:
-            process.run = functools.partial(self._run, process.run)
-            return bootstrap(process, *args, **kwargs)
-
-        module.BaseProcess._bootstrap = watched_bootstrap
-
-    @staticmethod
-    def _watch_hook(owner: Any, name: str, callback: Callable[..., None]) -> None:
-        original = getattr(owner, name)
-
-        def hook(*arguments: Any) -> None:
-            callback(*arguments)
-            original(*arguments)
-
-        setattr(owner, name, hook)
