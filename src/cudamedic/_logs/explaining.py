@@ -40,7 +40,8 @@ def explain(inputs: Iterable[sources.Source] = (), *, text: str | None = None) -
     if text is not None:
         texts.append(("text", sources.in_blocks(text)))
     accounts: list[Account] = []
-    logs, empty = [], []
+    logs: list[str] = []
+    empty: list[str] = []
     for name, blocks in texts:
         head, blocks = sources.with_head(blocks)
         if loading.looks_like_report(head):

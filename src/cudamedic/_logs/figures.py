@@ -1,7 +1,7 @@
 """Notices nan in a figure that is not named loss, such as `mse=nan`.
 
-Many metrics are 0/0 in a healthy run, so a figure counts only if it is a well-known loss, or if it was a number and
-then stays nan. Until a line has nan or inf in it, nothing is parsed.
+Many metrics are 0/0 in a healthy run, so a figure counts only if it is a well-known loss, or if it stays nan in the
+lines of training steps. Until a line has nan or inf in it, nothing is parsed.
 """
 
 import math
@@ -19,7 +19,7 @@ _LOSS_NAME = re.compile(rf"(?:^|[_/. ])(?:{_LOSS_NAMES})$")
 _VALUE = r"['\"]?(?:tensor\(|\[)?(-?(?:nan|inf|\d{1,12}(?:\.\d{0,20})?(?:e[+-]?\d{1,3})?))(?![\w/])"
 _FIGURE = re.compile(
     rf"(?<![\w/.-])((?:(?:best|min|max|val\w{{0,7}}|eval|test|dev) )?"
-    rf"(?:[a-z][\w/.]{{0,40}}(?=['\"]? ?[:=])|(?:{_LOSS_NAMES})(?= )))['\"]? ?[:=]? {{0,9}}{_VALUE}"
+    rf"(?:[a-z][\w/.]{{0,40}}(?=['\"]? ?[:=])|(?:{_LOSS_NAMES}|train[_/]\w{{1,30}})(?= )))['\"]? ?[:=]? {{0,9}}{_VALUE}"
 )
 _NOT_FINITE = re.compile(r"(?:nan|inf)\b")
 # Undefined when a class is absent or no episode has ended, or else a setting, a clock or a record.
@@ -27,9 +27,11 @@ _MAY_BE_NAN = re.compile(
     r"loss|norm|best|min|max|val|test|dev|acc|prec|recall|f1|auc|iou|dice|corr|pearson|spearman|kappa|score|r2|rew|return"
     r"|explained|class|rat(?:e|io)|time|eta|speed|util|temp|power|mem|lr|scale|(?:^|[_/])(?:m?a[pr]|ep)(?![a-z])"
 )
+_STEP = re.compile(r"step|epoch|iter|batch|it/s|s/it|\d/\d")
 _RECENT_LINES = 40
 _MAX_LABELS = 32
 _MIN_READINGS = 3
+_MIN_FIGURES_NEVER_FINITE = 3
 
 
 @dataclass
@@ -61,7 +63,8 @@ class FigureParser:
         if math.isfinite(value):
             self._lapses.pop(label, None)
             return
-        if label not in self._lapses and len(self._lapses) < _MAX_LABELS and not _MAY_BE_NAN.search(label):
+        is_new = label not in self._lapses and len(self._lapses) < _MAX_LABELS
+        if is_new and not _MAY_BE_NAN.search(label) and (_is_loss(label) or _STEP.search(line.text.lower())):
             earlier = (figure for text in self._recent if label in text for figure in _figures(text))
             self._lapses[label] = _Lapse(line, value, any(name == label and math.isfinite(x) for name, x in earlier))
         if label in self._lapses:
@@ -70,11 +73,19 @@ class FigureParser:
     def divergences(self, last_sound_line: int) -> list[Message]:
         """`last_sound_line` is the last with a finite loss: whatever became nan before it has not hurt the training."""
         for label, lapse in sorted(self._lapses.items(), key=lambda pair: not _is_loss(pair[0])):
-            if lapse.start.number > last_sound_line and _counts(label, lapse):
+            if lapse.start.number > last_sound_line and self._counts(label, lapse):
                 spot = Spot(self._log, lapse.start.number)
                 trend = Trend(label, (lapse.value,), lapse.count, spot)
                 return [Message(spot, "logged", "", lapse.start.text.strip(), divergence=trend)]
         return []
+
+    def _counts(self, label: str, lapse: _Lapse) -> bool:
+        """An untrained model's perplexity is inf, and a setting can be nan: one sign alone is not enough."""
+        if _is_loss(label):
+            return sum((lapse.was_finite, math.isnan(lapse.value), lapse.count > 1)) >= 2
+        together = sum(other.start == lapse.start for other in self._lapses.values())
+        is_lasting = math.isnan(lapse.value) and lapse.count >= _MIN_READINGS
+        return is_lasting and (lapse.was_finite or together >= _MIN_FIGURES_NEVER_FINITE)
 
 
 def _figures(text: str) -> list[tuple[str, float]]:
@@ -83,11 +94,3 @@ def _figures(text: str) -> list[tuple[str, float]]:
 
 def _is_loss(label: str) -> bool:
     return bool(_LOSS_NAME.search(label))
-
-
-def _counts(label: str, lapse: _Lapse) -> bool:
-    """An untrained model's perplexity is inf, and so is the start of a search for a minimum."""
-    if not _is_loss(label):
-        return lapse.was_finite and math.isnan(lapse.value) and lapse.count >= _MIN_READINGS
-    signs = (lapse.was_finite, math.isnan(lapse.value), lapse.count > 1)
-    return sum(signs) >= 2
