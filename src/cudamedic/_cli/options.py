@@ -11,6 +11,7 @@ import click
 
 from .._errors import CannotRunError, MisuseError
 from .._virtual.machine import Machine, local_machine, parse_machine, with_busy
+from .interpreter import PYTHON_DEFAULT, announced_python
 
 if TYPE_CHECKING:
     from .._launcher.stage import Options
@@ -75,7 +76,7 @@ _REHEARSAL_OPTIONS = (
         metavar="SECONDS",
         help="Stop a rehearsal after this long. Default: 300, and none with --full or --values exact.",
     ),
-    click.option("--python", metavar="EXE", help="The Python that has the job's torch. Default: cudamedic's own."),
+    click.option("--python", metavar="EXE", help=f"The Python that has the job's torch. {PYTHON_DEFAULT}"),
     click.option(
         "--world-size",
         type=click.IntRange(1, 65536),
@@ -104,13 +105,13 @@ def rehearsal_options(command: Callable[..., T]) -> Callable[..., T]:
         machine, is_this_machine = choose_machine(gpu, busy)
         if time_limit is not None and (math.isnan(time_limit) or time_limit <= 0):
             raise MisuseError("--time-limit must be a positive number of seconds")
-        require_linux()
-        # These need Linux, which the other commands do not.
         from .._launcher.stage import Options
         from .._launcher.target import parse_target
 
         options = Options(machine, is_this_machine, values == "exact", full, keep_writes, time_limit, world_size or 0)
         why = " (this machine's, as they are now)" if is_this_machine else "" if gpu else " (choose another with --gpu)"
+        if target and target[0] != "--":
+            python = announced_python(python)
         return command(Request(parse_target(target, python), options, machine.describe() + why, target), **others)
 
     for option in reversed(_REHEARSAL_OPTIONS):
@@ -127,4 +128,6 @@ def choose_machine(gpu: str | None, busy: tuple[str, ...]) -> tuple[Machine, boo
 
 def require_linux() -> None:
     if sys.platform != "linux":
-        raise CannotRunError("virtual GPUs need Linux: on Windows use WSL, and on macOS a container")
+        raise CannotRunError(
+            "virtual GPUs need Linux and the CUDA build of torch: on Windows use WSL, and on macOS a container"
+        )

@@ -28,18 +28,30 @@ _ABOUT_GPUS = re.compile(
 )
 _ASKS_ABOUT_GPUS = re.compile(r"is_cuda|torch\.(cuda|version|backends|accelerator|__version__)|\.device\b|nvidia")
 # What these raise may come from a branch that they take only for a GPU.
-_FRAMEWORKS = re.compile(
-    r"torch\w*|_cudamedic|accelerate|transformers|peft|diffusers|lightning\w*|pytorch_lightning|fastai|timm"
-)
+_FRAMEWORKS = re.compile(r"torch\w*|accelerate|transformers|peft|diffusers|lightning\w*|pytorch_lightning|fastai|timm")
+_CLEAN = "on the CPU, "
 _FULL_CHECK = (
     "for the full check, rehearse on Linux with the CUDA build of torch (`pip install torch` there), which needs no "
     "GPU; on Windows use WSL, and on macOS a container"
 )
 
 
+def _why(run: Run) -> str | None:
+    return next((limit.name for limit in run.limits if limit.kind == SENT_TO_CPU), None)
+
+
+def has_asked_for_gpu(run: Run) -> bool:
+    return _why(run) is not None and any(process.operators for process in run.processes)
+
+
+def is_clean(run: Run, report: Report) -> bool:
+    """Whether such a job got through with no error, as far as the CPU can tell."""
+    return _why(run) is not None and report.summary.startswith(_CLEAN)
+
+
 def revise(run: Run, report: Report) -> Report:
     """Any other run's report is left as it is."""
-    why = next((limit.name for limit in run.limits if limit.kind == SENT_TO_CPU), None)
+    why = _why(run)
     if why is None:
         return report
     findings = tuple(finding for finding in report.findings if _stands(finding, run))
@@ -50,7 +62,7 @@ def revise(run: Run, report: Report) -> Report:
         how = wording.message(failure) if failure else report.findings[0].headline
         verdict, summary = "inconclusive", f"the job stopped{near}, perhaps only because it ran on the CPU ({how})"
     elif verdict == "pass":
-        verdict, summary = "inconclusive", f"on the CPU, {summary}; placement and memory were not checked"
+        verdict, summary = "inconclusive", f"{_CLEAN}{summary}; placement and memory were not checked"
     gaps = [
         "placement: tensors on the wrong device, GPU indices that do not exist, `.numpy()` of a GPU tensor, and "
         "CUDA in workers",
@@ -64,7 +76,7 @@ def revise(run: Run, report: Report) -> Report:
         summary=summary,
         findings=findings,
         memory=(),
-        notes=(*report.notes, f"{why}, so the job's CUDA calls ran on the CPU", _advice(why)),
+        notes=(*report.notes, f"the job's CUDA calls ran on the CPU, because {why.partition(':')[0]}", _advice(why)),
         not_checked=(*gaps, *report.not_checked),
     )
 
@@ -94,6 +106,7 @@ def _may_be_about_gpus(failure: Failure) -> bool:
     place = failure.scene.place
     return bool(
         failure.kind == "SystemExit"
+        or failure.operator
         or _FRAMEWORKS.fullmatch(failure.package)
         or _ABOUT_GPUS.search(f"{failure.package} {failure.message}")
         or _CPU_LACKS.search(failure.message)

@@ -22,6 +22,7 @@ def _near(place: Place | None) -> str:
 
 def notes(run: Run, causes: list[str]) -> Iterator[str]:
     """`causes` are those of the report's findings."""
+    yield from (limit.name for limit in run.limits if limit.kind == "untried")
     if "memory-growth" not in causes:
         yield from dict.fromkeys(_small_growths(run))
     if run.skipped_values:
@@ -51,7 +52,9 @@ def notes(run: Run, causes: list[str]) -> Iterator[str]:
         yield f"uploads were refused: {wording.some(guard.uploads_refused)}"
     if guard.trackers_off:
         yield f"experiment tracking was switched off: {wording.some(guard.trackers_off)}"
-    if guard.held_back and not guard.enforced:
+    if guard.is_in_python:
+        yield "the guard on your files was best effort: it held back Python's writes, but not those of other programs"
+    elif guard.held_back and not guard.enforced:
         yield "this kernel has no Landlock, so the guard on your files was best effort"
 
 

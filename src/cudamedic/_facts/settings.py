@@ -27,4 +27,5 @@ class ProbeSettings:
     world_size: int = 0  # if set, this process is one rank of so many, and the others are only pretended
     keeps_snapshot: bool = False  # of the allocator's history, for PyTorch's viewer
     gpus: tuple[PretendedGpu, ...] = ()
+    needs_virtual_gpus: bool = False  # the question is about memory or ranks, which the CPU cannot answer
     no_driver: str = ""  # why the virtual driver is not preloaded, if it is not

@@ -7,8 +7,8 @@ from typing import Protocol
 from .._facts import Process
 from .._run import Run
 from . import gather, scratch
-from .keeper import Keeper, Streams
-from .stage import Options, Stage
+from .keeper import Streams
+from .stage import Options, Stage, start
 from .supervisor import Relay, catching_stop_signals, supervise
 from .target import Target
 
@@ -54,6 +54,6 @@ def _run_once(
 
         silent = (subprocess.DEVNULL,) * 3
         streams = silent if only_measures else display.streams if display else (None, None, None)
-        keeper = Keeper(stage.job(target, streams, only_measures=only_measures))
-        ending = supervise(keeper, options.seconds_allowed, interruptions, display, tick)
+        job = start(stage.job(target, streams, only_measures=only_measures))
+        ending = supervise(job, options.seconds_allowed, interruptions, display, tick)
         return stage.gather(ending, stage.guard.finish())

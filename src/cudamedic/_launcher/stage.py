@@ -1,19 +1,27 @@
 """Sets up what a job runs in: a scratch folder, the guard, the virtual GPUs and the probe."""
 
 import dataclasses
+import functools
 import json
 import math
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._errors import CannotRunError
 from .._facts import ProbeSettings
+from .._facts.settings import PretendedGpu
+from .._guard import session
+from .._guard.portable.session import PythonGuard
 from .._guard.session import Guard, GuardSummary
 from .._run import Ending, Run
-from .._virtual.machine import Machine, driver_environment
-from . import gather, scratch
-from .keeper import Job, Streams
+from .._virtual.machine import Machine, driver_environment, why_no_driver
+from . import gather, scratch, surroundings
+from .keeper import Job, Keeper, Streams
+from .portable import PortableJob
+from .supervisor import Running
 from .target import Target
 
 DEFAULT_TIME_LIMIT_SECONDS = 300
@@ -29,6 +37,7 @@ class Options:
     time_limit: float | None = None
     world_size: int = 0
     keeps_snapshot: bool = False
+    needs_memory: bool = False  # so it is of no use to send the CUDA calls to the CPU
 
     @property
     def seconds_allowed(self) -> float:
@@ -41,7 +50,12 @@ class Stage:
         self._options = options
         self.facts = folder / "facts"
         self.facts.mkdir()
-        self.guard = Guard(folder, files=not options.keep_writes)
+        self._no_driver = why_no_driver()
+        self._needs_virtual_gpus = options.needs_memory or bool(options.world_size)
+        if self._no_driver and self._needs_virtual_gpus:
+            raise CannotRunError(f"`fit` and `--world-size` cannot run on the CPU, and {self._no_driver}")
+        is_in_python = not options.keep_writes and not session.is_built()
+        self.guard = PythonGuard(folder) if is_in_python else Guard(folder, files=not options.keep_writes)
 
     def job(
         self,
@@ -60,16 +74,27 @@ class Stage:
             only_measures,
             options.world_size,
             options.keeps_snapshot,
+            tuple(
+                PretendedGpu(card.name, card.capacity_bytes, card.capability, card.multiprocessors)
+                for card in (gpu.card for gpu in options.machine.gpus)
+            ),
+            self._needs_virtual_gpus,
+            self._no_driver or "",
         )
-        environment = driver_environment(
-            options.machine, self._folder, target.environment(os.environ), unlimited=only_measures
-        )
+        environment = target.environment(os.environ)
+        if self._no_driver:
+            environment["TORCHDYNAMO_DISABLE"] = "1"  # compiled code would be out of the probe's sight
+        else:
+            environment = driver_environment(options.machine, self._folder, environment, unlimited=only_measures)
+        if isinstance(self.guard, PythonGuard):
+            self.guard.admit(target.command)
         environment = self.guard.environment(environment)
         environment["CUDAMEDIC_PROBE"] = json.dumps(dataclasses.asdict(settings))
         if trial_variables:
             # Near the limit torch logs "allocation failed" each time that it empties its cache and carries on.
             environment = {"TORCH_CPP_LOG_LEVEL": "ERROR", **environment, **trial_variables}
-        return Job(target.command, environment, self.guard.restrict, self._clean_up, streams)
+        left_running = functools.partial(surroundings.note_left_running, self._folder)
+        return Job(target.command, environment, self.guard.restrict, self._clean_up, streams, left_running)
 
     def _clean_up(self) -> None:
         self.guard.finish()
@@ -78,4 +103,9 @@ class Stage:
     def gather(self, ending: Ending, guard: GuardSummary) -> Run:
         processes, crash = gather.read_processes(self.facts), gather.read_crash(self.facts)
         snapshot = gather.read_snapshot(self.facts, processes)
-        return Run(self._options.machine, ending, processes, guard, self._options.is_this_machine, crash, snapshot)
+        run = Run(self._options.machine, ending, processes, guard, self._options.is_this_machine, crash, snapshot)
+        return dataclasses.replace(run, surroundings=surroundings.survey(self._folder))
+
+
+def start(job: Job) -> Running:
+    return Keeper(job) if sys.platform == "linux" else PortableJob(job)

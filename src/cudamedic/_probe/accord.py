@@ -32,6 +32,11 @@ class Accords:
         self.uneven_loops: dict[Any, UnevenLoop] = {}
         self.has_cut_alone = False  # so what it gathered is shorter than what another rank expects
         self.may_be_out_of_step = False  # a cut may have changed which of its collectives meets which of a peer's
+        self.are_cuts_forbidden = False
+
+    def forbid_cuts(self) -> None:
+        """The process has peers but no board, and a cut of its own would leave them waiting."""
+        self.are_cuts_forbidden = True
 
     def join(self, board: Any, rank: int, world_size: int) -> None:
         self.board, self.rank, self.world_size = board, rank, world_size

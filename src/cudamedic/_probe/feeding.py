@@ -9,6 +9,7 @@ import sys
 from types import FrameType
 
 from .. import _source
+from .._tracebacks import is_ours
 from . import frames
 from .pace import Pace
 
@@ -35,6 +36,8 @@ def find_taker(feeder: Pace) -> Taker:
                 return Taker.RESTARTER if restarts or _survives_end(*_line(frame)) else Taker.COUNTER
             is_in_expression = code.co_name == "<genexpr>"
             restarts = restarts or bool(is_generator and _is_in_endless_loop(*_line(frame)))
+        elif is_ours(code.co_filename) and code.co_name in ("_next", "wrapper"):
+            continue  # around a loader's `__next__`
         elif consumer is None and code.co_name == "__next__":
             found = frames.look_up(frame, "self.pace")
             consumer = found if isinstance(found, Pace) and found is not feeder else None

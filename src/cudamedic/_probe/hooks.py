@@ -20,3 +20,4 @@ class Hooks:
         self.swallowed = swallowed
         self.made: Callable[[Any], Any] = lambda value: value  # until torch is imported
         self.varied: Callable[..., Any] | None = None  # only in a trial of `fit`
+        self.seen: Callable[[int, Any], Any] | None = None  # only in a trial of `fix`

@@ -8,11 +8,12 @@ import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from .. import _source
-from .._facts import ProbeSettings, restore
+from .. import _selftest, _source
+from .._facts import Limit, ProbeSettings, restore
+from .._facts.settings import SENT_TO_CPU
 from .._facts.trials import PIPES_VARIABLE, TRIAL_VARIABLE, TrialSettings
 from .._imports import when_imported
-from .._virtual.support import why_unsupported
+from .._virtual.support import CUDA_BUILD_ADVICE, why_no_cuda, why_too_old, why_unsupported
 from . import frames
 from .entry import Entry
 from .failures import Failures
@@ -35,7 +36,13 @@ _LONE_RANK = {
 
 
 def install(settings: str) -> None:
-    _Probe(ProbeSettings(**json.loads(settings))).install()
+    _Probe(restore(ProbeSettings, json.loads(settings))).install()
+
+
+def _skip_last_collection() -> None:
+    """Nothing that it could do would be kept. But nanobind, which Triton 3.9 uses, would list its types as leaks."""
+    if not any(metaclass.__module__ == "nanobind" for metaclass in type.__subclasses__(type)):
+        gc.freeze()
 
 
 class _Probe:
@@ -53,11 +60,12 @@ class _Probe:
         self._recorder.log_crashes()
         if self._settings.world_size:
             os.environ.update({**_LONE_RANK, **os.environ, "WORLD_SIZE": str(self._settings.world_size)})
+        self._entry.on_limit = self._recorder.record_limit
         self._entry.install()
         when_imported("torch", self._watch)
         when_imported("torch._dynamo", lambda _module: None)  # optimizers import it, and so it loads sooner
         if not self._settings.writes_are_real:
-            atexit.register(gc.freeze)  # nothing that the last collection could do would be kept
+            atexit.register(_skip_last_collection)
         # Asked for now, since it may be the very module that imports torch.
         when_imported("safetensors.torch", self._thin_safetensors)
         if pipes := os.environ.pop(PIPES_VARIABLE, None):
@@ -82,29 +90,50 @@ class _Probe:
         trial.begin(settings, self._settings.folder, self._entry, self._hooks, stop)
         if settings.is_hurried:
             when_imported("torch", self._skip_heavy_values)
+        if settings.is_witnessed:
+            from .witness import Witness
+
+            witness = Witness(self._recorder, self._hooks)
+            witness.install(self._entry)
+            when_imported("torch", lambda _torch: witness.attach(self._watcher) if self._watcher else None)
 
     def _skip_heavy_values(self, _torch: Any) -> None:
         if self._watcher is not None and (budget := self._watcher.executor.budget):
             budget.is_small_job = False
 
-    def _describe_torch(self, torch: Any) -> None:
+    def _describe_torch(self, torch: Any) -> Limit | None:
         self._recorder.record(torch_version=str(torch.__version__))
         self._recorder.start_heartbeat()
-        if reason := why_unsupported(torch):
-            self._recorder.record_limit("torch", reason)
+        limit = self._limit_of(torch)
+        if limit:
+            self._recorder.record_limit(limit.kind, limit.name)
+        return limit
+
+    def _limit_of(self, torch: Any) -> Limit | None:
+        if why_on_cpu := self._settings.no_driver or why_no_cuda(torch):
+            if self._settings.needs_virtual_gpus:
+                return Limit("torch", f"{why_on_cpu}, and `fit` and `--world-size` need it: {CUDA_BUILD_ADVICE}")
+            refusal = why_too_old(torch)
+            return Limit("torch", refusal) if refusal else Limit(SENT_TO_CPU, why_on_cpu)
+        if refusal := why_unsupported(torch) or _selftest.judge(torch).refusal:
+            return Limit("torch", refusal)
+        note = _selftest.judge(torch).note
+        return Limit("untried", note) if note else None
 
     def _watch(self, torch: Any) -> None:
-        self._describe_torch(torch)
-        if why_unsupported(torch):
+        limit = self._describe_torch(torch)
+        if limit and limit.kind == "torch":
+            if self._settings.needs_virtual_gpus or self._settings.no_driver:  # it might take a real GPU
+                self._recorder.exit(1)
             return
-        from .watcher import Watcher
+        if limit and limit.kind == SENT_TO_CPU:
+            from .cpu_watcher import CpuWatcher
 
-        def record_architectures() -> None:
-            self._recorder.record(architectures=tuple((torch._C._cuda_getArchFlags() or "").split()))
+            self._watcher = CpuWatcher(self._settings, self._recorder, self._meter)
+        else:
+            from .gpu_watcher import GpuWatcher
 
-        torch.cuda._lazy_call(record_architectures)  # once they have been asked for, no forked child may use CUDA
-
-        self._watcher = Watcher(self._settings, self._recorder, self._meter)
+            self._watcher = GpuWatcher(self._settings, self._recorder, self._meter)
         self._watcher.install()
         self._hooks.made = self._watcher.origins.made
         self._failures.inspect = self._watcher.inspect

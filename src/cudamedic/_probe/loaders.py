@@ -3,7 +3,6 @@
 A cut loader gives the batches that its workers have begun, one more, and its true last one. Nothing between is loaded.
 """
 
-import functools
 import itertools
 import sys
 import weakref
@@ -11,9 +10,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset, dataloader
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset, dataloader
 
 from .._virtual.operators import tensors_in
+from .._virtual.patching import after, replace
 from . import frames
 from .feeding import Taker, find_taker
 from .foreign_loaders import as_data_loader
@@ -21,7 +21,7 @@ from .loops import length_of
 from .meter import Meter
 from .origins import Origins
 from .pace import Pace, Site
-from .samples import with_extremes
+from .samples import Samples, unwrapped, with_extremes
 
 _SECONDS_PER_SAMPLE = 0.0001
 _MAX_INDICES_TO_DRAIN = 5_000_000
@@ -58,6 +58,7 @@ class _Pass:
         self.line = line
         self.pace = Pace(meter, Site(*(line or ("", 0)), True, True), lambda: length_of(loader))
         self.asked = 0  # batches whose indices have been drawn
+        self.drawn: deque[Any] = deque()  # the indices of those that have yet to be given
         self.last_round: int | None = None  # once it is to be cut
         self.gives_last = False
         self._meter = meter
@@ -111,66 +112,58 @@ class _Pass:
 _passes: "weakref.WeakKeyDictionary[Pace, weakref.ref[_Pass]]" = weakref.WeakKeyDictionary()
 
 
+def _draw(original: Any, iterator: Any) -> Any:
+    indices = original(iterator)
+    iterator._cudamedic_pass.asked += 1
+    iterator._cudamedic_pass.drawn.append(indices)
+    return indices
+
+
 class Loaders:
-    def __init__(self, meter: Meter, origins: Origins, *, cuts: bool) -> None:
+    def __init__(self, meter: Meter, origins: Origins, samples: Samples, *, cuts: bool) -> None:
         self._meter = meter
         self._origins = origins
+        self._samples = samples
         self._cuts = cuts
         self._lines: dict[int, tuple[str, int] | None] = {}  # by the loader's id, which its successor overwrites
         self.latest = Source(None, None, lambda: None)
 
     def install(self) -> None:
-        base: Any = dataloader._BaseDataLoaderIter
-        construct, start, restart = DataLoader.__init__, base.__init__, base._reset
-        next_index, next_batch = base._next_index, base.__next__
+        base = dataloader._BaseDataLoaderIter
+        replace(DataLoader, "__init__", self._construct)
+        after(base, "__init__", self._begin_pass)
+        after(base, "_reset", self._begin_pass)
+        replace(base, "_next_index", _draw)
+        replace(base, "__next__", self._next)
 
-        @functools.wraps(construct)
-        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-            loaders._lines[id(self)] = frames.user_line(sys._getframe())
-            construct(self, *args, **kwargs)
+    def _construct(self, original: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._lines[id(loader)] = frames.user_line(sys._getframe())
+        original(loader, *args, **kwargs)
 
-        def begin(original: Any) -> Any:
-            def begin_pass(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-                original(iterator, loader, *args, **kwargs)
-                iterator._cudamedic_pass = _Pass(self._meter, loader, self._lines.get(id(loader)))
+    def _begin_pass(self, iterator: Any, loader: Any, *_args: Any, **_kwargs: Any) -> None:
+        iterator._cudamedic_pass = _Pass(self._meter, loader, self._lines.get(id(loader)))
 
-            return begin_pass
-
-        def _next_index(iterator: Any) -> Any:
-            indices = next_index(iterator)
-            iterator._cudamedic_pass.asked += 1
-            return indices
-
-        def __next__(iterator: Any) -> Any:
-            this: _Pass = iterator._cudamedic_pass
-            pace = this.pace
-            if pace.has_used_gpu() and self._cuts:
-                this.consider_cutting(iterator)
-            if pace.ran == this.last_round and not this.gives_last:
-                pace.is_forcing = False
-                raise StopIteration
-            batch = next_batch(iterator)
-            if pace.ran + 1 == this.last_round:
-                pace.begin_last_round()
-            pace.begin_rounds(1)
-            self._note(this, batch)
-            return batch
-
-        loaders = self
-        DataLoader.__init__ = __init__  # type: ignore[method-assign]
-        base.__init__, base._reset, base._next_index, base.__next__ = (
-            begin(start),
-            begin(restart),
-            _next_index,
-            __next__,
-        )
+    def _next(self, original: Any, iterator: Any) -> Any:
+        this: _Pass = iterator._cudamedic_pass
+        pace = this.pace
+        self._samples.note_asking(this.loader, this.line)
+        if pace.has_used_gpu() and self._cuts:
+            this.consider_cutting(iterator)
+        if pace.ran == this.last_round and not this.gives_last:
+            pace.is_forcing = False
+            raise StopIteration
+        batch = original(iterator)
+        if pace.ran + 1 == this.last_round:
+            pace.begin_last_round()
+        pace.begin_rounds(1)
+        self._note(this, batch)
+        return batch
 
     def _note(self, this: _Pass, batch: Any) -> None:
         size = this.loader.batch_size
         self._meter.seconds += _SECONDS_PER_SAMPLE * (size or 1)
-        dataset = this.loader.dataset
-        while isinstance(dataset, Subset):
-            dataset = dataset.dataset
+        self._samples.note_batch(this.drawn.popleft() if this.drawn else None)
+        dataset, _ = unwrapped(this.loader.dataset)
         self.latest = Source(size, this.line, _weakly(dataset))
         tensors = tensors_in(batch.values() if isinstance(batch, dict) else [batch])
         columns = dataset.tensors if isinstance(dataset, TensorDataset) else ()

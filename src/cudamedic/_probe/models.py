@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from .. import _facts, _source
 from .._virtual.unknown import storage_id
@@ -21,11 +22,11 @@ _DOMINANT_SHARE = 0.6
 _made_at: dict[int, Line | None] = {}
 
 
-def note_where_layers_are_made() -> None:
+def note_where_layers_are_made() -> RemovableHandle:
     def note(module: nn.Module, _name: str, _parameter: Any) -> None:
         _made_at[id(module)] = frames.user_line(sys._getframe())
 
-    nn.modules.module.register_module_parameter_registration_hook(note)
+    return nn.modules.module.register_module_parameter_registration_hook(note)
 
 
 def _members(value: Any) -> list[Any]:

@@ -164,7 +164,7 @@ class Pace:
             self.position = self.length or self.position
 
     def should_cut(self) -> bool:
-        if self.is_forcing or self.is_left_to_feeders or self.remaining <= 2:
+        if self.is_forcing or self.is_left_to_feeders or self.remaining <= 2 or self._meter.accords.are_cuts_forbidden:
             return False
         stance = Stance.WANTS_CUT if self._is_due() else Stance.CONTENT
         if stance is Stance.CONTENT and self._growth_bytes and self._meter.unbounded_growth_bytes:

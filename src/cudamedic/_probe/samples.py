@@ -5,13 +5,12 @@ One batch says little about the range of the labels, so it reads the columns tha
 
 import re
 import weakref
-from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import BatchSampler, Subset, TensorDataset, dataloader
+from torch.utils.data import BatchSampler, Subset, TensorDataset
 
 from .. import _source
 from .._facts.faults import LabelRange, Loader, Sample
@@ -25,7 +24,7 @@ _MAX_LISTED = 2_000_000
 _MAX_TABLE_COLUMNS = 64  # more are a sequence of tokens, which all index one table
 
 
-def _unwrapped(dataset: Any) -> tuple[Any, list[Any]]:
+def unwrapped(dataset: Any) -> tuple[Any, list[Any]]:
     """The dataset under any subsets, and the subsets' indices, outermost first."""
     choices = []
     while isinstance(dataset, Subset):
@@ -77,7 +76,7 @@ def label_range(dataset: Any, bad_label: float, ignored: int | None) -> LabelRan
 
 def _extreme_samples(dataset: Any) -> list[int]:
     """The samples with the largest value of each column, then those with the smallest."""
-    base, choices = _unwrapped(dataset)
+    base, choices = unwrapped(dataset)
     largest: list[int] = []
     smallest: list[int] = []
     with host.plain_dispatch():
@@ -116,32 +115,19 @@ class Samples:
         self._origins = origins
         self._loader: Any = lambda: None  # held weakly, since its data may be on the GPU
         self._indices: Any = None
-        self._drawn: weakref.WeakKeyDictionary[Any, deque[Any]] = weakref.WeakKeyDictionary()  # for each pass
         self.described: Loader | None = None  # the one that was last asked for a batch
 
-    def install(self) -> None:
-        base: Any = dataloader._BaseDataLoaderIter
-        next_index, next_batch = base._next_index, base.__next__
+    def note_asking(self, loader: Any, line: Line | None) -> None:
+        """A loader, made at `line`, is asked for a batch."""
+        if self._loader() is not loader:
+            self._loader, self.described = weakref.ref(loader), self._describe(loader, line)
+        self._indices = None
 
-        def _next_index(iterator: Any) -> Any:
-            indices = next_index(iterator)
-            self._drawn.setdefault(iterator._cudamedic_pass, deque()).append(indices)
-            return indices
-
-        def __next__(iterator: Any) -> Any:
-            this = iterator._cudamedic_pass
-            if self._loader() is not this.loader:
-                self._loader, self.described = weakref.ref(this.loader), self._describe(this.loader, this.line)
-            self._indices = None
-            batch = next_batch(iterator)
-            if drawn := self._drawn.get(this):
-                self._indices = drawn.popleft()
-            return batch
-
-        base._next_index, base.__next__ = _next_index, __next__
+    def note_batch(self, indices: Any) -> None:
+        self._indices = indices
 
     def _describe(self, loader: Any, line: Line | None) -> Loader:
-        dataset, _ = _unwrapped(loader.dataset)
+        dataset, _ = unwrapped(loader.dataset)
         held = dataset.tensors if isinstance(dataset, TensorDataset) else getattr(dataset, "__dict__", {}).values()
         moved = next((self._origins.placed(value) for value in held if is_plain(value) and value.is_cuda), None)
         return Loader(
@@ -161,7 +147,7 @@ class Samples:
         loader, indices = self._loader(), self._indices
         if loader is None or not isinstance(indices, list) or not position or len(values) != len(indices):
             return None
-        dataset, choices = _unwrapped(loader.dataset)
+        dataset, choices = unwrapped(loader.dataset)
         index = indices[position[0]]
         if type(index) is not int or not getattr(loader, "in_order", True):
             return None

@@ -67,7 +67,7 @@ class Sightings:
             size, line, _ = self._loaders.latest
             if size is None or size not in batch.shape[:2]:
                 size, line = None, self._origins.of(batch)
-            is_sequence = batch.dim() <= 3 and _reads_sequences(model)
+            is_sequence = batch.dim() <= 3 and reads_sequences(model)
             self.batch = Batch(tuple(batch.shape), is_sequence, size, line and _source.place(*line))
             if is_sequence or size is not None:
                 self._note_length(batch, size)
@@ -94,5 +94,5 @@ def _sizes_by_skipped_values(name: str, inputs: list[Tensor], unknowns: Unknowns
     return (name in ("nonzero", "nms") or "unique" in name) and unknowns.among(inputs)
 
 
-def _reads_sequences(model: nn.Module) -> bool:
+def reads_sequences(model: nn.Module) -> bool:
     return any(isinstance(module, nn.RNNBase) or "Attention" in type(module).__name__ for module in model.modules())

@@ -1,7 +1,8 @@
-"""The probe's ear on the executor: it counts each operator, and records the assertions and failures."""
+"""The probe's ear on an executor: it counts each operator, and records the assertions and failures."""
 
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -11,19 +12,14 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from .. import _facts
 from .._facts.process import UNCOMPUTED
 from .._virtual import checkpoints, costs
-from .._virtual import job as virtual
 from .._virtual.assertions import Violation
-from .._virtual.driver import Driver
-from .._virtual.executor import Listener
+from .._virtual.listener import Listener
 from .._virtual.operators import Arguments, Operator
-from . import branches, frames, models, ranks
-from .activity import Activity
+from . import branches, frames, models
+from .activity import Activity, Context
 from .autopsy import Autopsy
 from .graphs import Graphs
-from .holdings.snapshot import Snapshot
-from .holdings.tracker import Holdings
 from .loaders import Loaders
-from .memory import Gauges
 from .meter import Meter
 from .nonfinite import NonFinites
 from .origins import Origins
@@ -43,55 +39,48 @@ _CPU_TRAINING_CLOCK_SECONDS = 30.0
 
 
 class Watcher(Listener):
-    wants_blocking_launches = True
+    """A subclass brings the executor, and sets it before it calls `install` here."""
 
-    def __init__(self, settings: _facts.ProbeSettings, recorder: Recorder, meter: Meter) -> None:
+    wants_blocking_launches = True
+    executor: Any
+
+    def __init__(self, settings: _facts.ProbeSettings, recorder: Recorder, meter: Meter, gpus: Any) -> None:
+        """`gpus.visible()` gives the machine's index of each CUDA index."""
         super().__init__()
         self._settings = settings
         self._recorder = recorder
         self._meter = meter
-        self._driver = Driver()
-        self._gauges = Gauges(self._driver)
+        self._gpus = gpus
         self.origins = Origins()
-        self._loaders = Loaders(meter, self.origins, cuts=settings.cuts_loops)
         self._samples = Samples(self.origins)
+        self._loaders = Loaders(meter, self.origins, self._samples, cuts=settings.cuts_loops)
         self._sightings = Sightings(self.origins, self._loaders)
         self._activity = Activity(meter)
         self._graphs = Graphs(self._activity)
-        self._holdings = Holdings(meter, self.origins, self._gauges.update)
-        self._shortage = Shortage(
-            recorder, meter, self._driver, self._gauges, self._sightings, self._holdings, self._inspector
-        )
         self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().scene())
         self._violations = Violations(self._inspector, self._loaders, self._samples, self._non_finites)
-        self.inspect = Autopsy(
-            self._inspector, self._driver, self._shortage, self._graphs, self._samples, self._non_finites
-        ).inspect
+        self._shortage: Shortage | None = None
+        self.after_operator: list[Callable[[Operator, list[Tensor], Context], None]] = []
         self._is_in_backward = False
         self._has_seen_batch = False
         self._counted_seconds = 0.0
         self._first_cpu_step_time = 0.0
 
     def install(self) -> None:
-        self.executor = virtual.install(self, skips_heavy_values=self._settings.skips_heavy_values)
-        ranks.install(self._settings, self._recorder, self._meter, self.executor)
-        self._gauges.install()
         self._loaders.install()
-        self._samples.install()
         self._activity.install()
         self._graphs.install()
-        self._holdings.install(self._activity, self._graphs)
         self._non_finites.install(self._activity, self.executor.unknowns)
         models.note_where_layers_are_made()
-        self._meter.read_memory = self._gauges.refresh
         self._recorder.collectors.append(self._collect)
-        self._recorder.before_ending.append(self._refresh)
         if self._settings.cuts_loops:
             register_optimizer_step_post_hook(self._stop_training_on_cpu)
-        if self._settings.keeps_snapshot:
-            self._recorder.before_ending.append(Snapshot(self._holdings.ledger, self._settings.folder).save)
-        if self._settings.only_measures:
-            self._meter.start_measuring()
+
+    def inspect(
+        self, error: BaseException, positions: list[frames.Position], failure: _facts.Failure
+    ) -> _facts.Failure:
+        autopsy = Autopsy(self._inspector, self._gpus, self._shortage, self._graphs, self._samples, self._non_finites)
+        return autopsy.inspect(error, positions, failure)
 
     def _inspector(self, positions: list[frames.Position] | None = None) -> Inspector:
         site = self._activity.last_site
@@ -113,21 +102,12 @@ class Watcher(Listener):
     def thin_safetensors(self, module: Any) -> None:
         checkpoints.thin_safetensors(module, self.executor.unknowns)
 
-    def _refresh(self) -> None:
-        if not torch.cuda._is_in_bad_fork():
-            self._gauges.refresh()
-            self._holdings.ledger.replay()
-
     def _collect(self) -> dict[str, Any]:
-        if torch.cuda._is_in_bad_fork():  # a forked worker, which has only inherited its parent's figures
-            return {}
         return {
             "mask": os.environ.get("CUDA_VISIBLE_DEVICES"),
-            "visible_gpus": tuple(self._driver.visible()),
+            "visible_gpus": tuple(self._gpus.visible()),
             "operators": self._meter.operators,
             "whole_steps": self._meter.whole_steps,
-            "needs" if self._meter.is_measuring else "gpus": self._gauges.uses(),
-            "has_rnn_estimate": self._driver.rnn_reserve_seen() > 0,
             "untaken_branches": branches.never_taken(self._meter),
             **self._sightings.facts(),
             **({} if self._meter.is_measuring else {"cuts": tuple(self._meter.cuts.values())}),
@@ -136,16 +116,24 @@ class Watcher(Listener):
     def allocated(self, tensor: Tensor) -> None:
         context = self._activity.context(torch._C._current_graph_task_id() >= 0)
         self.origins.note_allocation(tensor, context.line)
-        self._holdings.purposes.note_allocation(tensor, context)
+        self._note_allocation(tensor, context)
         self._non_finites.forget(tensor)
         self._note_use(tensor)
 
     def _note_use(self, tensor: Tensor) -> None:
-        if tensor.is_cuda and tensor.get_device() not in self._gauges and tensor.numel():
-            self._gauges.note_first_use(tensor.get_device(), frames.here())
+        if tensor.is_cuda and tensor.numel() and self._is_first_use(tensor.get_device()):
             self._meter.first_use_time = self._meter.first_use_time or time.monotonic()
             self._recorder.record()
             self._recorder.start_heartbeat()
+
+    def _is_first_use(self, cuda_index: int) -> bool:
+        raise NotImplementedError
+
+    def _note_allocation(self, tensor: Tensor, context: Context) -> None:
+        """For a subclass that follows memory."""
+
+    def _note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: Context) -> None:
+        """Likewise."""
 
     def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         meter = self._meter
@@ -162,8 +150,10 @@ class Watcher(Listener):
             self._is_in_backward = is_in_backward
             self._turn(is_in_backward)
         context, is_dense = self._activity.context(is_in_backward), costs.is_dense_arithmetic(operator)
-        self._holdings.purposes.note_operator(operator, inputs, outputs, context)
+        self._note_operator(operator, inputs, outputs, context)
         self._non_finites.note_operator(operator.name, inputs, outputs, context, is_dense=is_dense)
+        for listener in self.after_operator:
+            listener(operator, outputs, context)
         if is_in_backward:
             self._activity.note_backward_operator()
         else:
@@ -171,14 +161,7 @@ class Watcher(Listener):
             is_in_place = bool(inputs and outputs) and outputs[0] is inputs[0]
             self._graphs.note_operator(operator.name, outputs[0] if is_in_place else None, context)
             if is_dense:
-                meter.arithmetic += 1
-                self._gauges.arithmetic_gpus.add(inputs[0].get_device())
-                meter.has_new_inference = not (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
-                if meter.has_new_inference and context.phase in ("setup", "other"):
-                    self._holdings.note_call(self._activity.bare_site(context.line))
-                if not self._has_seen_batch:
-                    self._has_seen_batch = True
-                    self._sightings.note_batch()
+                self._note_arithmetic(inputs, context)
             elif operator.name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:
                 if found := self._violations.foresee(
                     operator, args, self.executor.unknowns, is_cutting=meter.is_cutting
@@ -189,6 +172,13 @@ class Watcher(Listener):
         if meter.operators % _OPERATORS_BETWEEN_READINGS == 0:
             self._take_stock()
 
+    def _note_arithmetic(self, inputs: list[Tensor], context: Context) -> None:
+        self._meter.arithmetic += 1
+        self._meter.has_new_inference = not (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
+        if not self._has_seen_batch:
+            self._has_seen_batch = True
+            self._sightings.note_batch()
+
     def _turn(self, is_in_backward: bool) -> None:
         if is_in_backward:
             self._meter.steps += 1
@@ -197,13 +187,14 @@ class Watcher(Listener):
             self._has_seen_batch = self._meter.has_new_inference = False
 
     def _take_stock(self) -> None:
-        self._gauges.refresh()
         if budget := self.executor.budget:
             self._meter.seconds += budget.recurring_seconds - self._counted_seconds
             self._counted_seconds = budget.recurring_seconds
-        is_doomed = self._meter.growth_fills_known_loop and self._holdings.has_leak() and not self._meter.is_measuring
-        if (self._meter.is_spent or is_doomed) and (self._settings.cuts_loops or self._meter.is_measuring):
+        if self._is_spent() and (self._settings.cuts_loops or self._meter.is_measuring):
             self.stop(frames.here(), is_endless_loop=False)
+
+    def _is_spent(self) -> bool:
+        return self._meter.is_spent
 
     def stop(self, place: _facts.Place | None, *, is_endless_loop: bool) -> None:
         meter, site = self._meter, self._activity.last_site
@@ -234,12 +225,6 @@ class Watcher(Listener):
 
     def met_limit(self, kind: str, name: str) -> None:
         self._recorder.record_limit(kind, name)
-
-    def out_of_memory(self, error: RuntimeError) -> bool:
-        goes_on = self._shortage.handle(error, may_go_on=not self._settings.writes_are_real)
-        if goes_on and self.executor.budget is None:  # exact values, with no limit, would fill the host's memory
-            self.executor.budget = costs.Budget(self._driver.total_allocated)
-        return goes_on
 
     def asserted(self, operator: Operator, violation: Violation) -> None:
         if self._recorder.facts.assertion or self._meter.is_measuring:

@@ -38,12 +38,14 @@ class _Variable(NamedTuple):
     package: str = ""
 
 
-def find_keeper(old: dict[int, Block], node_numbers: Sequence[int], origins: Origins) -> Keeper | None:
+def find_keeper(
+    old: dict[int, Block], node_numbers: Sequence[int], origins: Origins, positions: list[frames.Position] | None = None
+) -> Keeper | None:
     """`old` has the blocks that have piled up, and `node_numbers` marks off the rounds that made them."""
     old_bytes = sum(block.size_bytes for block in old.values())
     candidates: list[tuple[float, Keeper]] = []
     with torch._C.DisableTorchFunction(), contextlib.suppress(Exception):  # the job's objects can be anything
-        for name, value, files, package in _reachable():
+        for name, value, files, package in reachable(positions):
             if is_plain(value):
                 is_joined = (block := old.get(address_of(value))) is not None and block.maker == "cat"
                 if is_joined or _rounds_behind([value], node_numbers) > _MIN_ROUNDS:
@@ -55,7 +57,7 @@ def find_keeper(old: dict[int, Block], node_numbers: Sequence[int], origins: Ori
                     )
                     candidates.append((0.5, keeper))
             elif isinstance(value, _CONTAINERS) and len(value) >= _MIN_ROUNDS:
-                items = [_tensors_within(item) for item in _some_items(value)]
+                items = [tensors_within(item) for item in _some_items(value)]
                 sizes = [sum(old[a].size_bytes for a in set(map(address_of, item)) if a in old) for item in items]
                 holds_graph = _rounds_behind([t for item in items for t in item], node_numbers) >= _MIN_ROUNDS
                 share = len(value) * sum(sizes) / len(sizes) / old_bytes
@@ -82,9 +84,9 @@ def _rounds_behind(tensors: list[Tensor], node_numbers: Sequence[int]) -> int:
     return len(stretches)
 
 
-def _reachable() -> Iterator[_Variable]:
+def reachable(positions: list[frames.Position] | None = None) -> Iterator[_Variable]:
     """The nearest first: the user's variables, then the libraries', then their attributes."""
-    stack = [frame for frame, _ in reversed(frames.current())]
+    stack = [frame for frame, _ in reversed(frames.current() if positions is None else positions)]
     own = [frame for frame in stack if frames.is_users[frame.f_code.co_filename]]
     files = tuple(dict.fromkeys(frame.f_code.co_filename for frame in own))
     scopes = [(scope, files, "") for frame in own for scope in (frames.variables(frame), frame.f_globals)]
@@ -138,7 +140,7 @@ def _some_items(container: Any) -> list[Any]:
     return list(itertools.islice(items, 0, None, max(len(container) // _ITEMS_TO_TRY, 1)))
 
 
-def _tensors_within(item: Any, depth: int = 2) -> list[Tensor]:
+def tensors_within(item: Any, depth: int = 2) -> list[Tensor]:
     if isinstance(item, Tensor):
         return [item] if is_plain(item) else []
     if not depth or isinstance(item, (torch.nn.Module, ModuleType, type)):
@@ -146,4 +148,4 @@ def _tensors_within(item: Any, depth: int = 2) -> list[Tensor]:
     members = (
         item if isinstance(item, (list, tuple)) else (item if isinstance(item, dict) else _attributes(item)).values()
     )
-    return [t for member in itertools.islice(members, 2 * _ITEMS_TO_TRY) for t in _tensors_within(member, depth - 1)]
+    return [t for member in itertools.islice(members, 2 * _ITEMS_TO_TRY) for t in tensors_within(member, depth - 1)]
