@@ -6,6 +6,7 @@
 | `in_run.py` | `rule`, for what the probe saw of a job |
 | `in_log.py` | `rule`, for a log |
 | `on_machine.py` | `rule`, for this machine |
+| `patch.py` | `candidates`, the edits that `fix` may try, best first |
 
 A command loads only the rules of its own kind.
 """
@@ -85,6 +86,14 @@ def rules(kind: Literal["in_run", "in_log", "on_machine"]) -> dict[str, Callable
         for cause_id, name in names.items()
         if importlib.util.find_spec(name)
     }
+
+
+def has_patcher(cause_id: str) -> bool:
+    return importlib.util.find_spec(f"{_folder(cause_id)}.patch") is not None
+
+
+def patcher(cause_id: str) -> Callable[..., Any] | None:
+    return importlib.import_module(f"{_folder(cause_id)}.patch").candidates if has_patcher(cause_id) else None
 
 
 def _folder(cause_id: str) -> str:

@@ -12,7 +12,7 @@ from .._errors import CannotRunError, ExitCode, MisuseError
 from .._reports.terminal import printable
 from . import streams
 
-_COMMANDS = ["rehearse", "fit", "fix", "emulate", "explain", "env", "gpus", "causes"]
+_COMMANDS = ["rehearse", "fit", "fix", "emulate", "watch", "explain", "env", "gpus", "causes"]
 
 
 class _Commands(click.Group):

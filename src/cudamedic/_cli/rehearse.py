@@ -4,6 +4,7 @@ import click
 
 from .._errors import ExitCode
 from .._reports import terminal
+from .._reports.fix import pointing_to_fix
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
 from .output import EXIT_CODES, check_writable, html_option, json_option, write_file, write_reports
 
@@ -43,5 +44,5 @@ def rehearse(request: Request, json_file: str | None, html_file: str | None, sna
         if snapshot_file and run.snapshot:
             write_file(snapshot_file, run.snapshot)
     finally:
-        terminal.show(report, page)
+        terminal.show(pointing_to_fix(report), page)
     return EXIT_CODES[report.verdict]

@@ -1,0 +1,40 @@
+"""Leaves the weights in float32, uses the logits form of BCE, or takes a constant from the tensor's own type."""
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from ..._fix import edits, logits
+from ..._fix.edits import Candidate
+from ..._fix.fault import Fault
+
+
+def candidates(fault: Fault) -> Iterator[Candidate]:
+    message = fault.failure.message
+    if "unscale FP16 gradients" in message:
+        casts = [
+            call for call in fault.calls("half", "to") if call.value.kind == "module" and call.value.dtype == "float16"
+        ]
+        changes = [
+            edits.remove(call) if call.parent.is_a(cst.Expr) else edits.without_call(call)
+            for call in casts
+            if call.callee == "half" or (len(call.node.args) == 1 and re.search("float16|half", call.operands[-1].text))
+        ]
+        changes += [
+            edits.drop_keyword(call, "dtype") for call in casts if call.keyword("dtype") and len(call.node.args) > 1
+        ]
+        description = "leave the weights in float32; autocast makes the 16-bit copies that it needs"
+        yield Candidate(description, changes, changes_results=True)
+    elif "unsafe to autocast" in message:
+        yield from logits.without_sigmoid(fault)
+    elif "without overflow" in message:
+        operands = next(iter(fault.frames()), [])
+        failing = fault.failing_at(fault.failure.scene.place)
+        scores = next((code for code in operands if code.value.dtype.endswith("float16")), None)
+        large = [
+            code for code in (failing.operands if failing else ()) if re.fullmatch(r"-[\d._]+(e\+?\d+)?", code.text)
+        ]
+        if scores and scores.is_a(cst.Name, cst.Attribute):
+            changes = [edits.replace(code, f"torch.finfo({scores.text}.dtype).min") for code in large]
+            yield Candidate(f"use the lowest value that the type of `{scores.text}` has", changes)

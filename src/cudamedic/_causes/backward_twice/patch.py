@@ -1,0 +1,36 @@
+"""Cuts the graph between steps. It never adds `retain_graph=True`, which only trades the error for a leak."""
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from ... import _uses
+from ..._fix import edits, keeping, tensors
+from ..._fix.edits import Candidate
+from ..._fix.fault import Fault
+
+
+def candidates(fault: Fault) -> Iterator[Candidate]:
+    failure, origin = fault.failure, fault.finding.origin
+    old = failure.backward.old_graph if failure.backward else None
+    statement = fault.statement_at(origin)
+    if old is None or origin is None or statement is None or old.is_whole:
+        return
+    place, earlier = failure.scene.place, old.earlier_backward
+    if place and earlier and (earlier.file, earlier.line) != (place.file, place.line):
+        made = fault.statement_at(old.call) or statement
+        results = [code for code in made.own_expressions() if code.assigned_to and code.value.has_graph]
+        uses = [use for code in results for use in fault.appearances(code) if made.line < use.line <= earlier.line]
+        if uses:
+            description = (
+                f"give the first loss a detached {tensors.names(uses)}, so that it does not train what made it"
+            )
+            yield Candidate(description, [tensors.here(use, "detach()") for use in uses], changes_results=True)
+    elif not any(
+        _uses.is_outside_loop(origin, each) for each in list(filter(_uses.is_in_loop, failure.scene.stack))[-1:]
+    ):
+        for carrier in filter(None, (statement, fault.statement_at(old.call))):
+            yield from keeping.detaching_state(fault, carrier)
+    elif statement.is_a(cst.Assign):
+        description = "compute it as a constant, with autograd off; what makes it is then not trained through it"
+        yield Candidate(description, [edits.indent_under(statement, "torch.no_grad()")], changes_results=True)

@@ -1,0 +1,17 @@
+"""Moves each batch's results off the GPU."""
+
+from collections.abc import Iterator
+
+from ..._fix import edits, keeping
+from ..._fix.edits import Candidate
+from ..._fix.fault import Fault
+
+
+def candidates(fault: Fault) -> Iterator[Candidate]:
+    growth = keeping.growth_of(fault)
+    if growth and growth.keeper and growth.keeper.package == "transformers":
+        calls = fault.calls("TrainingArguments", "Seq2SeqTrainingArguments")
+        changes = [edits.set_keyword(call, "eval_accumulation_steps", "1") for call in calls]
+        yield Candidate("have `Trainer` move each batch's logits to the CPU", changes, must_keep_results=True)
+    elif growth:
+        yield from keeping.storing_less(fault, growth)

@@ -1,0 +1,25 @@
+"""Keeps a step's results without their graphs."""
+
+from collections.abc import Iterator
+
+from ..._fix import edits, keeping
+from ..._fix.edits import Candidate
+from ..._fix.fault import Fault
+from .. import piling
+
+
+def candidates(fault: Fault) -> Iterator[Candidate]:
+    growth = keeping.growth_of(fault)
+    if growth is None:
+        return
+    statement = fault.statement_at(piling.kept_at(growth))
+    is_chain = growth.keeper is None or growth.keeper.form == "chain"
+    state = list(keeping.detaching_state(fault, statement)) if statement and is_chain else []
+    # With `retain_graph` the state's graph is in use, so it is the state that must be cut, and not what goes into it.
+    is_retained = bool(fault.scripts("retain_graph"))
+    yield from state * is_retained
+    yield from keeping.storing_less(fault, growth)
+    yield from state
+    if statement and is_chain:
+        change = edits.indent_under(statement, "torch.no_grad()")
+        yield Candidate("update it with autograd off", [change], must_keep_results=True)

@@ -1,0 +1,66 @@
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+import click
+
+from .._errors import ExitCode, MisuseError
+from .._reports import fix as fix_report
+from .._reports.terminal import Page
+from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
+from .output import EXIT_CODES, check_writable, html_option, json_option, write_file, write_reports
+
+
+@click.command(cls=JobCommand, options_metavar=JOB_USAGE)
+@click.option("--apply", "applies", is_flag=True, help="Write the patches into your files.")
+@click.option("--unsafe", is_flag=True, help="With --apply, also write patches that change the job's results.")
+@rehearsal_options
+@json_option
+@html_option
+def fix(request: Request, applies: bool, unsafe: bool, json_file: str | None, html_file: str | None) -> ExitCode:
+    """Make a small patch for each fault, and confirm it with a second rehearsal.
+
+    The diff goes to standard output, ready for `git apply`. Your files change only with --apply.
+
+    \b
+    Exit codes: 0 patched or nothing to patch, 1 an error remains, 2 misuse, 3 inconclusive.
+    """
+    check_writable("--json", json_file, request.words[:1])
+    check_writable("--html", html_file, request.words[:1])
+    from .._fix import mending  # LibCST is slow to import
+
+    page = Page(stderr=True)
+    page.write(
+        f"looking for a patch for {request.target.name} on {request.machine}", label="cudamedic: ", label_style="bold"
+    )
+    with _output_on_stderr():
+        mended = mending.fix(
+            request.target,
+            request.options,
+            lambda description, outcome: fix_report.show_trial(page, description, outcome),
+            applies=applies,
+            admits_unsafe=unsafe,
+        )
+    report = mended.report
+    fix_report.show_patches(report, page)
+    if "-" not in (json_file, html_file):  # such a report has the diff in it
+        write_file("-", mended.diff)
+        sys.stdout.flush()
+    write_reports(report, json_file, html_file, request.target.name)
+    if mended.write_error:
+        raise MisuseError(mended.write_error)
+    fix_report.show_rest(report, page)
+    return EXIT_CODES[report.verdict]
+
+
+@contextlib.contextmanager
+def _output_on_stderr() -> Iterator[None]:
+    """The job inherits the descriptor, and nothing that it prints may land in the diff."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,64 @@
+"""The report of `fix`, for people. The diff itself is not shown here, since it goes to standard output."""
+
+import dataclasses
+
+from .._causes import has_patcher
+from .._causes.wording import at
+from .._findings import Report
+from .._fix.results import FixReport, Patch
+from . import terminal
+from .terminal import Page
+
+_DIFF_STYLES = {"+": "green", "-": "red"}
+
+
+def show_trial(page: Page, description: str, outcome: str) -> None:
+    page.write(f"{description}: {outcome}", label="  tried: ", label_style="dim", style="dim")
+
+
+def show_patches(report: FixReport, page: Page) -> None:
+    for number, patch in enumerate(report.patches, 1):
+        page.write()
+        _show_patch(page, number, patch)
+        if _has_held_back(report) and not patch.applied:
+            for line in patch.diff.splitlines():
+                page.write(line.expandtabs(), label="    ", style=_DIFF_STYLES.get(line[:1], "dim"), wraps=False)
+    if report.diff:
+        page.write()
+
+
+def _show_patch(page: Page, number: int, patch: Patch) -> None:
+    finding = patch.finding
+    page.write(patch.description, label=f"patch {number} [{finding.cause}]: ", label_style="bold green", style="bold")
+    where = f", at {at(finding.location)}" if finding.location else ""
+    page.write(finding.headline + where, label="  mends: ", label_style="blue")
+    page.write(patch.confirmation, label="  confirmed: ", label_style="blue")
+    if patch.changes_results:
+        text = "read it before you take it; `--apply` takes it only with `--unsafe`"
+        page.write(text, label="  changes results: ", label_style="bold yellow")
+
+
+def show_rest(report: FixReport, page: Page) -> None:
+    """What remains, what to do next, and the verdict."""
+    advice = []
+    if report.rejected:
+        advice.append("none of the changes that were tried for what remains was confirmed")
+    elif report.findings and not _has_held_back(report):
+        advice.append("what remains needs your decision, so there is no patch for it: each `fix:` line is a choice")
+    if report.diff and not any(patch.applied for patch in report.patches):
+        unsafe = " --unsafe" * any(patch.changes_results for patch in report.patches)
+        advice.append(f"your files are unchanged: run again with `--apply{unsafe}`, or give the diff to `git apply`")
+    terminal.show(dataclasses.replace(report, notes=(*report.notes, *advice)), page)
+
+
+def _has_held_back(report: FixReport) -> bool:
+    return any(patch.finding in report.findings and not patch.applied for patch in report.patches)
+
+
+def pointing_to_fix(report: Report) -> Report:
+    """A rehearsal's report, with a note if `fix` knows its first cause."""
+    first = next(iter(report.findings), None)
+    if first is None or first.confidence == "possible" or not has_patcher(first.cause):
+        return report
+    note = "`cudamedic fix`, with the same arguments, looks for a patch and confirms it by rehearsing again"
+    return dataclasses.replace(report, notes=(*report.notes, note))
