@@ -35,6 +35,12 @@ class Gpu:
         return self.error in ("GPU is lost", "Unknown Error", "GPU requires restart")
 
     @property
+    def is_closed(self) -> bool:
+        """Whether its compute mode keeps a new process out."""
+        is_taken = any(holder.is_compute for holder in self.holders or ())
+        return self.compute_mode == "prohibited" or (self.compute_mode == "exclusive" and is_taken)
+
+    @property
     def held_bytes(self) -> int | None:
         if self.capacity_bytes is None or self.free_bytes is None:
             return None
