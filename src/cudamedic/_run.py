@@ -1,4 +1,4 @@
-"""Everything that is known of one rehearsal: the input of the rules."""
+"""Everything that is known of one run: the input of the rules."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ._facts import Assertion, Failure, GpuUse, Limit, Place, Process
 from ._facts.ranks import Rank, Stall
 from ._facts.surroundings import Surroundings
+from ._facts.watching import RealRun
 from ._virtual.machine import Machine
 
 if TYPE_CHECKING:  # the guard needs Linux
@@ -51,6 +52,7 @@ class Run:
     crash: Crash | None = None
     snapshot: bytes | None = None  # the allocator's history, if it was asked for
     surroundings: Surroundings = field(default_factory=Surroundings)
+    real: RealRun | None = None  # set if the job ran on real GPUs
 
     @property
     def assertion(self) -> Assertion | None:
@@ -92,7 +94,7 @@ class Run:
             if process.died_of_memory or _has_failed_before(process, end_time)
             if process.died_of_memory or process.visible_gpus or self.ending.exit_code > 0
         ]
-        causes = [process for process in failed if not _has_lost_peer(process)]
+        causes = [process for process in failed if not has_lost_peer(process)]
         failed = causes if causes or stall else failed
         return min(failed, key=lambda process: 0 if process.died_of_memory else _time(process), default=None)
 
@@ -129,7 +131,7 @@ def _has_failed_before(process: Process, stop_time: float) -> bool:
     return failure.time < stop_time
 
 
-def _has_lost_peer(process: Process) -> bool:
+def has_lost_peer(process: Process) -> bool:
     failure = process.failure
     return bool(process.rank and failure and not process.died_of_memory and _LOST_PEER.search(failure.message))
 

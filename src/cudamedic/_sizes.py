@@ -45,3 +45,14 @@ def format_size(size_bytes: float) -> str:
             return f"{number} {unit}"
     count = round(size_bytes)
     return "1 byte" if count == 1 else f"{count} bytes"
+
+
+def size_in_message(message: str, pattern: str) -> int | None:
+    """The size that torch's out-of-memory message has where `pattern` has `{}`."""
+    match = re.search(pattern.format(r"([0-9.]+) (bytes|[KMG]iB)"), message)
+    return int(float(match[1]) * parse_size("1B" if match[2] == "bytes" else f"1{match[2]}")) if match else None
+
+
+def requested_bytes(message: str) -> int:
+    """0 if the message names no request."""
+    return 1 << 60 if "more than 1EB" in message else size_in_message(message, "Tried to allocate {}") or 0

@@ -29,6 +29,10 @@ def start() -> None:
             probe.install(os.environ["CUDAMEDIC_PROBE"])
         else:
             when_imported("torch", _lend_gpus)
+    if "CUDAMEDIC_WATCH" in os.environ and "CUDAMEDIC_PROBE" not in os.environ:
+        from .._probe.light import job as light_probe
+
+        light_probe.install(os.environ["CUDAMEDIC_WATCH"])
 
 
 def _lend_gpus(torch: Any) -> None:

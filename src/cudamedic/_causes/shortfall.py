@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from .._facts import GpuUse, OutOfMemory, Process
+from .._facts.watching import Census
 from .._run import Run
 from .._sizes import format_size
 from .._virtual.machine import Gpu
@@ -36,6 +37,11 @@ class Shortfall:
         number = process.visible_gpus[fact.cuda_index]
         need = next((use for use in process.needs if use.gpu == number), None)
         return Shortfall(process, fact, number, run.machine.gpus[number], need)
+
+    @property
+    def census(self) -> Census | None:
+        """Only a real run has one. It stopped at the error, so all that is known of its need is a lower bound."""
+        return self.process.watched.census if self.process.watched else None
 
     @property
     def capacity_bytes(self) -> int:

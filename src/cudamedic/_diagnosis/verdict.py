@@ -16,7 +16,7 @@ _MAY_BE_ARTEFACTS = ("script-error", "shape-mismatch", "batchnorm-single-sample"
 
 def diagnose(run: Run) -> Report:
     limit = surroundings.our_limit(run) or doubt.our_limit(run) or ranks.our_limit(run) or notebooks.our_limit(run)
-    findings = [] if limit else _findings(run)
+    findings = [] if limit else apply_rules(run)
     errors = [finding for finding in findings if finding.severity == "error"]
     verdict: Verdict
     if errors:
@@ -35,7 +35,7 @@ def diagnose(run: Run) -> Report:
     return on_cpu.revise(run, report)
 
 
-def _findings(run: Run) -> list[Finding]:
+def apply_rules(run: Run) -> list[Finding]:
     findings = []
     for cause, rule in rules("in_run").items():
         finding = rule(run)

@@ -99,6 +99,7 @@ class Failure:
     custom_function: Place | None = None  # the user's `autograd.Function` that was running
     non_finite: NonFinite | None = None  # behind the last such value that the job tested or read
     non_finite_read_at: Place | None = None
+    printed: str = ""  # its traceback, in a real run, for the rules that read logs
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class Assertion:
     condition: str
     value: float
     position: tuple[int, ...]
-    count: int
+    count: int  # of the bad values; 0, and no position, if only their range was seen
     low: float
     high: float
     smallest: float
@@ -139,3 +140,4 @@ class Assertion:
     sample: Sample | None = None  # the one that holds `value`
     unmet_because: str = ""  # "cut" or "skipped", if the value was found in the job's data and no kernel met it
     non_finite: NonFinite | None = None  # if `value` is that
+    is_real: bool = False  # a real GPU met it

@@ -7,6 +7,7 @@ from .memory import GpuUse, OutOfMemory
 from .ranks import Rank
 from .scenes import Place
 from .testimony import Testimony
+from .watching import Watched
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class Process:
     limits: tuple[Limit, ...] = ()
     rank: Rank | None = None
     testimony: Testimony | None = None  # only in a rehearsal of `fix`
+    watched: Watched | None = None  # only on real GPUs
 
     @property
     def fatal_out_of_memory(self) -> OutOfMemory | None:

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -29,8 +30,9 @@ _RELAYING_MODULES = re.compile(
 
 
 class Failures:
-    def __init__(self, recorder: Recorder, meter: Meter) -> None:
+    def __init__(self, recorder: Recorder, meter: Meter, *, keeps_traceback: bool = False) -> None:
         self._recorder = recorder
+        self._keeps_traceback = keeps_traceback
         self._meter = meter
         self._swallowed: Failure | None = None
         self._arithmetic_before_swallowing = 0
@@ -47,7 +49,7 @@ class Failures:
             return
         earlier = self._recorder.facts.failure
         if earlier is None or (earlier.ended_only_a_thread and not ended_only_a_thread):
-            failure = dataclasses.replace(self._describe(error), ended_only_a_thread=ended_only_a_thread)
+            failure = dataclasses.replace(self.describe(error), ended_only_a_thread=ended_only_a_thread)
             self._recorder.record(failure=failure)
 
     def swallowed(self, is_last_resort: bool) -> None:
@@ -65,7 +67,7 @@ class Failures:
         if has_lost_training:
             place = frames.here()
             if self._swallowed is None or self._swallowed.caught_at != place:  # describing is slow
-                self._swallowed = dataclasses.replace(self._describe(error), caught_at=place)
+                self._swallowed = dataclasses.replace(self.describe(error), caught_at=place)
             self._arithmetic_before_swallowing = self._meter.arithmetic
 
     def record_swallowed(self) -> None:
@@ -74,14 +76,15 @@ class Failures:
         if self._swallowed and did_nothing_more and self._recorder.facts.failure is None:
             self._recorder.record(failure=self._swallowed)
 
-    def follow_wrapped_exceptions(self, wrapper: Any) -> None:
-        """DataParallel and DataLoader turn an exception into text, and raise a new one in the main thread."""
+    def follow_wrapped_exceptions(self, wrapper: Any) -> Callable[[], None]:
+        """DataParallel and DataLoader turn an exception into text, and raise a new one. Returns the way to stop."""
         wrap, reraise = wrapper.__init__, wrapper.reraise
 
         def __init__(wrapped: Any, exc_info: Any = None, *args: Any, **kwargs: Any) -> None:
             error = (exc_info or sys.exc_info())[1]
             if error is not None:
-                setattr(wrapped, _ATTRIBUTE, self._describe(error))
+                with contextlib.suppress(Exception):  # the job's own error must get through
+                    setattr(wrapped, _ATTRIBUTE, self.describe(error))
                 hide_our_frames(error)
                 exc_info = type(error), error, error.__traceback__
             wrap(wrapped, exc_info, *args, **kwargs)
@@ -93,9 +96,13 @@ class Failures:
                 vars(error)[_ATTRIBUTE] = getattr(wrapped, _ATTRIBUTE, None)
                 raise
 
-        wrapper.__init__, wrapper.reraise = __init__, reraise_with_facts
+        def stop() -> None:
+            wrapper.__init__, wrapper.reraise = wrap, reraise
 
-    def _describe(self, error: BaseException) -> Failure:
+        wrapper.__init__, wrapper.reraise = __init__, reraise_with_facts
+        return stop
+
+    def describe(self, error: BaseException) -> Failure:
         positions = _positions(error)
         stack = frames.user_places(positions)
         if inner := vars(error).get(_ATTRIBUTE):
@@ -114,6 +121,7 @@ class Failures:
             package=frames.package(raised_in) if raised_in else "",
             is_guards_doing=_is_guards_doing(error),
             is_our_bug=raised_in is not None and _is_our_bug(error, raised_in.f_code.co_filename),
+            printed=_printed(error) if self._keeps_traceback else "",
         )
         return self._inspected(error, positions, failure)
 
@@ -149,6 +157,10 @@ def _message(error: BaseException) -> str:
         return str(error.msg if isinstance(error, SyntaxError) else error)
     except Exception:
         return ""
+
+
+def _printed(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))[-_MAX_MESSAGE_CHARACTERS:]
 
 
 def _is_guards_doing(error: BaseException) -> bool:

@@ -23,11 +23,12 @@ _exit = os._exit  # as it is before our own hook is put on it
 
 class Recorder:
     def __init__(self, folder: str) -> None:
+        """With no `folder`, the facts are kept in memory alone."""
         self._folder = folder
         self.collectors: list[Callable[[], dict[str, Any]]] = []  # each gives fields of `Process` that keep changing
         self.before_ending: list[Callable[[], None]] = []
         self._start_afresh()
-        if hasattr(os, "register_at_fork"):
+        if folder and hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
@@ -57,6 +58,8 @@ class Recorder:
             if line := frames.user_line(frames.main_frame()):
                 fields["place"] = _source.place(*line)
             self.facts = dataclasses.replace(self.facts, **fields)
+            if not self._folder:
+                return
             path = os.path.join(self._folder, str(self.facts.pid))
             with contextlib.suppress(OSError):  # on a full disk the launcher finds no ending, and says so
                 with open(f"{path}.new", "w", encoding="utf-8") as file:

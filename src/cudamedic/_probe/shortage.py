@@ -14,7 +14,7 @@ from collections.abc import Callable
 import torch
 
 from .._facts import OutOfMemory
-from .._sizes import parse_size
+from .._sizes import requested_bytes
 from .._virtual.driver import Driver
 from . import frames, handlers
 from .holdings.tracker import Holdings
@@ -76,7 +76,6 @@ class Shortage:
         message = str(error)
         named = re.search(r"GPU (\d+) has", message)
         index = int(named[1]) if named else max(self._driver.refused_gpu(), 0)
-        request = re.search(r"Tried to allocate ([\d.]+ [KMG]iB|\d+ bytes)", message)
         inspector = self._inspector(positions)
         scene = inspector.scene()
         self._gauges.note_first_use(index, scene.place)
@@ -85,7 +84,7 @@ class Shortage:
         running = running_modules(positions)
         fact = OutOfMemory(
             cuda_index=index,
-            requested_bytes=_size(request[1]) if request else 1 << 60 if "more than 1EB" in message else 0,
+            requested_bytes=requested_bytes(message),
             allocated_bytes=allocator_bytes(index)[0],
             others_bytes=self._driver.usage(index).others_bytes,
             scene=scene,
@@ -99,11 +98,6 @@ class Shortage:
         )
         vars(error)[_ATTRIBUTE] = fact
         self._recorder.record(out_of_memory=fact, gpus=self._gauges.uses())
-
-
-def _size(text: str) -> int:
-    number, unit = text.split()
-    return int(float(number) * parse_size(f"1{unit}")) if unit != "bytes" else int(number)
 
 
 def _print_traceback(error: BaseException, positions: list[frames.Position]) -> None:

@@ -213,6 +213,11 @@ _RULES: dict[str, Rules] = {
 }
 
 
+def can_assert(qualified_name: str) -> bool:
+    """Whether an overload such as `aten::scatter_.src` has rules."""
+    return qualified_name.removeprefix("aten::").partition(".")[0].removesuffix("_") in _RULES
+
+
 def rules_for(operator: Operator, args: Arguments, kwargs: Keywords) -> Iterator[Rule]:
     rules = _RULES.get(operator.name)
     return rules(_Call(operator, args, kwargs)) if rules else iter(())

@@ -22,7 +22,8 @@ def rule(run: Run) -> Finding | None:
         *wording.spread(fact, "indices"),
         wording.layer(table) if table else f"the indexed tensor is {wording.shape(fact.subject.shape)}",
         *wording.circumstances(fact.scene),
-        "a real GPU reports this later, as a device-side assert at another line; the batch size plays no part",
+        *["a real GPU reports this later, as a device-side assert at another line; the batch size plays no part"]
+        * (not fact.is_real),
     ]
     fixes = _table_fixes(fact, f"`{table.name}`", size) if table else _other_fixes(fact, size)
     origin = wording.other_than(fact.scene.place, fact.values.origin, table.made if table else None)

@@ -44,7 +44,8 @@ def _finding(fact: Assertion) -> Finding | None:
         *_ranges(fact),
         *([wording.layer(head)] if head else []),
         *wording.circumstances(fact.scene),
-        "a real GPU reports this later, as a device-side assert or a cuDNN or cuBLAS failure at another line",
+        *["a real GPU reports this later, as a device-side assert or a cuDNN or cuBLAS failure at another line"]
+        * (not fact.is_real),
     ]
     headline = f"{outputs} {wording.counted(classes, 'output')}, but the loss was given label {fact.value}"
     if is_one_hot:

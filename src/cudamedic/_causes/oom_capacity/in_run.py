@@ -12,15 +12,17 @@ _USABLE_SHARE = 0.9  # what the allocator's slack and cuDNN's workspaces typical
 def rule(run: Run) -> Finding | None:
     short = Shortfall.of(run)
     if short is None:
-        return _tight(run)
+        return None if run.real else _tight(run)
     card, batch = short.gpu.card, short.fact.batch
     headline = f"the job needs {short.needs} on {short.name}, which has {format_size(card.capacity_bytes)}"
     evidence = short.moment()
-    if short.fact.others_bytes:
+    if short.census:
+        headline = f"the job's own tensors fill {short.name}, which has {format_size(card.capacity_bytes)}"
+    elif short.fact.others_bytes:
         evidence.append(
             f"other processes hold {format_size(short.fact.others_bytes)}, but it would not fit without them"
         )
-    if model_bytes := _fixed_bytes(short) - card.context_bytes:
+    if (model_bytes := _fixed_bytes(short) - card.context_bytes) and not short.census:
         evidence.insert(0, f"the weights, gradients and optimizer state take {wording.roughly(model_bytes)} of that")
     if len(trained := short.fact.trained_weights) == 2 and trained[0] < trained[1]:
         evidence.append(
@@ -76,7 +78,7 @@ def _fixes(short: Shortfall) -> list[Fix]:
         text = "evaluation runs with autograd on, and keeps every activation; `model.eval()` does not switch that off"
         fixes.append(Fix(text, "with torch.no_grad():"))
     if _scales_with_input(short):
-        fixes += _smaller_input(short)
+        fixes += _unmeasured_input(short) if short.census else _smaller_input(short)
         if fact.batch and not fact.scene.uses_autocast and short.gpu.card.capability >= (7, 0):
             fixes.append(Fix("mixed precision keeps most activations at half the size", 'with torch.autocast("cuda"):'))
     else:
@@ -90,6 +92,12 @@ def _fixes(short: Shortfall) -> list[Fix]:
         spec = f"{len(short.process.visible_gpus)}x{card.key}" if count > 1 or fact.cuda_index else card.key
         fixes.append(Fix(f"or use a larger card: the smallest known one with room is the {card.name} (`--gpu {spec}`)"))
     return fixes
+
+
+def _unmeasured_input(short: Shortfall) -> list[Fix]:
+    what = "the batch or the sequences" if short.fact.batch and short.fact.batch.is_sequence else "the batch"
+    text = f"make {what} smaller. The run stopped here, so it cannot say by how much, but this does, with no GPU"
+    return [Fix(text, "cudamedic fit SCRIPT")]
 
 
 def _smaller_input(short: Shortfall) -> list[Fix]:

@@ -4,10 +4,18 @@ from ..._sizes import format_size
 from ..shortfall import Shortfall
 from . import CAUSE
 
+_TELLING_SHARE = 0.15  # any job that fills a card has some gaps by then
+
 
 def rule(run: Run) -> Finding | None:
     short = Shortfall.of(run)
-    if short is None or not short.process.needs_are_complete or short.needed_bytes > short.room_bytes:
+    if short is None or short.needed_bytes > short.room_bytes:
+        return None
+    if not (
+        short.census.unused_bytes > _TELLING_SHARE * short.room_bytes
+        if short.census
+        else short.process.needs_are_complete
+    ):
         return None
     if short.fact.others_bytes > short.room_bytes - short.needed_bytes:  # without them there would be room to spare
         return None
@@ -20,4 +28,5 @@ def rule(run: Run) -> Finding | None:
         Fix("let the allocator close its gaps, by setting this in the job's environment", setting),
         Fix("or make the batch or the sequences a little smaller"),
     )
-    return Finding(CAUSE.id, headline, short.fact.scene.place, None, tuple(short.moment()), fixes)
+    place, evidence = short.fact.scene.place, tuple(short.moment())
+    return Finding(CAUSE.id, headline, place, None, evidence, fixes, confidence="likely" if short.census else "proven")

@@ -4,6 +4,7 @@ from ..._findings import Finding, Fix
 from ..._run import Run
 from ..._sizes import format_size
 from .. import wording
+from ..piling import SHARE_THAT_MATTERS
 from ..shortfall import Shortfall
 from . import CAUSE
 
@@ -14,16 +15,19 @@ def rule(run: Run) -> Finding | None:
     short = Shortfall.of(run)
     if short is None or not short.fact.others_bytes or short.needed_bytes > short.capacity_bytes:
         return None
+    if short.census and short.fact.others_bytes < SHARE_THAT_MATTERS * short.capacity_bytes:
+        return None
     room = {number: gpu.card.capacity_bytes - gpu.busy_bytes for number, gpu in enumerate(run.machine.gpus)}
     del room[short.number]
     free = [number for number, size in room.items() if size * _MOSTLY_FREE >= short.needed_bytes]
+    free = free if run.real is None or run.real.may_choose_gpu else []
     others = "other processes" if short.gpu.busy_bytes else "the job's other processes"
     headline = (
         f"{others} hold {format_size(short.fact.others_bytes)} of the {format_size(short.capacity_bytes)} "
         f"on {short.name}, and the job needs {short.needs} there"
     )
     evidence = [
-        f"it would fit on the empty card; others leave {format_size(max(short.room_bytes, 0))}",
+        f"{'so far, ' * bool(short.census)}it would fit on the empty card; others leave {format_size(max(short.room_bytes, 0))}",
         *short.moment(),
     ]
     if free:

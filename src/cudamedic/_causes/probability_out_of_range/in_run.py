@@ -26,7 +26,7 @@ def rule(run: Run) -> Finding | None:
     else:
         fix = Fix(f"these look like logits: pass them through {'`softmax`' if fact.high > 1 else '`sigmoid`'} first")
     evidence = (
-        f"{fact.count:,} of {wording.counted(math.prod(fact.values.shape), 'value')} out of range",
+        f"{f'{fact.count:,}' if fact.count else 'some'} of {wording.counted(math.prod(fact.values.shape), 'value')} out of range",
         *(nan_source.evidence(fact.non_finite) if fact.non_finite else ()),
         *wording.circumstances(fact.scene),
     )

@@ -1,0 +1,1 @@
+"""The probe for real GPUs. It hooks only the risky kernels, the optimizer's step and the failure itself."""
