@@ -1,4 +1,4 @@
-"""What the two benchmarks share: running a command or a rehearsal, and printing a table. It never imports torch."""
+"""What the benchmarks share: running a command or a rehearsal, and printing a table. It never imports torch."""
 
 import contextlib
 import json
@@ -89,9 +89,15 @@ def run(command: Sequence[str], limit_seconds: float, environment: Mapping[str, 
 
 
 def rehearse(arguments: Sequence[str], limit_seconds: float, environment: Mapping[str, str] | None = None) -> Run:
+    return reported("rehearse", arguments, limit_seconds, environment)
+
+
+def reported(
+    command: str, arguments: Sequence[str], limit_seconds: float, environment: Mapping[str, str] | None
+) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        done = run([*CUDAMEDIC, "rehearse", "--json", str(report), *arguments], limit_seconds, environment)
+        done = run([*CUDAMEDIC, command, "--json", str(report), *arguments], limit_seconds, environment)
         text = report.read_text() if report.exists() and not done.timed_out else ""
     return replace(done, report=json.loads(text)) if text else done
 

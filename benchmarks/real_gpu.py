@@ -2,7 +2,7 @@
 
 Use GPUs that nobody else is using: memory is read for the whole card, and two examples fill a GPU for some seconds.
 An example is judged by whether both sides pass or both fail, since one that overflows a small card may fit this one.
-Memory and losses are reported, and not judged.
+The examples run on the card under `watch`. Memory, losses and the cost of `watch` are reported, and not judged.
 
 Exit codes: 0 the outcomes agree, 1 some differ, 2 no GPU or misuse, 3 something could not be compared.
 """
@@ -20,7 +20,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness import CUDAMEDIC, ROOT, Run, largest_relative_difference, markdown_table, rehearse, run, show_progress
+import real_watch
+import watch
+from harness import (
+    CUDAMEDIC,
+    ROOT,
+    Run,
+    largest_relative_difference,
+    markdown_table,
+    rehearse,
+    reported,
+    run,
+    show_progress,
+)
 
 TIME_LIMIT_SECONDS = 510
 RUN_LIMIT_SECONDS = 120
@@ -30,6 +42,8 @@ MIB = 2**20
 TRAIN = "benchmarks/jobs/train.py"
 MODELS = ("cnn", "cnn-benchmark", "lstm-small", "lstm-large", "gru-small", "gru-large", "transformer-autocast")
 EXAMPLES = {example["folder"]: example for example in json.loads((ROOT / "examples/examples.json").read_text())}
+WATCH_CHECKS = {"bad-values": real_watch.bad_values, "in-process": real_watch.in_process}
+WATCH_COST = "watch-cost"
 PEAKS = {
     "peak allocated": "peak_allocated_bytes",
     "peak reserved": "peak_reserved_bytes",
@@ -60,6 +74,8 @@ class Comparison:
     losses: list[Row] = field(default_factory=list)
     memory: list[Row] = field(default_factory=list)
     contexts: list[Row] = field(default_factory=list)
+    watched: list[Row] = field(default_factory=list)
+    costs: list[Row] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     disagrees: bool = False
     is_incomplete: bool = False
@@ -68,6 +84,13 @@ class Comparison:
         try:
             if name in EXAMPLES:
                 self._compare_example(EXAMPLES[name])
+            elif name in WATCH_CHECKS:
+                self.watched += WATCH_CHECKS[name](self._seconds_left, _with_first_gpus(1))
+                self.disagrees |= any(row[-1] != "yes" for row in self.watched)
+            elif name == WATCH_COST:
+                self.costs += (
+                    watch.measure(m, ["--turns", "16"], _with_first_gpus(1), self._seconds_left()) for m in watch.MODELS
+                )
             else:
                 self._compare_model(name)
         except NotComparedError as error:
@@ -97,7 +120,7 @@ class Comparison:
         environment = _with_first_gpus(min(self.gpu_count, int(count) if times and count.isdigit() else 1))
         with _filled([entry.partition("=")[0] for entry in example["busy"]], environment, self._seconds_left()):
             for script in (f"{folder}/broken.py", f"{folder}/mended.py"):
-                real = run([sys.executable, f"examples/{script}"], self._seconds_left(), environment)
+                real = reported("watch", [f"examples/{script}"], self._seconds_left(), environment)
                 twin = rehearse([f"examples/{script}"], self._seconds_left(), environment)
                 self._compare_outcomes(script, real, twin)
 
@@ -177,6 +200,8 @@ def render(comparison: Comparison, gpus: Mapping[str, Any]) -> str:
             ("model", f"{card}, after one kernel", f"{card}, after training", "twin (`rehearse`)"),
             comparison.contexts,
         ),
+        f"`watch` and the Python API on the {card}": (real_watch.HEADER, comparison.watched),
+        "What `watch` costs": (watch.HEADER, comparison.costs),
     }
     parts += [f"## {title}\n\n{markdown_table(header, rows)}" for title, (header, rows) in tables.items() if rows]
     if comparison.skipped:
@@ -185,7 +210,7 @@ def render(comparison: Comparison, gpus: Mapping[str, Any]) -> str:
 
 
 def main() -> int:
-    names = [*MODELS, *EXAMPLES]
+    names = [*WATCH_CHECKS, WATCH_COST, *MODELS, *EXAMPLES]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help=", ".join(names))
     parser.add_argument("--output", type=Path, metavar="FILE", help="also write the Markdown to this file")
@@ -213,7 +238,7 @@ def main() -> int:
         options.output.write_text(text)
     if comparison.disagrees:
         return 1
-    return 3 if comparison.is_incomplete or not comparison.outcomes else 0
+    return 3 if comparison.is_incomplete or not (comparison.outcomes or comparison.watched or comparison.costs) else 0
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Gives one kernel a bad value, and keeps the GPU busy around it, so that torch reports the error late.
 
-Each case is one line, named by its key. With --abort the process aborts instead of raising, as NCCL's watchdog makes it.
+Each case is one line, named by its key. With --abort the process aborts, as it does under NCCL's watchdog.
 """
 
 import os
