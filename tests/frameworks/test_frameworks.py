@@ -15,7 +15,7 @@ def slow(*values):
 
 def run(folder, job, fault):
     shutil.copy(JOBS / job, folder)
-    return rehearse_target(folder, "--gpu", "rtx3060", job, fault)
+    return rehearse_target(folder, "--gpu", "rtx3060", job, fault, is_cold=fault == "none")
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import time
 
 import psutil
 import pytest
-from product import COMMAND, ENVIRONMENT, cudamedic, rehearse, rehearse_target, write
+from product import COMMAND, ENVIRONMENT, PREAMBLE, cudamedic, rehearse, rehearse_target, write
 
 LOOK_AROUND = """\"\"\"A docstring.\"\"\"
 import sys
@@ -19,9 +19,7 @@ print(sys.argv, sys.path, __name__, __file__, __doc__, __package__, __spec__ and
 print(type(__loader__).__name__, vars(__main__) is globals(), sorted(globals()), "torch" in sys.modules)
 """
 ONE_STEP = "nn.Linear(2, 2).cuda()(torch.ones(2).cuda()).sum().backward()\ntorch.ones(1).cuda()\n"
-SLEEPER = (
-    ONE_STEP
-    + """
+SLEEPER = """
 import os, signal, subprocess, time
 open("weights.pt", "w").write("junk")
 signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -29,7 +27,6 @@ child = subprocess.Popen(["sleep", "600"], start_new_session=True)
 print(os.getpid(), child.pid, flush=True)
 time.sleep(600)
 """
-)
 
 
 @pytest.mark.parametrize("target", [["sub dir/job.py"], ["link.py"], ["-m", "job"]])
@@ -39,13 +36,12 @@ def test_the_script_sees_what_python_would_give_it(tmp_path, target):
     (tmp_path / "link.py").symlink_to("sub dir/job.py")
     line = [*target, "--gpu", "a b", "--", "--help", ""]
     plain = subprocess.run([sys.executable, *line], cwd=tmp_path, input="typed", capture_output=True, text=True)
-    done = cudamedic("rehearse", "--gpu", "t4", *line, cwd=tmp_path, stdin="typed")
+    done = cudamedic("rehearse", "--gpu", "t4", *line, cwd=tmp_path, stdin="typed", is_cold=True)
     assert "typed" in plain.stdout
     assert done.stdout == plain.stdout
     assert done.returncode == 3
 
 
-@pytest.mark.slow
 def test_a_command_and_the_processes_that_it_starts_are_rehearsed(tmp_path):
     source = """
         def work(rank):
@@ -107,10 +103,10 @@ def test_an_address_space_limit_is_not_the_cards_fault(tmp_path):
     assert rehearse(tmp_path, source).inconclusive("ulimit -v").report["findings"] == []
 
 
-def start_sleeper(folder):
+def start_sleeper(folder, preamble=""):
     (folder / "tmp").mkdir()
     (folder / "weights.pt").write_text("precious")
-    write(folder / "train.py", SLEEPER)
+    write(folder / "train.py", SLEEPER, preamble)
     launcher = subprocess.Popen(
         [*COMMAND, "rehearse", "--gpu", "t4", "--json", "report.json", "train.py"],
         cwd=folder,
@@ -134,7 +130,7 @@ def assert_nothing_is_left(folder, processes):
 
 @pytest.mark.parametrize("send", [os.killpg, os.kill])
 def test_ctrl_c_reports_what_was_seen_and_leaves_nothing(tmp_path, send):
-    launcher, processes = start_sleeper(tmp_path)
+    launcher, processes = start_sleeper(tmp_path, PREAMBLE + ONE_STEP)
     send(launcher.pid, signal.SIGINT)
     assert launcher.wait(60) == 3
     report = json.loads((tmp_path / "report.json").read_text())
@@ -163,7 +159,7 @@ def test_the_next_run_clears_what_a_killed_group_left(tmp_path):
 @pytest.mark.parametrize("keeps", [False, True])
 def test_writes_are_read_back_and_stand_only_if_asked(tmp_path, keeps):
     source = "torch.save(torch.ones(2).cuda(), 'last.pt')\nprint(torch.load('last.pt').sum().item())"
-    done = rehearse(tmp_path, source, *["--keep-writes"] * keeps).passed()
+    done = rehearse(tmp_path, source, *["--keep-writes"] * keeps, is_cold=not keeps).passed()
     assert done.printed == ["2.0"]
     assert (tmp_path / "last.pt").exists() == keeps
     assert ("discarded (last.pt)" in done.notes) != keeps

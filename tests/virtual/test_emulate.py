@@ -16,8 +16,10 @@ BAD_INDEX = """
 """
 
 
-def emulate(folder, source, *options, env=None):
-    return cudamedic("emulate", *options, "--", sys.executable, write(folder / "job.py", source), cwd=folder, env=env)
+def emulate(folder, source, *options, **keywords):
+    return cudamedic(
+        "emulate", *options, "--", sys.executable, write(folder / "job.py", source), cwd=folder, **keywords
+    )
 
 
 def test_a_bad_index_fails_late_and_for_good(tmp_path):
@@ -62,7 +64,7 @@ def test_a_script_may_end_right_after_backward(tmp_path):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # on one core, the main thread often wins the race
         nn.Linear(2, 2).cuda()(torch.ones(2, device="cuda")).sum().backward()
     """
-    done = emulate(tmp_path, source)
+    done = emulate(tmp_path, source, is_cold=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -32,7 +32,8 @@ def variables():
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
     environment = driver_environment(parse_machine("t4"), folder, {**os.environ, "OMP_NUM_THREADS": "1"})
-    environment["LD_PRELOAD"] += f":{LIBRARY}"
+    unguarded = environment["LD_PRELOAD"]
+    environment["LD_PRELOAD"] += f":{LIBRARY}"  # it does nothing until it is given an overlay
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(folder / "socket"))
         listener.listen()
@@ -44,5 +45,5 @@ def variables():
             "PYTHONPATH": os.pathsep.join(filter(None, [str(HERE / "site"), os.environ.get("PYTHONPATH")])),
             "WARM_SERVER": listener.getsockname(),
             "WARM_PYTHON": sys.executable,
-            "WARM_PRELOAD": environment["LD_PRELOAD"],
+            "WARM_PRELOADS": f"{unguarded}\n{environment['LD_PRELOAD']}",
         }

@@ -69,6 +69,13 @@ def take_descriptors(received, numbers):
         os.close(spare)
 
 
+def run_script(script):
+    main = sys.modules["__main__"]
+    main.__file__ = script
+    with open(script, "rb") as source:
+        exec(compile(source.read(), script, "exec"), vars(main))
+
+
 def start_script():
     """As Python does: `sitecustomize`, then the path hooks, of which the probe's claims the script, then runpy."""
     sys.modules["__main__"] = types.ModuleType("__main__")
@@ -76,7 +83,8 @@ def start_script():
     __import__("sitecustomize")
     script = os.path.join(os.getcwd(), sys.argv[0])
     if pkgutil.get_importer(script) is None:
-        runpy.run_path(script, run_name="__main__")
+        sys.path.insert(0, os.path.dirname(script))
+        run_script(script)
     else:
         sys.path.insert(0, script)
         runpy._run_module_as_main("__main__", False)
@@ -96,7 +104,7 @@ def main():
     client = serve(socket.socket(fileno=int(sys.argv[1])))
     received = socket.recv_fds(client, 1, 64)[1]
     with client.makefile("rb", buffering=0) as order:
-        sys.argv[:], folder, environment, numbers = json.loads(order.readline())
+        sys.argv[:], sys.orig_argv[:], folder, environment, numbers = json.loads(order.readline())
     if job := os.fork():
         follow(client, job)
     client.close()
@@ -105,7 +113,7 @@ def main():
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    sys.orig_argv[1:] = sys.argv
+    sys.stdout.reconfigure(line_buffering=sys.orig_argv[1] == "-u")
     tempfile.tempdir = None
     sys.modules.pop("sitecustomize", None)
     try:

@@ -19,14 +19,14 @@ def note_left_running(scratch: Path, pids: Iterable[int]) -> None:
 def survey(scratch: Path) -> Surroundings:
     left_running = scratch / _LEFT_RUNNING
     return Surroundings(
-        _address_space_bytes(),
+        address_space_bytes(),
         _output_was_closed(),
         tuple(map(int, left_running.read_text().split())) if left_running.exists() else (),
         any(scratch.glob("driver-*/ledger.refused")),
     )
 
 
-def _address_space_bytes() -> int | None:
+def address_space_bytes() -> int | None:
     if sys.platform != "linux":
         return None
     import resource

@@ -5,15 +5,20 @@ import sys
 
 
 def suits_server():
-    if (sys.executable, os.environ.get("LD_PRELOAD")) != (
-        os.environ.get("WARM_PYTHON"),
-        os.environ.get("WARM_PRELOAD"),
-    ):
+    if "WARM_SERVER" not in os.environ or sys.executable != os.environ["WARM_PYTHON"]:
         return False
-    if "WARM_SERVER" not in os.environ or sys.orig_argv[1:] != sys.argv or not os.path.isfile(sys.argv[0]):
-        return False
-    with open(sys.argv[0], "rb") as script:
-        return script.readline() == b"import torch\n"
+    has_libraries = os.environ.get("LD_PRELOAD") in os.environ["WARM_PRELOADS"].split("\n")
+    is_plain = sys.orig_argv[1:] in (sys.argv, ["-u", *sys.argv])
+    return has_libraries and is_plain and os.path.isfile(sys.argv[0]) and begins_with_torch(sys.argv[0])
+
+
+def begins_with_torch(script):
+    """Whether only a docstring and imports that know nothing of torch come before `import torch`."""
+    import re
+
+    with open(script, errors="replace") as source:
+        start = re.match(r'(?:"""[^"]*"""\n)?((?:\n|(?:import|from) .*\n)*?)import torch\n', source.read())
+    return start and set(re.findall(r"^\w+ (\w+)", start[1], re.MULTILINE)) <= {*sys.stdlib_module_names, "psutil"}
 
 
 def inherited_descriptors():
@@ -33,7 +38,7 @@ def hand_over():
     server = socket.socket(socket.AF_UNIX)
     server.connect(environment.pop("WARM_SERVER"))
     socket.send_fds(server, [b"\0"], descriptors)
-    server.sendall(json.dumps([sys.argv, os.getcwd(), environment, descriptors]).encode() + b"\n")
+    server.sendall(json.dumps([sys.argv, sys.orig_argv, os.getcwd(), environment, descriptors]).encode() + b"\n")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _frame: server.send(bytes([number])))
     exit_code = int(server.recv(16))

@@ -1,0 +1,6 @@
+LONGEST = ("tests/virtual/test_values.py", "tests/frameworks/")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
