@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from .._errors import CannotRunError, MisuseError
-from .._virtual.machine import Machine, local_machine, parse_machine, with_busy
+from .._inspector.twin import local_machine
+from .._virtual.machine import Machine, parse_machine, with_busy
 from .interpreter import PYTHON_DEFAULT, announced_python
 
 if TYPE_CHECKING:

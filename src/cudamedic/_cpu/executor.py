@@ -47,6 +47,8 @@ class Executor:
             result = self._skipper.read_scalar(operator, args, inputs)
         else:
             result = self._compute_or_skip(operator, args, kwargs, inputs, written, gpu)
+        if operator.name.startswith("_foreach") and written:  # its CUDA kernel does this itself
+            torch.autograd.graph.increment_version(written)
         self.listener.ran(operator, args, inputs, tensors_in([result]))
         return result
 

@@ -68,7 +68,7 @@ def gpu_named(device: Any) -> int | None:
     if not isinstance(device, (str, torch.device)):
         return None
     device = torch.device(device)
-    if device.type == "cuda":
+    if device.type in ("cuda", "mps"):  # on a Mac, `torch.device(0)` is the second
         return thread.current_gpu if device.index is None else device.index
     return HOST if device.type == "cpu" else None
 

@@ -33,6 +33,11 @@ def move(tensor: Tensor, gpu: int, *args: Any, **kwargs: Any) -> Tensor:
         return _to(tensor, CPU, **kwargs)
 
 
+def _is_under_way() -> bool:
+    """A `__torch_function__` is handed our wrapper, and calls it again with the device that we have put in."""
+    return thread.destination is not None
+
+
 def install() -> None:
     _take_moves()
     _take_factories()
@@ -44,7 +49,7 @@ def _take_moves() -> None:
         if args and isinstance(args[0], Tensor):
             args = (args[0].device, args[0].dtype, *args[1:])
         gpu = gpu_named(args[0] if args else kwargs.get("device"))
-        if gpu is None:
+        if gpu is None or _is_under_way():
             return original(tensor, *args, **kwargs)
         kwargs.pop("device", None)
         return move(tensor, gpu, *args[1:], **kwargs)
@@ -95,7 +100,8 @@ def _no_device(_args: Any) -> None:
 
 
 def _default_device(_args: Any) -> torch.device | None:
-    return torch.utils._device.CURRENT_DEVICE
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, torch.utils._device.DeviceContext)), None)
 
 
 def _own_device(args: Any) -> torch.device:
@@ -104,7 +110,7 @@ def _own_device(args: Any) -> torch.device:
 
 def _wanted_gpu(default: Callable[[Any], Any], args: Any, kwargs: Any) -> int | None:
     device = kwargs.get("device")
-    return gpu_named(default(args) if device is None else device)
+    return None if _is_under_way() else gpu_named(default(args) if device is None else device)
 
 
 def _make(default: Callable[[Any], Any], original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -113,8 +119,10 @@ def _make(default: Callable[[Any], Any], original: Any, /, *args: Any, **kwargs:
         kwargs["pin_memory"] = False
     if gpu is None:
         return original(*args, **kwargs)
+    if default is not _own_device or "device" in kwargs:
+        kwargs["device"] = CPU
     with making_on(gpu):
-        tensor = original(*args, **{**kwargs, "device": CPU})
+        tensor = original(*args, **kwargs)
     if gpu_of(tensor) == gpu:
         return tensor
     # It was filled from Python's own data, out of the dispatcher's sight.

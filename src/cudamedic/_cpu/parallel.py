@@ -17,10 +17,15 @@ def install(on_joining_peers: Callable[[], None]) -> None:
     vars(torch._C).update(
         _broadcast=_broadcast, _broadcast_coalesced=_broadcast_all, _scatter=_scatter, _gather=_gather
     )
-    replace(_functions, "_get_stream", lambda *_: None)
+    replace(_functions.Scatter, "apply", _scatter_from_gpu)
     replace(comm, "reduce_add", _reduce_add)
     if dist.is_available() and dist.is_gloo_available():
         _use_gloo(on_joining_peers)
+
+
+def _scatter_from_gpu(original: Any, gpus: Sequence[Any], sizes: Any, dim: int, tensor: Tensor) -> Any:
+    """From the CPU it would ask for a stream on each GPU."""
+    return original(gpus, sizes, dim, tensor if tensor.is_cuda else tensor.cuda(gpus[0]))
 
 
 def _broadcast(tensor: Tensor, gpus: Sequence[int]) -> list[Tensor]:

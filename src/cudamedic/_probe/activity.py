@@ -17,6 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from .. import _source
 from .._virtual.operators import tensors_in
+from .._virtual.patching import after
 from . import frames
 from .meter import Meter
 from .origins import Line
@@ -107,6 +108,7 @@ class Activity:
         call = nn.Module._call_impl
         thread = self._thread
 
+        # Not through `replace`, which would add a second frame to every call of every module.
         @functools.wraps(call)
         def followed(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             outer = thread.layer
@@ -119,15 +121,12 @@ class Activity:
                 thread.layer = outer
 
         nn.Module._call_impl = followed  # type: ignore[method-assign, assignment]
-        set_autocast = torch.set_autocast_enabled
-
-        def note_autocast(*arguments: Any) -> None:  # within a kernel it always reads as off
-            set_autocast(*arguments)
-            self.uses_autocast |= torch.is_autocast_enabled("cuda")
-
-        torch.set_autocast_enabled = note_autocast  # type: ignore[assignment]
+        after(torch, "set_autocast_enabled", self._note_autocast)
         register_optimizer_step_pre_hook(functools.partial(self._pass_optimizer, True))
         register_optimizer_step_post_hook(functools.partial(self._pass_optimizer, False))
+
+    def _note_autocast(self, *_: Any) -> None:
+        self.uses_autocast |= torch.is_autocast_enabled("cuda")  # within a kernel it always reads as off
 
     def _call_model(self, call: Any, model: nn.Module, args: Any, kwargs: Any) -> Any:
         thread = self._thread

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _source
 from .._facts.faults import Backward, Change, OldGraph
-from .._facts.scenes import Place
+from .._source import place_at
+from .._virtual.patching import replace
 from . import frames
 from .activity import Activity, Context, next_node_number
 from .models import Models
@@ -50,10 +50,6 @@ def _maker(node_name: str) -> str:
     return node_name.partition("Backward")[0].removesuffix("NoneType").lower()
 
 
-def _place(line: Line | None) -> Place | None:
-    return line and _source.place(*line)
-
-
 class Graphs:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
@@ -67,22 +63,20 @@ class Graphs:
         self.after_backward: list[Callable[[], None]] = []
 
     def install(self) -> None:
-        run = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
-
-        def run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
-            if torch._C._current_graph_task_id() >= 0:  # within another, as a checkpoint's is
-                return run(roots, *args, **kwargs)
-            self._backwards.append((next_node_number(), frames.user_line(sys._getframe())))
-            is_step = kwargs.get("accumulate_grad")  # `autograd.grad` is only a part of one
-            for check in self.before_backward if is_step else ():
-                check(roots)
-            gradients = run(roots, *args, **kwargs)
-            for listener in self.after_backward if is_step else ():
-                listener()
-            return gradients
-
-        torch.autograd._engine_run_backward = run_backward  # type: ignore[attr-defined, assignment]
+        replace(torch.autograd, "_engine_run_backward", self._run_backward)
         self._activity.before_optimizer.append(self._note_optimizer)
+
+    def _run_backward(self, run: Callable[..., Any], roots: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if torch._C._current_graph_task_id() >= 0:  # within another, as a checkpoint's is
+            return run(roots, *args, **kwargs)
+        self._backwards.append((next_node_number(), frames.user_line(sys._getframe())))
+        is_step = kwargs.get("accumulate_grad")  # `autograd.grad` is only a part of one
+        for check in self.before_backward if is_step else ():
+            check(roots)
+        gradients = run(roots, *args, **kwargs)
+        for listener in self.after_backward if is_step else ():
+            listener()
+        return gradients
 
     def note_operator(self, name: str, changed: Tensor | None, context: Context) -> None:
         lines, number = (context.line, context.site.line if context.site else None), next_node_number()
@@ -119,7 +113,7 @@ class Graphs:
         return Backward(
             change=self._change(message, models),
             old_graph=self._old_graph([root for root in roots[0] if is_plain(root)]) if roots else None,
-            last_call=_place(site.line) if site else None,
+            last_call=place_at(site.line) if site else None,
             last_call_had_grad_enabled=site is None or site.has_grad_enabled,
             last_call_returned_graph=site is None or site.returns_graph,
             has_trained_weights=any(weight.requires_grad for weight in models.weights()) or not models.weights(),
@@ -134,7 +128,7 @@ class Graphs:
         line, how = self._changes.get((size, expected, maker)) or self._changes.get((size, expected)) or (None, "")
         alike = [w for w in models.weights() if sorted(w.shape) == sorted(shape) and w._version == now]
         holder = models.holder(alike[-1]) if alike and how == "optimizer" else None
-        return Change(shape, maker, _place(line), how, holder)
+        return Change(shape, maker, place_at(line), how, holder)
 
     def _old_graph(self, roots: list[Tensor]) -> OldGraph | None:
         if len(self._backwards) < 2:
@@ -146,4 +140,4 @@ class Graphs:
         if old is None:
             return None
         line, call_line = self.lines_of(old)
-        return OldGraph(_place(earlier_line), _place(line), _place(call_line), old is first)
+        return OldGraph(place_at(earlier_line), place_at(line), place_at(call_line), old is first)

@@ -7,7 +7,7 @@ from . import branches
 from .conditions import Conditions
 from .loops import Loops
 from .meter import Meter
-from .pace import Site
+from .rounds import Site
 
 
 class Hooks:

@@ -19,9 +19,9 @@ from .entry import Entry
 from .failures import Failures
 from .hooks import Hooks
 from .meter import Meter
-from .pace import Site
 from .recorder import Recorder
 from .rewrite import HOOKS
+from .rounds import Site
 
 if TYPE_CHECKING:
     from .watcher import Watcher

@@ -20,7 +20,8 @@ from .foreign_loaders import as_data_loader
 from .loops import length_of
 from .meter import Meter
 from .origins import Origins
-from .pace import Pace, Site
+from .pace import Pace
+from .rounds import Rounds, Site
 from .samples import Samples, unwrapped, with_extremes
 
 _SECONDS_PER_SAMPLE = 0.0001
@@ -109,7 +110,7 @@ class _Pass:
         return [following[:short] if short else following]
 
 
-_passes: "weakref.WeakKeyDictionary[Pace, weakref.ref[_Pass]]" = weakref.WeakKeyDictionary()
+_passes: "weakref.WeakKeyDictionary[Rounds, weakref.ref[_Pass]]" = weakref.WeakKeyDictionary()
 
 
 def _draw(original: Any, iterator: Any) -> Any:

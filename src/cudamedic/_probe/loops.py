@@ -7,7 +7,8 @@ from typing import Any
 
 from .feeding import Taker, find_taker
 from .meter import Meter
-from .pace import Pace, Site
+from .pace import Pace
+from .rounds import Site
 
 # A loop that has run this often without using a GPU is left alone from then on, so that plain Python stays quick.
 _IDLE_RUNS = 20

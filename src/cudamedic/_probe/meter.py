@@ -9,7 +9,7 @@ from .._facts import Cut
 from .accord import Accords
 
 if TYPE_CHECKING:
-    from .pace import Pace, Site
+    from .rounds import Rounds, Site
 
 _STOP_SECONDS = 50.0
 _STOP_MEASURING_SECONDS = 12.0
@@ -40,7 +40,7 @@ class Meter:
         self.growth_fills_known_loop = False
         self.read_memory: Callable[[], Memory] = lambda: Memory(0, 0)
         self.cuts: dict[Site, Cut] = {}
-        self.running: weakref.WeakSet[Pace] = weakref.WeakSet()
+        self.running: weakref.WeakSet[Rounds] = weakref.WeakSet()
         self.training_loops: set[tuple[str, int]] = set()  # by file and line
         self.gpu_loops: set[tuple[str, int, bool]] = set()
         self.is_cutting = False  # some loop has been found too long

@@ -80,7 +80,7 @@ class Models:
         line = _made_at.get(id(module))
         settings = module.extra_repr() if type(module).__module__.startswith("torch.") else ""
         name = self._paths.get(id(module)) or kind
-        return _facts.Module(name, kind, settings[:_MAX_SETTINGS_CHARACTERS], line and _source.place(*line))
+        return _facts.Module(name, kind, settings[:_MAX_SETTINGS_CHARACTERS], _source.place_at(line))
 
     def holder(self, tensor: Tensor) -> _facts.Holder | None:
         if not is_plain(tensor):

@@ -126,7 +126,7 @@ class NonFinites:
         return NonFinite(
             value=value,
             operator=name,
-            place=line and _source.place(*line),
+            place=_source.place_at(line),
             layer=context.layer.path if context.layer else "",
             phase=context.phase,
             dtype=str(output.dtype).removeprefix("torch."),

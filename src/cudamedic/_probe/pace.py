@@ -6,22 +6,20 @@ grow, and never while its memory grows at a rate that would fill the card within
 The ranks of a distributed job skip the same number of rounds, so one that has more of them than another still has.
 """
 
-import ast
 import itertools
-import sys
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _source
 from .._facts import Cut, Place
 from .._facts.ranks import UnevenLoop
 from . import frames, histories
-from .accord import Accord, Stance
+from .accord import Stance
 from .meter import Memory, Meter
+from .rounds import Rounds, Site
 
 # All in nominal seconds of work.
 _TRAINING_SECONDS = 12.0
@@ -36,15 +34,7 @@ _NOT_WORTH_CUTTING_CLOCK_SECONDS = 5.0
 _WINDOW = 4  # rounds that must agree, and one fewer if they are long
 _LONG_ROUND_SECONDS = 1.0
 _MAX_EXTRA_ROUNDS = 80  # enough for the batches that 32 workers have begun
-_ASSUMED_LENGTH = 10_000
 _MAX_SURPLUS_ROUNDS = 16
-
-
-class Site(NamedTuple):
-    file: str
-    line: int
-    feeds_another: bool  # the loop yields, or is a DataLoader
-    is_loader: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,112 +46,18 @@ class _Reading:
     list_lengths: dict[Any, int]
 
 
-class Pace:
-    """One run of one loop."""
+class Pace(Rounds):
+    """One run of one loop, and the decision to cut it."""
 
     def __init__(self, meter: Meter, site: Site, find_length: Callable[[], int | None]) -> None:
-        self.site = site
-        self.length: int | None = None
-        self.position = 0  # of the next round, among the loop's true rounds
-        self.ran = 0
-        self.skipped = 0  # rounds that `position` has jumped over
-        self.is_forcing = False  # it is to be cut, and the rounds now running stand for those that will be skipped
-        self.is_in_last_round = False
-        self.partners: list[Pace] = []  # the feeders that this one is zipped with
-        self.accord = Accord(meter.accords, site)
+        super().__init__(meter, site, find_length)
         self.surplus = 0  # rounds that this rank runs after a cut, because it has more than another
-        self.taker: Callable[[], Pace | None] = lambda: None  # the loop that this one feeds
-        self._feeders: list[Pace] = []  # the loops, or DataLoaders, that give this one its items
-        self._fed_in_round = 0
-        self._has_outlasted_a_feeder = False
-        self._meter = meter
-        self._find_length: Callable[[], int | None] | None = find_length
-        self._operators = meter.operators
-        self._start_seconds = self._last_seconds = meter.seconds
-        self._start_steps = meter.steps
-        self._round_seconds = 0.0
-        self._first_round_end_time = 0.0
         self._window: deque[_Reading] = deque(maxlen=_WINDOW)
         self._growth_bytes = 0.0
-        self._is_inside_a_step = False
         self._novelties_seen = -1
         self._rounds_owed = 0
         self._extra_rounds = 0
         self._has_forced_enough = False
-
-    @property
-    def remaining(self) -> int:
-        return _ASSUMED_LENGTH if self.length is None else self.length - self.position
-
-    @property
-    def _trains(self) -> bool:
-        return self._meter.steps > self._start_steps
-
-    def begin_rounds(self, count: int) -> None:
-        self.position += count
-        self.ran += count
-
-    def begin_last_round(self) -> None:
-        self.is_in_last_round = True
-        if self.length is not None:
-            self.skipped, self.position = self.remaining - 1, self.length - 1
-
-    def has_used_gpu(self) -> bool:
-        """Whether the round that has just ended did, outside any module's `forward`. Call it between rounds."""
-        meter = self._meter
-        if self._operators == meter.operators:
-            return False
-        self._operators = meter.operators
-        if not self.ran:  # the work came before the first round
-            self._start_seconds = self._last_seconds = meter.seconds
-            return False
-        if self._find_length is not None:
-            self.length, self._find_length = self._find_length(), None
-            self._is_inside_a_step = any(map(frames.runs_forward, frames.upwards(sys._getframe())))
-            self._first_round_end_time = time.monotonic()
-            meter.running.add(self)
-            meter.gpu_loops.add(self.site[:3])
-        if self._is_inside_a_step:
-            return False
-        self.accord.enrol(self.length)
-        self._round_seconds, self._last_seconds = meter.seconds - self._last_seconds, meter.seconds
-        meter.whole_steps += meter.has_new_inference
-        meter.has_new_inference = False
-        if self._trains:
-            meter.training_loops.add(self.site[:2])
-        elif self._is_evaluating and not any(other is not self and other._is_evaluating for other in meter.running):
-            meter.evaluation_seconds += self._round_seconds
-        return True
-
-    @property
-    def _is_evaluating(self) -> bool:
-        """Whether this loop counts its rounds as evaluation, so that a loop around or within it need not."""
-        return not self._trains and not self._feeders and not self._is_inside_a_step
-
-    def note_feeder(self, feeder: "Pace") -> None:
-        if feeder not in self._feeders:
-            live = [other for other in self._feeders if other.remaining > 0]
-            self._has_outlasted_a_feeder |= len(live) < len(self._feeders)
-            self._feeders = [*live[-_WINDOW:], feeder]
-        feeder.partners = [other for other in self._feeders if other is not feeder and other.remaining > 0]
-        if self.length is None and self.ran < 2:  # this may be a `zip`, whose other feeders have yet to show up
-            feeder.partners = [self]
-        self._fed_in_round = self.ran
-        feeder.taker = weakref.ref(self)
-
-    @property
-    def is_left_to_feeders(self) -> bool:
-        """A feeder of known length cuts better, since it can give its last item."""
-        if self._has_outlasted_a_feeder or self.ran - self._fed_in_round > 1:  # it starts them again, or `cycle` does
-            return False
-        if len(self._feeders) > 1:
-            return all(feeder.site.is_loader and feeder.length is not None for feeder in self._feeders)
-        return any(feeder.length is not None or feeder.is_left_to_feeders for feeder in self._feeders)
-
-    def follow_feeder(self) -> None:
-        """Jump to the last round along with the feeder."""
-        if any(feeder.is_in_last_round and feeder.length == self.length for feeder in self._feeders):
-            self.position = self.length or self.position
 
     def should_cut(self) -> bool:
         if self.is_forcing or self.is_left_to_feeders or self.remaining <= 2 or self._meter.accords.are_cuts_forbidden:
@@ -184,19 +80,11 @@ class Pace:
         if not self._window:  # it is another rank's wish
             self._take_reading()
         if lengths and not is_even and self.accord.communicates:
-            is_followed = self.length is not None and min(lengths) >= 0 and self._runs_to_its_end()
+            is_followed = self.length is not None and min(lengths) >= 0 and self.runs_to_its_end()
             if is_followed:
                 self.surplus = min((self.length or 0) - min(lengths), _MAX_SURPLUS_ROUNDS)
             accords.may_be_out_of_step |= not is_followed
             accords.uneven_loops[self.site] = UnevenLoop(self._place, lengths, is_followed)
-
-    def _runs_to_its_end(self) -> bool:
-        """False if a `break`, a `zip` or a library might stop all ranks after the same number of rounds."""
-        if self.site.feeds_another:
-            taker = self.taker()
-            return taker is not None and taker.length == self.length and taker._runs_to_its_end()
-        loops = _source.enclosing(self.site.file, self.site.line)[-1:]
-        return not any(isinstance(node, (ast.Break, ast.Return)) for loop in loops for node in ast.walk(loop))
 
     @property
     def _place(self) -> Place | None:

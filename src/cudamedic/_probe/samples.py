@@ -131,11 +131,11 @@ class Samples:
         held = dataset.tensors if isinstance(dataset, TensorDataset) else getattr(dataset, "__dict__", {}).values()
         moved = next((self._origins.placed(value) for value in held if is_plain(value) and value.is_cuda), None)
         return Loader(
-            place=line and _source.place(*line),
+            place=_source.place_at(line),
             batch_size=loader.batch_size,
             samples=length_of(loader.sampler),
             workers=loader.num_workers,
-            data_origin=moved and _source.place(*moved),
+            data_origin=_source.place_at(moved),
         )
 
     @property

@@ -37,7 +37,7 @@ class Sightings:
             "guessed_sizes": tuple(_source.place(*line) for line in sorted(self._guessed_sizes)),
             "sequence_lengths": (min(self._lengths), max(self._lengths)) if len(self._lengths) > 2 else (),
             "batch_norm_size": size,
-            "batch_norm_place": line and _source.place(*line),
+            "batch_norm_place": _source.place_at(line),
         }
 
     def note_operator(
@@ -68,7 +68,7 @@ class Sightings:
             if size is None or size not in batch.shape[:2]:
                 size, line = None, self._origins.of(batch)
             is_sequence = batch.dim() <= 3 and reads_sequences(model)
-            self.batch = Batch(tuple(batch.shape), is_sequence, size, line and _source.place(*line))
+            self.batch = Batch(tuple(batch.shape), is_sequence, size, _source.place_at(line))
             if is_sequence or size is not None:
                 self._note_length(batch, size)
         trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)

@@ -112,7 +112,7 @@ class Account:
             parts=tuple(_parts(blocks)),
             phase=context.phase,
             step=context.step,
-            place=context.line and _source.place(*context.line),
+            place=_source.place_at(context.line),
             modules=_by_module(owned),
             lines=tuple(LineShare(_source.place(*line), size) for line, size in by_line.most_common(_MAX_LINES)),
             rnn_reserve_bytes=sum(block.size_bytes for block in blocks if block.maker == RNN_RESERVE),
@@ -128,7 +128,7 @@ class Account:
             return None
         kept = self._kept[site]
         return IdleGraph(
-            place=site.line and _source.place(*site.line),
+            place=_source.place_at(site.line),
             model=site.model,
             is_in_eval_mode=site.is_in_eval_mode,
             kept_bytes=kept.most_bytes,

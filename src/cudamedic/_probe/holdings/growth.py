@@ -116,7 +116,7 @@ class Growths:
             bytes_per_round=bytes_per_round,
             rounds=series.rounds,
             held_bytes=bytes_per_round * series.rounds,
-            made_at=line and _source.place(*line),
+            made_at=_source.place_at(line),
             keeper=find_keeper(old, node_numbers, self._origins),
             call=_source.place(*series.site.line) if series.site and series.site.line else None,
         )

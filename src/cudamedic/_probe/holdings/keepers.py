@@ -50,7 +50,7 @@ def find_keeper(
                 is_joined = (block := old.get(address_of(value))) is not None and block.maker == "cat"
                 if is_joined or _rounds_behind([value], node_numbers) > _MIN_ROUNDS:
                     line = origins.of(value)
-                    place = _uses.adding(files, name) or (line and _source.place(*line))
+                    place = _uses.adding(files, name) or _source.place_at(line)
                     form = "concatenation" if is_joined else "chain"
                     keeper = Keeper(
                         name, place, form, value.requires_grad, None, 0, _uses.trimming(files, name), package

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..._facts.memory import KINDS
+from ..._virtual.patching import replace
 from ..activity import Context, Layer
 
 WEIGHTS, GRADIENTS, OPTIMIZER_STATE, ACTIVATIONS, INPUTS, TEMPORARIES = range(len(KINDS))
@@ -72,18 +73,15 @@ class Ledger:
         self._lock = threading.Lock()
 
     def install(self) -> None:
-        def hand_over(original: Callable[..., None]) -> Callable[..., None]:
-            def record(*args: Any, **kwargs: Any) -> None:
-                if not self._lock.locked():
-                    self.replay()
-                    self.is_following = False
-                original(*args, **kwargs)
-
-            return record
-
         for name in ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy"):
-            setattr(torch._C, name, hand_over(getattr(torch._C, name)))
+            replace(torch._C, name, self._hand_over)
         torch.cuda._lazy_call(self._start)
+
+    def _hand_over(self, record_history: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        if not self._lock.locked():
+            self.replay()
+            self.is_following = False
+        record_history(*args, **kwargs)
 
     def _start(self) -> None:
         if torch.cuda.get_allocator_backend() == "native":

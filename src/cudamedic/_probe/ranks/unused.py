@@ -27,7 +27,7 @@ def find(wrapped_at: dict[int, tuple[str, int] | None]) -> Unused | None:
             )
             layers = [UnusedLayer(models.describe(module), found) for module, found in names if found]
             line = wrapped_at.get(id(wrapper))
-            place = line and _source.place(*line)
+            place = _source.place_at(line)
             return Unused(
                 tuple(layers[:_MAX_LAYERS]), len(unready), len(trained), place, wrapper.find_unused_parameters
             )
