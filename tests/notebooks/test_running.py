@@ -72,6 +72,8 @@ def test_cells_run_as_in_a_kernel(tmp_path):
         "await task",
         cell("1 / 0", tags=["raises-exception"]),
         cell("1 / 0", tags=["skip-execution"]),
+        "_ = 'mine'\n6",
+        "_",
         "class Odd:\n    def __repr__(self): raise ValueError\nOdd()",
         "display([1])\nraise SystemExit",
         "print('too far')",
@@ -83,6 +85,8 @@ def test_cells_run_as_in_a_kernel(tmp_path):
         "3 5 5 notes False",
         "def f(x: Unknown): pass True",
         "'awaited'",
+        "6",
+        "'mine'",
         "<Odd cannot be shown: ValueError()>",
         "[1]",
     ]

@@ -8,20 +8,29 @@ from .._facts import Limit
 from .._run import Run
 
 _MAX_NAME_CHARACTERS = 120
-# What each kind of omission can lead to. Colab's stand-ins can also hand the notebook an empty result.
+# For each kind of omission, the errors that it can lead to, and what to do then.
 _CONSEQUENCES = {
-    "install": re.compile(r"ModuleNotFoundError|ImportError|PackageNotFoundError|RuntimeError: .*requires"),
-    "colab": re.compile(r"FileNotFoundError|OSError|KeyError|IndexError|StopIteration|ModuleNotFoundError|.*\bInert\b"),
-    "magic": re.compile(r"NameError|ModuleNotFoundError|FileNotFoundError|.*NoneType"),
-}
-_REASONS = {
-    "install": "a rehearsal installs nothing: run `{name}` yourself, and rehearse again",
-    "colab": "`{name}` works only in Colab: put the files where this machine can read them",
-    "magic": "`{name}` was skipped, since it needs a kernel",
+    "install": (
+        r"ModuleNotFoundError|ImportError|PackageNotFoundError",
+        "a rehearsal installs nothing: run `{name}` yourself, and rehearse again",
+    ),
+    "drive": (
+        r"FileNotFoundError|ModuleNotFoundError|ValueError: num_samples|.*/content/",
+        "`{name}` works only in Colab: put the files where this machine can read them",
+    ),
+    "colab": (
+        r"FileNotFoundError|KeyError|IndexError: list|StopIteration|.*(NoneType|Inert)",
+        "`{name}` works only in Colab, and gave nothing here",
+    ),
+    "magic": (
+        r"NameError|ModuleNotFoundError|FileNotFoundError|.*NoneType",
+        "`{name}` was skipped, since it needs a kernel",
+    ),
 }
 _GAPS = {
     "install": "what `{name}`{place} would change: a rehearsal installs nothing, and uses the packages that are here",
-    "colab": "what `{name}`{place} would bring: it works only in Colab",
+    "drive": "the files that `{name}`{place} would bring: it works only in Colab",
+    "colab": "what `{name}`{place} would give: it works only in Colab",
     "magic": "`{name}`{place}: this magic needs a kernel, and was skipped",
     "kill": "`{name}`{place}: a rehearsal ends no other process",
     "command": "whatever relies on `{name}`{place}: it failed here, and the notebook went on, as it does in Jupyter",
@@ -33,13 +42,13 @@ def our_limit(run: Run) -> str | None:
     failure = run.failure
     if failure is None or failure.operator or run.assertion:
         return None
-    for kind, consequences in _CONSEQUENCES.items():
+    for kind, (errors, reason) in _CONSEQUENCES.items():
         skipped = [limit for limit in run.limits if limit.kind == kind]
-        if skipped and consequences.match(f"{failure.kind}: {failure.message}"):
+        if skipped and re.match(errors, f"{failure.kind}: {failure.message}"):
             missing = re.search(r"No module named '(\w+)", failure.message)
             limit = max(skipped, key=lambda limit: bool(missing and missing[1].lower() in _plain(limit.name)))
             where = f" at {wording.at(failure.scene.place)}" if failure.scene.place else ""
-            return f"the notebook stopped{where} with {wording.message(failure)}; {_worded(_REASONS[kind], limit)}"
+            return f"the notebook stopped{where} with {wording.message(failure)}; {_worded(reason, limit)}"
     return None
 
 

@@ -37,6 +37,7 @@ def fit(
 ) -> FitReport:
     """With no ranges, it varies the DataLoader's batch size. Raises MisuseError for a name that the job lacks."""
     check_headroom(headroom_percent)
+    options = dataclasses.replace(options, needs_memory=True)
     limited = dataclasses.replace(options, machine=with_headroom(options.machine, headroom_percent))
     with trial_runner(target, usual_options(limited), substitutes) as runner:
         bench = Bench(runner, target, limited, on_trial)

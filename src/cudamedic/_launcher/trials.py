@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .._facts.trials import SURVEYS, TRIAL_VARIABLE, Survey, TrialSettings
+from .._guard import session
 from .._run import Run
 from . import gather, scratch
 from .forking import ForkServer
-from .keeper import Keeper
-from .stage import Options, Stage
+from .stage import Options, Stage, start
 from .supervisor import catching_stop_signals, supervise
 from .target import Target
 
@@ -82,7 +82,7 @@ class TrialRunner:
                 stage.guard.substitute(substitutes)
             variables = {TRIAL_VARIABLE: json.dumps(dataclasses.asdict(settings))}
             job = stage.job(target, (subprocess.DEVNULL, output, output), trial_variables=variables)
-            ending = supervise(Keeper(job), options.seconds_allowed, self._interruptions)
+            ending = supervise(start(job), options.seconds_allowed, self._interruptions)
             return stage.gather(ending, stage.guard.finish()), gather.read_surveys(stage.facts)
 
 
@@ -97,5 +97,6 @@ def trial_runner(target: Target, usual_options: Options, substitutes: Substitute
     """Only trials with the usual options can share imports."""
     with catching_stop_signals() as interruptions:
         runner = TrialRunner(interruptions, substitutes)
-        with runner.sharing_imports(target, usual_options) if target.is_python_program else contextlib.nullcontext():
+        can_fork = target.is_python_program and session.is_built()
+        with runner.sharing_imports(target, usual_options) if can_fork else contextlib.nullcontext():
             yield runner

@@ -8,11 +8,10 @@ import io
 import re
 import sys
 import traceback
-from collections.abc import Iterable
 from typing import Any
 
 from .._causes import script_error
-from .._findings import Finding, Fix
+from .._findings import Finding
 from .._reports import terminal
 from .._sizes import format_size
 from .._watch.observer import Observer
@@ -23,6 +22,7 @@ from .kernel.timed import TimedCells
 _MAGIC = "cudamedic"
 _SEEN = "_cudamedic_has_seen"  # an attribute of the exception, which cannot be referred to weakly
 _TRIES_TO_FREE = re.compile(r"empty_cache\(|gc\.collect\(|^del\b|^%xdel\b", re.MULTILINE)
+_FROM_CUDA = re.compile(r"CUDA|CU(BLAS|DNN|SOLVER|SPARSE|FFT)_|cuDNN|NCCL")
 _BOX = "white-space: pre-wrap; border-left: 4px solid #d9822b; padding: 0.5em 1em"
 
 _extensions: dict[int, "_Extension"] = {}  # by the shell's id
@@ -46,8 +46,8 @@ class _Message:
         self._text = io.StringIO()
         self.page = terminal.Page(stderr=False, file=self._text)
 
-    def add_remedies(self, remedies: Iterable[Fix]) -> None:
-        for remedy in remedies:
+    def add_hidden_memory(self, holdings: Holdings) -> None:
+        if remedy := advice.hidden(holdings):
             terminal.show_fix(self.page, remedy, label="memory: ")
 
     def publish(self, shell: Any) -> None:
@@ -68,6 +68,7 @@ class _Extension:
         self._lost_in_cell: int | None = None
 
     def start(self) -> None:
+        _new_error()  # one from before is old news
         self._observer.start()
         self._timed_cells.start()
         self._shell.events.register("post_run_cell", self._after_cell)
@@ -80,7 +81,7 @@ class _Extension:
         self._observer.stop()
 
     def _magic(self, line: str) -> None:
-        """`%cudamedic` says what holds this kernel's GPU memory. `%cudamedic free` frees the last traceback's part."""
+        """`%cudamedic` says what holds this kernel's GPU memory. `%cudamedic free` frees what no variable holds."""
         from IPython.core.error import UsageError
 
         message = _Message()
@@ -91,11 +92,11 @@ class _Extension:
         else:
             if line.strip():
                 held_bytes = leftovers.allocated_bytes()
-                leftovers.free_traceback(self._shell)
+                leftovers.free(self._shell)
                 message.page.write(format_size(held_bytes - leftovers.allocated_bytes()), label="freed: ")
             holdings = leftovers.measure(self._shell)
             message.page.write(advice.overview(holdings), label="now: ")
-            message.add_remedies(advice.hidden(holdings))
+            message.add_hidden_memory(holdings)
         message.publish(self._shell)
 
     def _after_cell(self, result: Any) -> None:
@@ -111,15 +112,13 @@ class _Extension:
     def _look(self, message: _Message, cell_text: str, cell: int | None) -> None:
         error = _new_error()
         findings: list[Finding] = []
-        if isinstance(error, Exception) and "torch" in sys.modules:
-            if not self._observer.has_lost_gpu(error):
-                findings = self._diagnose(message, error)
-            elif self._has_lost_gpu:
-                message.page.write(advice.still_lost(self._lost_in_cell), label="restart: ")
-            else:
+        if isinstance(error, Exception) and "torch" in sys.modules and not self._has_lost_gpu:
+            findings = self._diagnose(message, error)
+            if self._observer.has_lost_gpu(error):
                 self._has_lost_gpu, self._lost_in_cell = True, cell
-                self._diagnose(message, error)
                 message.page.write(advice.RESTART, label="restart: ")
+        elif self._has_lost_gpu and _FROM_CUDA.search(str(error)):
+            message.page.write(advice.still_lost(self._lost_in_cell), label="restart: ")
         if self._has_lost_gpu:
             return
         # By the time that a later cell runs out of memory, its own traceback has taken this one's place.
@@ -127,7 +126,7 @@ class _Extension:
         wants_memory = any(map(_is_shortage, findings)) or bool(_TRIES_TO_FREE.search(cell_text))
         self._before = leftovers.measure(self._shell) if wants_memory or self._watches_traceback else Holdings()
         if wants_memory:
-            message.add_remedies(advice.hidden(self._before))
+            message.add_hidden_memory(self._before)
 
     def _diagnose(self, message: _Message, error: Exception) -> list[Finding]:
         report = self._observer.diagnose(error)

@@ -135,8 +135,10 @@ class Shell:
         if value is None:
             return
         names = self.user_ns
+        latest = next(reversed(self._results.values()), "")
         self._results[self.execution_count] = names[f"_{self.execution_count}"] = value
-        names.update(zip(("_", "__", "___"), reversed(self._results.values()), strict=False))
+        if names.get("_", latest) is latest:  # or else it is the user's own variable
+            names.update(zip(("_", "__", "___"), reversed(self._results.values()), strict=False))
         try:
             text = repr(value)
         except Exception as error:  # Jupyter goes on after it; but this may be where a failed kernel is first heard of

@@ -38,8 +38,8 @@ def _compile_plainly(source: bytes | ast.Module, file: str, flags: int) -> CodeT
 
 
 def _say_skipped(kind: str, name: str) -> None:
-    if kind in ("magic", "colab"):
-        print(f"cudamedic: skipped `{name}`, which cannot run outside a kernel", file=sys.stderr)
+    if kind in ("magic", "drive", "colab"):
+        print(f"cudamedic: skipped `{name}`, which needs Jupyter or Colab", file=sys.stderr)
 
 
 class Runner:

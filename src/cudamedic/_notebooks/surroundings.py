@@ -26,6 +26,7 @@ def prepare(folder: str, shell: object) -> None:
     packages = (index for index, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
     sys.path.insert(next(packages, 0), "")
 
+    sys.ps1 = "In : "  # by which Lightning knows to fork its ranks, since it has no script to start again
     os.environ["MPLBACKEND"] = "agg"
     warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
     vars(builtins)["display"] = display
@@ -73,17 +74,19 @@ def stand_in_for_colab(cell: ast.Module, on_limit: Callable[[str, str], None]) -
     if _COLAB in sys.modules or not any(_COLAB in text or text == "from google import colab" for text in imports):
         return
 
-    def skip(name: str, result: object = None) -> Callable[..., object]:
-        def skipped(*_arguments: object, **_keywords: object) -> object:
-            on_limit("colab", name)
-            return result
+    def upload(*_arguments: object, **_keywords: object) -> dict[str, bytes]:
+        on_limit("colab", "files.upload")
+        return {}
 
-        return skipped
+    def get_secret(name: str) -> str | None:
+        if name not in os.environ:
+            on_limit("colab", f"userdata.get({name!r})")
+        return os.environ.get(name)
 
     members: dict[str, dict[str, Any]] = {
-        f"{_COLAB}.drive": {"mount": skip("drive.mount")},
-        f"{_COLAB}.files": {"upload": skip("files.upload", {})},
-        f"{_COLAB}.userdata": {"get": os.environ.get},
+        f"{_COLAB}.drive": {"mount": lambda *_arguments, **_keywords: on_limit("drive", "drive.mount")},
+        f"{_COLAB}.files": {"upload": upload},
+        f"{_COLAB}.userdata": {"get": get_secret},
     }
     InertPackage(_COLAB, members).install()
 

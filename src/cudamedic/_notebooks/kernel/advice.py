@@ -1,7 +1,6 @@
 """What the extension adds to a diagnosis, because the job is a kernel that lives on after its error."""
 
 import dataclasses
-from collections.abc import Iterator
 
 from ..._causes import wording
 from ..._findings import Finding, Fix
@@ -9,7 +8,6 @@ from ..._sizes import MIB, format_size
 from .leftovers import Holdings
 
 FREE = "%cudamedic free"
-RESET = "%reset -f out"
 _MIN_BYTES = 16 * MIB
 _MIN_SHARE = 0.05  # of the memory that tensors hold
 _NAMES_SHOWN = 5
@@ -33,19 +31,16 @@ def _traceback(holdings: Holdings) -> str:
     return f"the traceback of In[{holdings.traceback_cell}]" if holdings.traceback_cell else "the last traceback"
 
 
-def hidden(holdings: Holdings) -> Iterator[Fix]:
-    """The memory that `del` and `empty_cache()` cannot free, each part with the line that does."""
+def hidden(holdings: Holdings) -> Fix | None:
+    """The memory that `del` and `empty_cache()` cannot free, with the line that does."""
+    parts = []
     if _matters(holdings.traceback_bytes, holdings):
         size = wording.roughly(holdings.traceback_bytes)
-        yield Fix(
-            f"{_traceback(holdings)} holds {size} of GPU memory, in the variables of the functions that were running. "
-            "This frees it (`%debug` then has nothing to show)",
-            FREE,
-        )
+        parts.append(f"{_traceback(holdings)} holds {size} of GPU memory, through the functions that were running")
     if _matters(holdings.output_bytes, holdings):
         names = wording.some([f"`Out[{number}]`" for number in holdings.output_cells])
-        size = wording.roughly(holdings.output_bytes)
-        yield Fix(f"the values that cells have shown ({names}) hold {size} of GPU memory. This frees it", RESET)
+        parts.append(f"what cells have shown ({names}) holds {wording.roughly(holdings.output_bytes)} of GPU memory")
+    return Fix(f"{'; '.join(parts)}. To free it, run this in a cell:", FREE) if parts else None
 
 
 def with_earlier_traceback(finding: Finding, before: Holdings) -> Finding:

@@ -71,9 +71,12 @@ def measure(shell: Any) -> Holdings:
     )
 
 
-def free_traceback(shell: Any) -> None:
-    """Whatever else keeps the exception then keeps no variable by it."""
-    for frame in _failed_frames():
+def free(shell: Any) -> None:
+    """Drops the last traceback, and the outputs that hold GPU memory."""
+    while numbers := measure(shell).output_cells:  # another output may hold the same tensors
+        for number in numbers:
+            _forget_output(shell, shell.user_ns["_oh"][number])
+    for frame in _failed_frames():  # so that whatever else keeps the exception keeps no variable by it
         with contextlib.suppress(RuntimeError):  # one that is still running
             frame.clear()
             frames.variables(frame)  # which drops the copy that showing the traceback made
@@ -83,6 +86,16 @@ def free_traceback(shell: Any) -> None:
     gc.collect()
     if cuda := sys.modules.get("torch.cuda"):
         cuda.empty_cache()
+
+
+def _forget_output(shell: Any, value: object) -> None:
+    """`%reset out` is not enough: IPython 9 keeps the last three values among its hidden names."""
+    for names in (shell.user_ns["_oh"], shell.user_ns, shell.user_ns_hidden, vars(shell.displayhook)):
+        for name in [name for name, other in names.items() if other is value]:
+            if isinstance(name, str) and not name.strip("_"):
+                names[name] = ""
+            else:
+                del names[name]
 
 
 def _failed_frames() -> list[FrameType]:
