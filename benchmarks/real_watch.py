@@ -1,4 +1,4 @@
-"""The part of `real_gpu.py` that tries what is meant for real GPUs: `watch`, the notebook extension and the splitter."""
+"""The part of `real_gpu.py` that tries `watch`, the notebook extension and the splitter."""
 
 import re
 import sys

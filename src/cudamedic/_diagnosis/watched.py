@@ -139,13 +139,13 @@ def _holdings(short: Shortfall, census: Census) -> Iterator[str]:
     if sizes := [f"{name} {format_size(size)}" for name, size in sorted(parts, key=lambda part: -part[1]) if size]:
         yield f"the job held: {', '.join(sizes)}"
     if census.allowed_bytes:
-        yield f"the job has limited itself to {format_size(census.allowed_bytes)}, with `set_per_process_memory_fraction`"
+        yield f"it has limited itself to {format_size(census.allowed_bytes)}, with `set_per_process_memory_fraction`"
     if len(census.looks) > 1:
         (first_step, first_bytes), (last_step, last_bytes) = census.looks[0], census.looks[-1]
         has_grown = last_bytes - first_bytes > _CHANGE_THAT_MATTERS * short.room_bytes
         yield (
-            f"memory had {'grown' if has_grown else 'not been growing'}: {format_size(first_bytes)} was in use after step "
-            f"{first_step:,}, and {format_size(last_bytes)} after step {last_step:,}"
+            f"memory had {'grown' if has_grown else 'not been growing'}: {format_size(first_bytes)} was in use "
+            f"after step {first_step:,}, and {format_size(last_bytes)} after step {last_step:,}"
         )
 
 
@@ -164,10 +164,11 @@ def _how_it_ended(run: Run, real: RealRun) -> str:
 
 
 def _notes(run: Run, real: RealRun, findings: list[Finding], stalls: tuple[str, ...]) -> Iterator[str]:
+    yield from (f"before the job began: {warning}" for warning in real.warnings)
     quoted = {line for finding in findings for line in finding.evidence}
     yield from (f"it was waiting: {line}" for line in stalls if line not in quoted)
     if real.fatal_signal and signal_name(-real.fatal_signal) == "SIGKILL" and not findings:
-        yield "the kernel counted no kill for lack of RAM, as far as can be seen from here: a scheduler or a person can send SIGKILL too"
+        yield "no kill for lack of RAM was counted, as far as can be seen: a scheduler or a person can send SIGKILL too"
     if real.fatal_signal and signal_name(-real.fatal_signal) == "SIGABRT" and not run.assertion:
         yield "native code prints its reason before it aborts, and `cudamedic explain` reads that from the job's log"
 

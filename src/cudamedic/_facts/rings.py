@@ -5,6 +5,7 @@ GPU copies that kernel's indices, or their range, into a ring of slots in host m
 it marks the slot as empty, and whatever arrives before the context dies overwrites the mark.
 """
 
+import itertools
 import json
 import math
 import struct
@@ -137,5 +138,5 @@ def _coordinates(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _counts_up(check: Check, values: tuple[float, ...]) -> bool:
     if not check.is_whole:
         return values == (0, check.size - 1)
-    rises = sum(after - before == 1 for before, after in zip(values, values[1:], strict=False))
+    rises = sum(after - before == 1 for before, after in itertools.pairwise(values))
     return len(values) > 2 and rises > _COUNTING_SHARE * (len(values) - 1)

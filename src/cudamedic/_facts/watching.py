@@ -104,4 +104,5 @@ class RealRun:
     host_kill: HostKill | None = None
     standstill: Standstill | None = None  # if it never got going again
     holders: tuple[tuple[str, ...], ...] = ()  # for each GPU, a line on each other process that holds memory there
+    warnings: tuple[str, ...] = ()  # given before the job began
     may_choose_gpu: bool = True  # no scheduler has chosen

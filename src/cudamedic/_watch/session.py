@@ -63,6 +63,7 @@ class _Session:
         self._driver = Driver("failed")
         self._node: node.Node | None = None
         self._stalls: Stalls | None = None
+        self._warnings: Sequence[Finding] = ()
 
     @contextlib.contextmanager
     def _harmless(self, what: str) -> Iterator[None]:
@@ -81,11 +82,7 @@ class _Session:
         if self._options.gpus_to_pick:
             self._pick()
         with self._harmless("the GPUs were not looked at"):
-            if self._node is None or self._node.claims(f"warn of {self._variables.get('CUDA_VISIBLE_DEVICES')}"):
-                is_python = self._target.is_python_program
-                self._audience.warn(
-                    preflight.warnings(self._target.command[0] if is_python else None, self._driver, self._variables)
-                )
+            self._warn()
         forwarder = self._exits.enter_context(signals.Forwarder())
         started = time.monotonic()
         job = signals.start(self._target.command, self._variables)
@@ -109,19 +106,22 @@ class _Session:
         chosen = choice.pick(self._options.gpus_to_pick, self._driver.gpus, self._variables)
         topic = f"pick within {self._variables.get('CUDA_VISIBLE_DEVICES')}"
         self._variables["CUDA_VISIBLE_DEVICES"] = self._node.agree(topic, chosen.mask) if self._node else chosen.mask
-        if self._node is None or self._node.claims(f"say what was picked: {topic}"):
+        if self._speaks(f"say what was picked: {topic}"):
             self._audience.picked(choice.pick(len(chosen.gpus), self._driver.gpus, self._variables).gpus)
+
+    def _warn(self) -> None:
+        python = self._target.command[0] if self._target.is_python_program else None
+        self._warnings = preflight.warnings(python, self._driver, self._variables)
+        if self._speaks(f"warn of {self._variables.get('CUDA_VISIBLE_DEVICES')}"):
+            self._audience.warn(self._warnings)
+
+    def _speaks(self, duty: str) -> bool:
+        return self._node is None or self._node.claims(duty)
 
     def _look_for_stall(self) -> None:
         stalls, self._stalls = self._stalls, None  # it stays off if it fails
         with self._harmless("stalls are no longer looked for"):
-            if (
-                stalls
-                and self._node
-                and stalls.has_just_stalled()
-                and stalls.standstill
-                and self._node.claims("stalls")
-            ):
+            if stalls and self._node and stalls.has_just_stalled() and stalls.standstill and self._speaks("stalls"):
                 self._audience.stalled(stalls.standstill)
             self._stalls = stalls
 
@@ -149,6 +149,7 @@ class _Session:
             fatal_signal=fatal_signal,
             host_kill=kills.since(self._kills_before),
             standstill=self._stalls.standstill if self._stalls and exit_code else None,
+            warnings=tuple(f"{finding.headline} ({finding.cause})" for finding in self._warnings),
         )
         ending = Ending(exit_code, seconds, bool(real.stop_signal), stop_time=stop_time - _SIGNAL_DELAY_SECONDS)
         is_starved = any(process.fatal_out_of_memory for process in processes)

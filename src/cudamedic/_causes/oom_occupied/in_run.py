@@ -26,8 +26,9 @@ def rule(run: Run) -> Finding | None:
         f"{others} hold {format_size(short.fact.others_bytes)} of the {format_size(short.capacity_bytes)} "
         f"on {short.name}, and the job needs {short.needs} there"
     )
+    fits = "its need so far would fit" if short.census else "it would fit"
     evidence = [
-        f"{'so far, ' * bool(short.census)}it would fit on the empty card; others leave {format_size(max(short.room_bytes, 0))}",
+        f"{fits} on the empty card; others leave {format_size(max(short.room_bytes, 0))}",
         *short.moment(),
     ]
     if free:

@@ -25,8 +25,9 @@ def rule(run: Run) -> Finding | None:
         fix = Fix("these look like logits: use the loss that takes them", "nn.BCEWithLogitsLoss()")
     else:
         fix = Fix(f"these look like logits: pass them through {'`softmax`' if fact.high > 1 else '`sigmoid`'} first")
+    how_many = f"{fact.count:,}" if fact.count else "some"
     evidence = (
-        f"{f'{fact.count:,}' if fact.count else 'some'} of {wording.counted(math.prod(fact.values.shape), 'value')} out of range",
+        f"{how_many} of {wording.counted(math.prod(fact.values.shape), 'value')} out of range",
         *(nan_source.evidence(fact.non_finite) if fact.non_finite else ()),
         *wording.circumstances(fact.scene),
     )

@@ -120,7 +120,7 @@ class Shortage:
 
 
 def _gpu_with_no_room(inspector: Inspector) -> int:
-    """CUDA's own error names no GPU. It is the one that the failing code names, if it has no context, or else the current."""
+    """CUDA's own error names no GPU: take one with no context that the failing code names, or else the current one."""
     named, _ = inspector.missing_gpu(0)
     is_new = named is not None and named < torch.cuda.device_count() and not torch._C._cuda_hasPrimaryContext(named)
     return named if named is not None and is_new else torch.cuda.current_device() if torch.cuda.is_initialized() else 0

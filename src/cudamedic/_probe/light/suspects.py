@@ -1,4 +1,4 @@
-"""Finds, after a failure, what a rehearsal would have noted along the way: the loader, and the layers that took part."""
+"""Finds, after a failure, what a rehearsal notes along the way: the loader, and the layers that took part."""
 
 import ast
 from dataclasses import replace

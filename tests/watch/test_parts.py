@@ -1,0 +1,105 @@
+"""The ring's format, the kernel's count of kills and the choice of GPUs, on plain data."""
+
+import mmap
+import signal
+import struct
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cudamedic._diagnosis.watched import diagnose
+from cudamedic._errors import CannotRunError
+from cudamedic._facts import Failure, Place, Process, Scene, rings
+from cudamedic._facts.ranks import Rank
+from cudamedic._facts.watching import RealRun, Watched
+from cudamedic._inspector.facts import Gpu, Holder
+from cudamedic._run import Ending
+from cudamedic._watch import choice, kills
+from cudamedic._watch.assembling import assemble
+
+
+def check_of(size, high, exempt=None, file="train.py"):
+    layout = "cuda:0", "int64", (size,)
+    return rings.Check(1, 1, "label", "nll_loss", "", 0, high, exempt, 1, layout, None, 0, [(file, 3, "f")] * 6, None)
+
+
+def arrive(ring, slot, values):
+    struct.pack_into(f"{len(values)}q", ring, slot * rings.SLOT_BYTES + rings.HEADER_BYTES, *values)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    st.lists(st.integers(-3, 12), min_size=1, max_size=rings.VALUES_PER_SLOT),
+    st.integers(0, 12),
+    st.sampled_from([None, -1, 11]),
+    st.sampled_from([0, 5, rings.SLOTS - 1]),
+    st.text(max_size=900).map(lambda name: name * 4),
+)
+def test_a_slot_gives_back_exactly_the_values_that_are_out_of_range(values, high, exempt, slot, file):
+    ring = mmap.mmap(-1, rings.RING_BYTES)
+    rings.open_slot(ring, slot, check_of(len(values), high, exempt, file))
+    arrive(ring, slot, values)
+
+    bad = [position for position, value in enumerate(values) if value != exempt and not 0 <= value <= high]
+    found = [(fact.value, fact.position, fact.count) for fact in map(rings.as_assertion, rings.breaches(ring))]
+    assert found == [(values[position], (position,), len(bad)) for position in bad[:1]]
+
+
+def test_old_values_are_not_judged_by_the_bounds_of_a_copy_that_never_arrived():
+    ring = mmap.mmap(-1, rings.RING_BYTES)
+    rings.open_slot(ring, 0, check_of(2, 100))
+    arrive(ring, 0, [50, 60])
+    rings.open_slot(ring, 0, check_of(2, 5))
+
+    assert list(rings.breaches(ring)) == []
+
+
+def write_counts(root, in_group, on_machine):
+    files = {
+        "proc/self/cgroup": "0::/job\n",
+        "proc/vmstat": f"pgfault 5\noom_kill {on_machine}\n",
+        "sys/fs/cgroup/job/memory.events": f"oom 9\noom_kill {in_group}\n",
+        "sys/fs/cgroup/job/memory.max": str(2**30),
+        "sys/fs/cgroup/job/memory.current": "0",
+    }
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+@pytest.mark.parametrize(("counts", "confidences"), [((2, 5), ["proven"]), ((1, 5), ["likely"]), ((1, 4), [])])
+def test_a_killed_rank_is_blamed_on_ram_only_if_the_kernel_counted_a_kill(tmp_path, counts, confidences):
+    write_counts(tmp_path, 1, 4)
+    before = kills.count(tmp_path)
+    write_counts(tmp_path, *counts)
+    told = "Root Cause (first observed failure):\n  exitcode : -9\n  traceback : Signal 9 (SIGKILL) received by PID 2"
+    processes = [
+        Process(1, failure=Failure("ChildFailedError", told, Scene()), has_ended=True),
+        Process(2, place=Place("train.py", 8), rank=Rank(1, 2), watched=Watched(peak_host_bytes=900 * 2**20)),
+        Process(
+            3, failure=Failure("RuntimeError", "Connection closed by peer", Scene()), rank=Rank(0, 2), has_ended=True
+        ),
+    ]
+    real = RealRun(fatal_signal=kills.fatal_signal(1, processes), host_kill=kills.since(before, tmp_path))
+    report = diagnose(assemble(processes, Ending(1, 1.0), real, ()))
+
+    assert real.fatal_signal == signal.SIGKILL
+    assert [(f.cause, f.location.line, f.confidence) for f in report.findings] == [
+        ("host-oom", 8, c) for c in confidences
+    ]
+    assert all("may use 1 GiB" in f.evidence[1] and "900 MiB" in f.evidence[2] for f in report.findings)
+    assert not report.node.has_only_lost_peers
+
+
+def test_pick_keeps_uuids_and_passes_over_gpus_that_take_no_job():
+    gpus = [
+        Gpu(0, "T4", "GPU-aa", free_bytes=9, compute_mode="exclusive", holders=(Holder(5, 1),)),
+        Gpu(1, "T4", "GPU-bb", free_bytes=2),
+        Gpu(2, "A100", "GPU-cc", free_bytes=5),
+    ]
+    chosen = choice.pick(2, gpus, {"CUDA_VISIBLE_DEVICES": "GPU-b,GPU-a,GPU-c"})
+
+    assert (chosen.mask, chosen.cuda_indices) == ("GPU-cc,GPU-bb", (2, 0))
+    with pytest.raises(CannotRunError, match="CUDA_DEVICE_ORDER"):
+        choice.pick(1, gpus, {"CUDA_VISIBLE_DEVICES": "1,2"})
