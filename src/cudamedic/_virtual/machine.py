@@ -81,11 +81,11 @@ def with_busy(machine: Machine, busy: Sequence[str]) -> Machine:
 
 def local_machine() -> Machine | None:
     """This machine's first 16 GPUs as they are now, or None if NVML finds none or cannot describe them."""
-    gpus = [_local_gpu(seen) for seen in read_driver().gpus[:MAX_GPUS]]
+    gpus = [real_gpu(seen) for seen in read_driver().gpus[:MAX_GPUS]]
     return Machine(tuple(filter(None, gpus))) if gpus and all(gpus) else None
 
 
-def _local_gpu(seen: facts.Gpu) -> Gpu | None:
+def real_gpu(seen: facts.Gpu) -> Gpu | None:
     if not (seen.name and seen.capability and seen.capacity_bytes and seen.total_bytes):
         return None
     major, minor = seen.capability

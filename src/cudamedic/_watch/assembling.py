@@ -14,8 +14,7 @@ from .._inspector.host import read_host, with_holders_named
 from .._inspector.mask import read_mask
 from .._inspector.nvml import read_driver
 from .._run import Crash, Ending, Run
-from .._virtual.machine import Gpu, Machine
-from .._virtual.machine import _local_gpu as real_gpu
+from .._virtual.machine import Gpu, Machine, real_gpu
 
 _NVML_SECONDS = 5
 

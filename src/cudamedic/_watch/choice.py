@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .._causes import wording
-from .._causes.device_busy.on_machine import _is_closed
 from .._errors import CannotRunError
 from .._inspector.facts import Gpu
 from .._inspector.mask import read_mask
@@ -36,4 +35,4 @@ def pick(count: int, gpus: Sequence[Gpu], variables: Mapping[str, str]) -> Choic
 
 
 def _takes_a_job(gpu: Gpu) -> bool:
-    return gpu.error is None and gpu.free_bytes is not None and not _is_closed(gpu)
+    return gpu.error is None and gpu.free_bytes is not None and not gpu.is_closed

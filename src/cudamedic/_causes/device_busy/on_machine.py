@@ -1,5 +1,4 @@
 from ..._findings import Finding, Fix
-from ..._inspector.facts import Gpu
 from ..._inspector.survey import Survey
 from .. import wording
 from ..machine_wording import gpu_name, holders, quote, use_gpus
@@ -32,8 +31,3 @@ def rule(survey: Survey) -> Finding | None:
         severity="error" if 0 in indices else "warning",
         confidence="proven" if closed and failures else "likely",
     )
-
-
-def _is_closed(gpu: Gpu) -> bool:
-    is_taken = any(holder.is_compute for holder in gpu.holders or ())
-    return gpu.compute_mode == "prohibited" or (gpu.compute_mode == "exclusive" and is_taken)
