@@ -11,6 +11,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from ..._imports import when_imported
@@ -268,7 +269,8 @@ def _keep_shutil_to_paths() -> None:
     library._use_fd_functions = False
     if hasattr(library, "_rmtree_impl"):
         library._rmtree_impl = library._rmtree_unsafe
-    library._winapi = library._winapi and type("_winapi", (), {"NeedCurrentDirectoryForExePath": lambda _: True})
+    if windows := getattr(library, "_winapi", None):  # from Python 3.12
+        library._winapi = SimpleNamespace(**{name: each for name, each in vars(windows).items() if name != "CopyFile2"})
 
 
 def _rebind_pathlib(pathlib: Any) -> None:
