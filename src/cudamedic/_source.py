@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ._errors import MisuseError
@@ -168,6 +168,15 @@ def _parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
 def share_function(one: Place, other: Place) -> bool:
     functions = _function_at(one.file, one.line)
     return one.file == other.file and any(spans(function, other.line) for function in functions)
+
+
+def is_local_elsewhere(file: str, line: int, name: str, running: Sequence[Place]) -> bool:
+    """Whether `name` at this line is a variable of a function's own, and that function is not running."""
+    for function in _function_at(file, line):
+        declared = (node.names for node in ast.walk(function) if isinstance(node, (ast.Global, ast.Nonlocal)))
+        is_own = bool(_assignments(function, name)) and not any(name in names for names in declared)
+        return is_own and not any(at.file == file and spans(function, at.line) for at in running)
+    return False
 
 
 def is_bound_at(where: Place, name: str) -> bool:

@@ -5,7 +5,7 @@ A variable is known by its last name alone, since `self.items` in a class is `bu
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from . import _source
 from ._facts import Place
@@ -35,6 +35,17 @@ def _statements(files: Iterable[str]) -> Iterator[tuple[str, ast.stmt, list[ast.
             yield file, statement, list(_source.own_expressions(statement))
 
 
+def _statements_that_see(
+    files: Iterable[str], variable: str, running: Sequence[Place]
+) -> Iterator[tuple[str, ast.stmt, list[ast.AST]]]:
+    """Without those of a function that has its own variable of this name. `running` is the stack, if it is known."""
+    name = variable.partition("[")[0]
+    for file, statement, nodes in _statements(files):
+        may_be_another = running and name.isidentifier() and any(name_of(node) == name for node in nodes)
+        if not (may_be_another and _source.is_local_elsewhere(file, statement.lineno, name, running)):
+            yield file, statement, nodes
+
+
 def _calls_method(nodes: list[ast.AST], name: str, methods: set[str]) -> bool:
     called = (node.func for node in nodes if isinstance(node, ast.Call))
     return any(isinstance(f, ast.Attribute) and f.attr in methods and name_of(f.value) == name for f in called)
@@ -44,10 +55,10 @@ def _with_context(nodes: list[ast.AST], name: str, context: type) -> list[ast.AS
     return [node for node in nodes if isinstance(getattr(node, "ctx", None), context) and name_of(node) == name]
 
 
-def adding(files: Iterable[str], variable: str) -> Place | None:
+def adding(files: Iterable[str], variable: str, running: Sequence[Place] = ()) -> Place | None:
     """The first line that puts more into a variable."""
     name = last_name(variable)
-    for file, statement, nodes in _statements(files):
+    for file, statement, nodes in _statements_that_see(files, variable, running):
         stores = _with_context(nodes, name, ast.Store)
         builds_on_itself = isinstance(statement, ast.AugAssign) or _with_context(nodes, name, ast.Load)
         if _calls_method(nodes, name, _ADDS) or (stores and builds_on_itself and not _shortens(statement, name)):
@@ -63,10 +74,10 @@ def _shortens(statement: ast.stmt, name: str) -> bool:
     return value is not None and _calls_method([value], name, {"detach"})
 
 
-def trimming(files: Iterable[str], variable: str) -> Place | None:
+def trimming(files: Iterable[str], variable: str, running: Sequence[Place] = ()) -> Place | None:
     """A line that takes items out of a variable, overwrites them, or starts it afresh in a loop or a method."""
     name = last_name(variable)
-    statements = list(_statements(files))
+    statements = list(_statements_that_see(files, variable, running))
     is_appended_to = any(_calls_method(nodes, name, {"append"}) for _, _, nodes in statements)
     for file, statement, nodes in statements:
         stores = _with_context(nodes, name, ast.Store)

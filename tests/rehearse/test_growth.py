@@ -34,6 +34,24 @@ for step in range(1000):
     )
 
 
+def test_another_functions_list_of_the_same_name_is_neither_blamed_nor_taken_for_a_bound(tmp_path):
+    source = f"""{MODEL}
+def evaluate():
+    losses = []
+    losses.append(model(x[:2]).mean().item())
+    return losses.pop()
+
+def train():
+    losses = []
+    for step in range(1000):
+        model(x).mean().backward()
+        losses.append(model(x).max())
+
+train()
+"""
+    rehearse(tmp_path, source).failed("memory-growth", at="losses.append(model(x).max())")
+
+
 def test_a_slow_leak_is_an_error_if_the_loop_is_long_enough_to_fill_the_card(tmp_path):
     source = """
         model, total = nn.Linear(64, 4096).cuda(), 0

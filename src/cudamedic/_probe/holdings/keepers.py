@@ -45,15 +45,16 @@ def find_keeper(
     old_bytes = sum(block.size_bytes for block in old.values())
     candidates: list[tuple[float, Keeper]] = []
     with torch._C.DisableTorchFunction(), contextlib.suppress(Exception):  # the job's objects can be anything
+        running = frames.user_places(frames.current() if positions is None else positions)
         for name, value, files, package in reachable(positions):
             if is_plain(value):
                 is_joined = (block := old.get(address_of(value))) is not None and block.maker == "cat"
                 if is_joined or _rounds_behind([value], node_numbers) > _MIN_ROUNDS:
                     line = origins.of(value)
-                    place = _uses.adding(files, name) or _source.place_at(line)
+                    place = _uses.adding(files, name, running) or _source.place_at(line)
                     form = "concatenation" if is_joined else "chain"
                     keeper = Keeper(
-                        name, place, form, value.requires_grad, None, 0, _uses.trimming(files, name), package
+                        name, place, form, value.requires_grad, None, 0, _uses.trimming(files, name, running), package
                     )
                     candidates.append((0.5, keeper))
             elif isinstance(value, _CONTAINERS) and len(value) >= _MIN_ROUNDS:
@@ -63,7 +64,7 @@ def find_keeper(
                 share = len(value) * sum(sizes) / len(sizes) / old_bytes
                 if holds_graph or (sum(map(bool, sizes)) >= _MIN_ROUNDS and share > 0.1):
                     bound = value.maxlen if isinstance(value, deque) else None
-                    place, trimmed = _uses.adding(files, name), _uses.trimming(files, name)
+                    place, trimmed = _uses.adding(files, name, running), _uses.trimming(files, name, running)
                     keeper = Keeper(name, place, "container", holds_graph, bound, len(value), trimmed, package)
                     # What a graph holds cannot be weighed, so it comes after a container that explains the most.
                     candidates.append((max(share, 0.4 * holds_graph), keeper))

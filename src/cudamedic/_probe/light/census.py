@@ -139,7 +139,7 @@ def _variables(blocks: _Blocks, positions: list[frames.Position], scene: Scene) 
             items = itertools.islice(value.values() if isinstance(value, dict) else value, _MAX_ITEMS)
             tensors = [tensor for item in items for tensor in keepers.tensors_within(item) if tensor.is_cuda]
             found.append(Variable(name, blocks.claim(tensors), len(value)))
-            adding = _uses.adding(files, name) if len(tensors) >= _MIN_PILE_ITEMS else None
+            adding = _uses.adding(files, name, scene.stack) if len(tensors) >= _MIN_PILE_ITEMS else None
             if adding and any(_shares_loop(adding, place) for place in scene.stack):
                 holds_graph = any(tensor.grad_fn is not None for tensor in tensors)
                 piles.append((found[-1], Keeper(name, adding, "container", holds_graph, items=len(value))))
