@@ -59,3 +59,11 @@ def when_imported(name: str, callback: Callback) -> None:
     _waiting.setdefault(name, []).append(callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+
+
+def stop_waiting(name: str, callback: Callback) -> None:
+    """Takes back a `when_imported`. With nothing left to wait for, the import system is as it was."""
+    if others := [other for other in _waiting.pop(name, []) if other != callback]:
+        _waiting[name] = others
+    if not _waiting and _finder in sys.meta_path:
+        sys.meta_path.remove(_finder)

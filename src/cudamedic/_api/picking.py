@@ -1,6 +1,7 @@
 """Chooses a GPU for this process. It asks NVML, so it starts no CUDA context and imports no torch."""
 
 import os
+import sys
 
 from .._inspector.nvml import read_driver
 from .._watch import choice
@@ -11,4 +12,16 @@ def pick_gpu() -> int:
 
     It stays within CUDA_VISIBLE_DEVICES, and reserves nothing. Raises CannotRunError if no GPU can be used.
     """
-    return choice.pick(1, read_driver().gpus, os.environ).cuda_indices[0]
+    gpus, started_with = read_driver().gpus, _uuids_in_torch()
+    is_known = bool(started_with) and set(started_with) <= {gpu.uuid for gpu in gpus}
+    variables = {"CUDA_VISIBLE_DEVICES": ",".join(started_with)} if is_known else os.environ
+    return choice.pick(1, gpus, variables).cuda_indices[0]
+
+
+def _uuids_in_torch() -> list[str]:
+    """Once CUDA has started, a change to the mask has no effect."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return []
+    cards = map(torch.cuda.get_device_properties, range(torch._C._cuda_getDeviceCount()))
+    return [f"GPU-{getattr(card, 'uuid', '')}" for card in cards]

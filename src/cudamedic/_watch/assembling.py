@@ -13,8 +13,9 @@ from .._inspector import facts
 from .._inspector.host import read_host, with_holders_named
 from .._inspector.mask import read_mask
 from .._inspector.nvml import read_driver
+from .._inspector.twin import real_gpu
 from .._run import Crash, Ending, Run
-from .._virtual.machine import Gpu, Machine, real_gpu
+from .._virtual.machine import Gpu, Machine
 
 _NVML_SECONDS = 5
 

@@ -7,7 +7,7 @@ from .._diagnosis import watched
 from .._facts import Process
 from .._facts.watching import RealRun, WatchSettings
 from .._findings import Report
-from .._imports import when_imported
+from .._imports import stop_waiting, when_imported
 from .._probe.failures import Failures
 from .._probe.meter import Meter
 from .._probe.recorder import Recorder
@@ -26,15 +26,13 @@ class Observer:
         self._meter = Meter()
         self._failures = Failures(self._recorder, self._meter, keeps_traceback=True)
         self._probe: LightProbe | None = None
-        self._is_on = False
 
     def start(self) -> None:
         """If torch is not yet imported, the probe waits for it."""
-        self._is_on = True
         when_imported("torch", self._watch)
 
     def _watch(self, _torch: Any) -> None:
-        if self._is_on and self._probe is None:
+        if self._probe is None:
             try:
                 from .._probe.light.probe import LightProbe
 
@@ -44,9 +42,10 @@ class Observer:
                 self._recorder.record_limit("probe", f"{type(error).__name__}: {error}")
 
     def stop(self) -> None:
+        stop_waiting("torch", self._watch)
         if self._probe is not None:
             self._probe.remove()
-        self._is_on, self._probe, self._failures.inspect = False, None, None
+        self._probe, self._failures.inspect = None, None
 
     def has_lost_gpu(self, error: BaseException | None = None) -> bool:
         """Whether a CUDA context is dead, so that only a new process can use that GPU."""
