@@ -2,7 +2,7 @@
 
 import errno
 import os
-import shutil
+import tempfile
 
 from guard.harness import needs_landlock
 
@@ -68,8 +68,7 @@ def test_a_full_scratch_disk_is_a_refusal(tmp_path, monkeypatch):
     assert is_refusal(OSError(errno.ENOSPC, "No space left on device", "model.pt"))
     assert not is_refusal(RuntimeError("unable to allocate shared memory: No space left on device"))
 
-    full = shutil.disk_usage(tmp_path)._replace(free=0)
-    monkeypatch.setattr(shutil, "disk_usage", lambda folder: full)
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir: open("/dev/full", "wb"))  # noqa: SIM115
     assert is_refusal(from_torch)
     assert not is_refusal(ValueError("shapes differ"))
 
