@@ -7,8 +7,15 @@ from pathlib import Path
 
 from . import _layers
 
+# Where `struct shared` in csrc/state.c has its marks. tests/fix/test_substitutes.py has the compiler check both.
+MARKS_OFFSET_BYTES = 8 + (1 << 18)
+MARKS_BYTES = 1 << 20
+
 
 def lay(state: Path, contents: Mapping[str, bytes]) -> None:
+    with open(state / "shared", "r+b") as shared:  # the library looks in the upper tree only for a path that is marked
+        shared.seek(MARKS_OFFSET_BYTES)
+        shared.write(b"\xff" * MARKS_BYTES)
     for file, content in contents.items():
         real = Path(os.path.realpath(file))
         is_in_shm = real.is_relative_to(_layers.SHM)
