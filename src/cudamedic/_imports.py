@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-Callback = Callable[[Any], None]
+Callback = Callable[[Any], object]
 
 
 class _NotifyingLoader:

@@ -28,6 +28,7 @@ class Ending:
     was_interrupted: bool = False
     timed_out: bool = False
     stop_time: float = math.inf  # when the job was told to stop, as `time.time` gives it
+    waited_for_input: bool = False  # when the time limit came
 
     @property
     def was_stopped(self) -> bool:

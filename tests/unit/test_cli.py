@@ -58,10 +58,12 @@ def test_a_python_without_torch(tmp_path, bare_python):
     assert done.returncode == 2
 
 
-def test_a_torch_without_cuda_under_a_python_without_cudamedic(tmp_path, bare_python):
+def test_an_old_torch_under_a_python_without_cudamedic(tmp_path, bare_python):
     [packages] = bare_python.parents[1].glob("lib/*/site-packages")
-    write(packages / "torch.py", "__version__ = '2.13.0+cpu'\nclass _C: pass\nclass version: cuda = None", preamble="")
-    rehearse_target(tmp_path, "--python", bare_python, "job.py").inconclusive("built without CUDA")
+    write(packages / "torch.py", "__version__ = '2.4.0+cpu'\nclass _C: pass\nclass version: cuda = None", preamble="")
+    rehearse_target(tmp_path, "--python", bare_python, "job.py").inconclusive(
+        "without CUDA, and torch 2.4.0+cpu is too old"
+    )
 
 
 def test_version_and_help():

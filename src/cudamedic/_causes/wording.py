@@ -33,7 +33,7 @@ def at(place: Place) -> str:
 def landmarks(place: Place) -> str:
     """What to look for in Jupyter, where cells show no number. Empty for a place that is not in a notebook."""
     notebook = _source.notebook(place.file)
-    cell = notebook and notebook.cell(place.cell)
+    cell = notebook.cell(place.cell) if notebook else None
     if cell is None:
         return ""
     first = next((line.strip() for line in cell.lines if line.strip()), "")

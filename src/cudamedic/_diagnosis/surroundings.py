@@ -3,7 +3,7 @@
 import re
 
 from .._causes import wording
-from .._facts import Failure
+from .._facts import Failure, Place
 from .._run import Run
 from .._sizes import format_size
 
@@ -12,11 +12,15 @@ _REFUSED_MAPPING = re.compile(
     r"(?i)failed to map|cannot map|can(no|')t allocate|unable to (mmap|allocate)|bad_alloc|MemoryError"
     r"|start new thread|Resource temporarily unavailable|DataLoader worker .* (is killed|exited unexpectedly)"
 )
+_GIVE_INPUT = "type it, or pipe it in, as in `yes | cudamedic ...`"
 
 
 def our_limit(run: Run) -> str | None:
     """Why the job's failure says nothing of the job, or None."""
     failure, around = run.failure, run.surroundings
+    if run.ending.waited_for_input and not run.failed_process and not run.assertion:
+        place = next((process.place for process in run.processes if process.place), None)
+        return f"the time limit came while the job waited for input{_at(place)}: {_GIVE_INPUT}"
     if run.assertion or run.starved_process or run.ending.was_stopped:
         return None
     has_failed = bool(failure or run.ending.exit_code)
@@ -27,6 +31,8 @@ def our_limit(run: Run) -> str | None:
     if around.address_space_bytes and (is_unexplained or (failure and _lacks_address_space(run, failure))):
         limit = format_size(around.address_space_bytes)
         return f"the job failed under this shell's memory limit of {limit}: raise `ulimit -v` and `ulimit -d`"
+    if around.start_failure:
+        return f"cudamedic could not start in the job's Python, so it did not let it run ({around.start_failure})"
     if around.had_unwatched_process and (is_unexplained or not run.gpu_uses):
         return (
             "a process that cudamedic could not watch asked for a GPU: it must be a Python with torch, "
@@ -35,9 +41,12 @@ def our_limit(run: Run) -> str | None:
     if around.output_was_closed and (is_unexplained or (failure and failure.kind == "BrokenPipeError")):
         return "whatever read the job's output closed it, which stopped the job: send the output to a file"
     if failure and failure.kind == "EOFError" and "when reading a line" in failure.message:
-        place = f" at {wording.at(failure.scene.place)}" if failure.scene.place else ""
-        return f"the job asks for input{place}, and there was none: type it, or pipe it in, as in `yes | cudamedic ...`"
+        return f"the job asks for input{_at(failure.scene.place)}, and there was none: {_GIVE_INPUT}"
     return None
+
+
+def _at(place: Place | None) -> str:
+    return f" at {wording.at(place)}" if place else ""
 
 
 def _lacks_address_space(run: Run, failure: Failure) -> bool:

@@ -34,7 +34,6 @@ def read_host(variables: Mapping[str, str], root: Path = Path("/")) -> Host:
         has_virtual_gpus="CUDAMEDIC_MACHINE" in variables,
         memory_limit_bytes=memory.total,
         memory_available_bytes=memory.available,
-        address_space_limit_bytes=address_space_bytes(),
         variables={name: variables[name] for name in _VARIABLES if name in variables},
     )
     if host.system != "Linux":
@@ -59,6 +58,7 @@ def read_host(variables: Mapping[str, str], root: Path = Path("/")) -> Host:
         shm_free_bytes=shm_free_bytes,
         open_file_limit=open_file_limit,
         open_file_ceiling=open_file_ceiling,
+        address_space_limit_bytes=address_space_bytes(),
     )
 
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import stat
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,10 +37,10 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        raise OSError("no locks")
-    import fcntl
-
+    try:
+        import fcntl
+    except ImportError:
+        raise OSError("Windows has no such locks") from None
     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 

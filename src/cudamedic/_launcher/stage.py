@@ -104,7 +104,7 @@ class Stage:
         processes, crash = gather.read_processes(self.facts), gather.read_crash(self.facts)
         snapshot = gather.read_snapshot(self.facts, processes)
         run = Run(self._options.machine, ending, processes, guard, self._options.is_this_machine, crash, snapshot)
-        return dataclasses.replace(run, surroundings=surroundings.survey(self._folder))
+        return dataclasses.replace(run, surroundings=surroundings.survey(self._folder, self.facts))
 
 
 def start(job: Job) -> Running:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from .._run import Ending
+from .surroundings import job_waits_for_input
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, SIGTERM cannot be caught
@@ -56,7 +57,7 @@ def supervise(
 ) -> Ending:
     started = time.monotonic()
     timed_out_at: float | None = None
-    has_forwarded = False
+    has_forwarded = waited_for_input = False
     watched = [job.fileno(), *([relay.fileno()] if relay else [])]
     while job.fileno() not in (ready := select.select(watched, [], [], _TICK_SECONDS)[0]):
         if relay and ready:
@@ -65,6 +66,7 @@ def supervise(
         now = time.monotonic()
         if timed_out_at is None and not interruptions and now - started > time_limit:
             timed_out_at = now - _FORWARD_AFTER_SECONDS
+            waited_for_input = job_waits_for_input()
         if (asked_at := timed_out_at or next(iter(interruptions), None)) is None:
             continue
         if now - asked_at > _KILL_AFTER_SECONDS or len(interruptions) > 1:
@@ -77,6 +79,5 @@ def supervise(
         relay.forward()
     now = time.monotonic()
     stopped_at = min([*interruptions, timed_out_at or math.inf]) - _SIGNAL_DELAY_SECONDS
-    return Ending(
-        exit_code, now - started, bool(interruptions), timed_out_at is not None, time.time() + stopped_at - now
-    )
+    stop_time = time.time() + stopped_at - now
+    return Ending(exit_code, now - started, bool(interruptions), timed_out_at is not None, stop_time, waited_for_input)

@@ -114,7 +114,7 @@ class _Probe:
             if self._settings.needs_virtual_gpus:
                 return Limit("torch", f"{why_on_cpu}, and `fit` and `--world-size` need it: {CUDA_BUILD_ADVICE}")
             refusal = why_too_old(torch)
-            return Limit("torch", refusal) if refusal else Limit(SENT_TO_CPU, why_on_cpu)
+            return Limit("torch", f"{why_on_cpu}, and {refusal}") if refusal else Limit(SENT_TO_CPU, why_on_cpu)
         if refusal := why_unsupported(torch) or _selftest.judge(torch).refusal:
             return Limit("torch", refusal)
         note = _selftest.judge(torch).note

@@ -8,6 +8,20 @@ import os
 import sys
 
 
+def _give_up(reason):  # type: (str) -> None
+    """Python would run the job all the same: unguarded, and on GPUs that compute nothing. Only a real run may go on."""
+    try:
+        sys.stderr.write("cudamedic: cannot start in " + sys.executable + ": " + reason + "\n")
+        sys.stderr.flush()
+        if "CUDAMEDIC_PROBE" in os.environ:
+            facts = __import__("json").loads(os.environ["CUDAMEDIC_PROBE"])["folder"]
+            with open(os.path.join(facts, "start-failure"), "wb") as note:  # for _launcher/surroundings.py
+                note.write(reason.encode("utf-8", "replace"))
+    finally:
+        if "CUDAMEDIC_PROBE" in os.environ or "CUDAMEDIC_WATCH" not in os.environ:
+            os._exit(3)
+
+
 def _start():  # type: () -> None
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
@@ -15,7 +29,10 @@ def _start():  # type: () -> None
         package = type(sys)("_cudamedic")
         package.__path__ = [os.path.dirname(os.path.dirname(here))]
         sys.modules[package.__name__] = package
-        __import__("_cudamedic._boot", fromlist=["start"]).start()
+        try:
+            __import__("_cudamedic._boot", fromlist=["start"]).start()
+        except Exception as error:
+            _give_up(repr(error))
 
     ours = sys.modules.pop("sitecustomize")
     try:
