@@ -12,10 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._errors import CannotRunError, MisuseError
-from .._inspector import facts
-from .._inspector.nvml import read_driver
 from .._sizes import format_size, parse_size
-from .cards import Card, estimate_context_bytes, find_card, generic_card, known_card
+from .cards import Card, find_card
 
 MAX_GPUS = 16
 
@@ -77,29 +75,6 @@ def with_busy(machine: Machine, busy: Sequence[str]) -> Machine:
             raise MisuseError(f"--busy {entry!r} is more than GPU {index} has ({card.name}, {capacity})")
         gpus[index] = replace(gpus[index], busy_bytes=min(busy_bytes, card.capacity_bytes))
     return Machine(tuple(gpus))
-
-
-def local_machine() -> Machine | None:
-    """This machine's first 16 GPUs as they are now, or None if NVML finds none or cannot describe them."""
-    gpus = [real_gpu(seen) for seen in read_driver().gpus[:MAX_GPUS]]
-    return Machine(tuple(filter(None, gpus))) if gpus and all(gpus) else None
-
-
-def real_gpu(seen: facts.Gpu) -> Gpu | None:
-    if not (seen.name and seen.capability and seen.capacity_bytes and seen.total_bytes):
-        return None
-    major, minor = seen.capability
-    like = known_card(seen.name) or generic_card(seen.capacity_bytes)  # NVML does not count the multiprocessors.
-    card = replace(
-        like,
-        name=seen.name,
-        capability=(major, minor),
-        capacity_bytes=seen.capacity_bytes,
-        context_bytes=estimate_context_bytes((major, minor), like.multiprocessors),
-        source="this machine's driver",
-        advertised_bytes=seen.total_bytes,
-    )
-    return Gpu(card, seen.held_bytes or 0, seen.uuid or "")
 
 
 def driver_environment(

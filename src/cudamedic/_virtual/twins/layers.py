@@ -109,5 +109,7 @@ TWINS: dict[str, Callable[..., Any]] = {
         gradient, image, grid, 0, 0, True, [True, True]
     ),
     "_cudnn_ctc_loss": _ctc_loss,
+    # Only CUDA's takes integers. Segmentation metrics count their labels with it.
+    "histc": lambda values, *rest: aten.histc(values if values.is_floating_point() else values.double(), *rest),
     "_assert_async": lambda *args: None,  # the executor has checked it already
 }

@@ -13,6 +13,7 @@ from .dropout import Seed, generator, read_seed, scaled_mask
 
 aten = torch.ops.aten
 _CELLS = ("rnn_relu", "rnn_tanh", "lstm", "gru")  # in the order of cudnnRNNMode_t
+_GATES = (1, 1, 4, 3)
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,17 @@ class _Stack:
     bidirectional: bool
     batch_sizes: list[int]
 
+    def _shaped(self, weights: list[Tensor], directions: int) -> list[Tensor]:
+        """Under autocast, each weight arrives as one column."""
+        each = len(weights) // (self.layers * directions)
+        gate_rows = _GATES[self.mode] * self.hidden_size
+        shapes = [(gate_rows, -1)] * 2 + [(-1,)] * (2 if each >= 4 else 0) + [(self.projection_size, -1)]
+        return [weight.reshape(shapes[index % each]) for index, weight in enumerate(weights)]
+
     def run(self, features: Tensor, weights: list[Tensor], states: list[Tensor], seed: int) -> list[Tensor]:
         """The output and the final states. Layer by layer, so that the masks between layers can be drawn again."""
         directions = 2 if self.bidirectional else 1
+        weights = self._shaped(weights, directions)
         per_layer = len(weights) // self.layers
         has_biases = per_layer // directions >= 4
         cell = getattr(torch, _CELLS[self.mode])
