@@ -19,8 +19,12 @@ def slow(*values):
 
 def assert_all_held(rehearsal):
     rehearsal.inconclusive("on the CPU, the job ran to its end")
+    assert_lines_held(rehearsal.process.stdout)
+
+
+def assert_lines_held(printed):
     checks = (JOBS / "calls.py").read_text().count("@check")
-    assert [line.partition(" ")[0] for line in rehearsal.printed] == ["held"] * checks, rehearsal.process.stdout
+    assert [line.partition(" ")[0] for line in printed.splitlines()] == ["held"] * checks, printed
 
 
 def test_a_sound_job_runs_and_is_never_a_pass(rehearse_on_cpu, tmp_path):
@@ -31,6 +35,11 @@ def test_a_sound_job_runs_and_is_never_a_pass(rehearse_on_cpu, tmp_path):
     assert "placement: " in rehearsal.not_checked
     assert "memory: " in rehearsal.not_checked
     assert "needs no GPU; on Windows use WSL" in rehearsal.notes
+
+
+@pytest.mark.slow
+def test_the_sound_job_is_sound_on_virtual_gpus():
+    assert_lines_held(cudamedic("emulate", "--gpu", "2xt4", "--", sys.executable, JOBS / "calls.py").stdout)
 
 
 def test_a_large_job_is_cut_and_skipped_and_its_last_label_is_found(rehearse_on_cpu, tmp_path):
@@ -70,7 +79,7 @@ def test_a_fault_is_found(rehearse_on_cpu, tmp_path, fault, cause, at):
     rehearse_on_cpu("faults.py", fault).failed(cause, at=at)
 
 
-@pytest.mark.parametrize("fault", ["graph", slow("placement")])
+@pytest.mark.parametrize("fault", ["half_spectrum", slow("graph"), slow("placement")])
 def test_what_may_be_the_cpus_doing_is_no_finding(rehearse_on_cpu, tmp_path, fault):
     shutil.copy(JOBS / "faults.py", tmp_path)
     assert rehearse_on_cpu("faults.py", fault).inconclusive("because it ran on the CPU").report["findings"] == []

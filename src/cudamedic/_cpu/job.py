@@ -129,4 +129,6 @@ def _avoid_gpu_only_paths() -> None:
     torch.jit._builtins._register_builtin(functional.one_hot, "aten::one_hot")
     replace(torch._C, "_group_tensors_by_device_and_dtype", group)
     replace(torch.nn.RNNBase, "flatten_parameters", lambda *_: None)
+    # A job may allow only attention kernels that the CPU lacks.
+    replace(torch._C, "_set_sdp_use_math", lambda original, _is_allowed: original(True))
     torch.backends.mha.set_fastpath_enabled(False)

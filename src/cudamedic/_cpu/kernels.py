@@ -9,8 +9,7 @@ from torch import Tensor
 from .._virtual.compute import NARROW
 from .._virtual.operators import Arguments, Keywords, Operator, map_values
 
-_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
-_SLOW_IN_16_BITS = {*_PRODUCTS, "cudnn_convolution", "convolution_backward"}
+_SLOW_IN_16_BITS = {"mm", "bmm", "addmm", "baddbmm", "cudnn_convolution", "convolution_backward"}
 _NO_16_BIT_KERNEL = re.compile(r"not implemented for '(Half|BFloat16)'|Unsupported dtype (Half|BFloat16)")
 _INTEGER_NAMES = {
     torch.int64: "Long",
@@ -19,13 +18,23 @@ _INTEGER_NAMES = {
     torch.int8: "Char",
     torch.uint8: "Byte",
 }
+_FLOAT_NAMES = {torch.float64: "Double", torch.float32: "Float", torch.float16: "Half", torch.bfloat16: "BFloat16"}
+# The CPU has integer kernels for these, and CUDA's, by the names in its errors, have none.
+_FLOATS_ONLY = {
+    **dict.fromkeys(("mm", "addmm"), "addmm_cuda"),
+    **dict.fromkeys(("bmm", "baddbmm"), "baddbmm_cuda"),
+    **dict.fromkeys(("mv", "addmv"), "addmv_impl_cuda"),
+    "dot": "dot",
+}
+_OF_ONE_TYPE = ("native_layer_norm", "native_group_norm")  # the CPU's take 16-bit input with 32-bit weights
 
 
 def refuse_as_cuda_does(operator: Operator, inputs: list[Tensor]) -> None:
-    is_product = operator.name in _PRODUCTS and len({tensor.dtype for tensor in inputs}) == 1
-    if is_product and (name := _INTEGER_NAMES.get(inputs[0].dtype)):
-        kernel = "addmm_cuda" if operator.name in ("mm", "addmm") else "baddbmm_cuda"
-        raise NotImplementedError(f"\"{kernel}\" not implemented for '{name}'")
+    types = list(dict.fromkeys(tensor.dtype for tensor in inputs))
+    if operator.name in _FLOATS_ONLY and len(types) == 1 and (name := _INTEGER_NAMES.get(types[0])):
+        raise NotImplementedError(f"\"{_FLOATS_ONLY[operator.name]}\" not implemented for '{name}'")
+    if operator.name in _OF_ONE_TYPE and len(types) > 1 and set(types) <= _FLOAT_NAMES.keys():
+        raise RuntimeError(f"expected scalar type {_FLOAT_NAMES[types[0]]} but found {_FLOAT_NAMES[types[1]]}")
     if operator.name == "_amp_foreach_non_finite_check_and_unscale" and inputs[0].dtype == torch.bfloat16:
         raise NotImplementedError(f"\"{operator.name}_cuda\" not implemented for 'BFloat16'")
 

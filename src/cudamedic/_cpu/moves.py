@@ -81,6 +81,8 @@ def _take_moves() -> None:
     replace(Tensor, "is_pinned", lambda *_args, **_kwargs: False)
     replace(Tensor, "record_stream", lambda *_args: None)
     replace(torch._C._nn, "_parse_to", parse_to)
+    # A lazy module's weights refuse any method that is not listed, and torch names the method by what `Tensor` has now.
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [Tensor.to, Tensor.cpu]  # type: ignore[attr-defined]
 
 
 def _take_factories() -> None:

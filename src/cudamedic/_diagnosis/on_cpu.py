@@ -19,7 +19,7 @@ _CHECKED = {
 }
 _CPU_LACKS = re.compile(
     r"(?<!unscale_cuda\") not implemented for '(Half|BFloat16|Complex|Float[48]|UInt)|from the '\w+' backend"
-    r"|(?i:mkldnn|onednn|dnnl|primitive descriptor|NNPACK|on (the )?CPU)"
+    r"|Unsupported dtype|(?i:mkldnn|onednn|dnnl|primitive descriptor|NNPACK|on (the )?CPU)"
 )
 _ABOUT_GPUS = re.compile(
     r"(?i)cuda|cudnn|gpu|nccl|gloo|nvidia|nvml|nvcc|nvtx|device|accelerator|\bcpu\b|stream|\bfork|pickle"
@@ -29,7 +29,6 @@ _ABOUT_GPUS = re.compile(
 _ASKS_ABOUT_GPUS = re.compile(r"is_cuda|torch\.(cuda|version|backends|accelerator|__version__)|\.device\b|nvidia")
 # What these raise may come from a branch that they take only for a GPU.
 _FRAMEWORKS = re.compile(r"torch\w*|accelerate|transformers|peft|diffusers|lightning\w*|pytorch_lightning|fastai|timm")
-_CLEAN = "on the CPU, "
 _FULL_CHECK = (
     "for the full check, rehearse on Linux with the CUDA build of torch (`pip install torch` there), which needs no "
     "GPU; on Windows use WSL, and on macOS a container"
@@ -42,11 +41,6 @@ def _why(run: Run) -> str | None:
 
 def has_asked_for_gpu(run: Run) -> bool:
     return _why(run) is not None and any(process.operators for process in run.processes)
-
-
-def is_clean(run: Run, report: Report) -> bool:
-    """Whether such a job got through with no error, as far as the CPU can tell."""
-    return _why(run) is not None and report.summary.startswith(_CLEAN)
 
 
 def revise(run: Run, report: Report) -> Report:
@@ -62,7 +56,7 @@ def revise(run: Run, report: Report) -> Report:
         how = wording.message(failure) if failure else report.findings[0].headline
         verdict, summary = "inconclusive", f"the job stopped{near}, perhaps only because it ran on the CPU ({how})"
     elif verdict == "pass":
-        verdict, summary = "inconclusive", f"{_CLEAN}{summary}; placement and memory were not checked"
+        verdict, summary = "inconclusive", f"on the CPU, {summary}; placement and memory were not checked"
     gaps = [
         "placement: tensors on the wrong device, GPU indices that do not exist, `.numpy()` of a GPU tensor, and "
         "CUDA in workers",
@@ -104,8 +98,11 @@ def _may_be_about_gpus(failure: Failure) -> bool:
     if failure.kind in ("SyntaxError", "IndentationError", "NameError"):
         return False
     place = failure.scene.place
+    # torch's C++ leaves no frame, so its errors seem to come from the job's own line.
+    is_from_cpp = failure.kind in ("RuntimeError", "NotImplementedError") and not (place and "raise " in place.source)
     return bool(
         failure.kind == "SystemExit"
+        or is_from_cpp
         or failure.operator
         or _FRAMEWORKS.fullmatch(failure.package)
         or _ABOUT_GPUS.search(f"{failure.package} {failure.message}")

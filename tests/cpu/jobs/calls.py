@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import rnn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
@@ -109,6 +110,34 @@ def autocast_has_cudas_rules():
 def kernels_that_the_cpu_lacks():
     assert torch.histc(torch.tensor([0, 1, 1], device="cuda"), 2, 0, 1).tolist() == [1, 2]
     assert F.avg_pool3d(torch.ones(1, 1, 2, 2, 2, device="cuda").half(), 2).dtype == torch.half
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        assert F.scaled_dot_product_attention(*torch.ones(3, 1, 2, 4, 8, device="cuda")).is_cuda
+
+
+@check
+def types_that_only_the_cpu_takes():
+    counts, halves = torch.ones(2, 2, dtype=torch.long), torch.ones(2, 2, 2, dtype=torch.half)
+    for function, *inputs in [
+        (torch.matmul, counts, counts),
+        (torch.matmul, counts, counts[0]),
+        (torch.matmul, counts[0], counts[0]),
+        (F.layer_norm, halves, [2], torch.ones(2)),
+        (F.group_norm, halves, 1, torch.ones(2), torch.ones(2)),
+    ]:
+        function(*inputs)
+        try:
+            function(*(each.cuda() if torch.is_tensor(each) else each for each in inputs))
+        except RuntimeError as error:
+            assert "not implemented for 'Long'" in str(error) or "Half but found Float" in str(error)
+        else:
+            raise AssertionError(f"{function.__name__} took them")
+
+
+@check
+def lazy_modules():
+    for layer in (nn.LazyLinear(2).cuda(), nn.LazyLinear(2).to("cuda"), nn.LazyBatchNorm1d().cuda()):
+        layer(torch.randn(4, 3, device="cuda")).sum().backward()
+        assert layer.weight.is_cuda and layer.weight.grad.is_cuda
 
 
 @check

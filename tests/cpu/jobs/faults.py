@@ -56,6 +56,10 @@ def graph():
         pass
 
 
+def half_spectrum():
+    torch.fft.rfft(torch.ones(8, dtype=torch.half, device="cuda"))
+
+
 def placement():
     assert torch.ones(1).cuda().device == torch.ones(1).device
 
