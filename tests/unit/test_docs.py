@@ -4,9 +4,11 @@ import dataclasses
 import re
 from pathlib import Path
 
-from product import cudamedic, rehearse
+import pytest
+from product import rehearse
 
 import cudamedic as package
+from cudamedic._cli.main import cli
 from cudamedic._findings import Node
 
 ROOT = Path(__file__).parents[2]
@@ -27,9 +29,19 @@ def test_every_field_of_the_report_is_described(tmp_path):
     assert fields - set(re.findall(r"`(\w+)`", (ROOT / "docs" / "report.md").read_text())) == set()
 
 
-def test_every_option_is_described():
-    options = set(re.findall(r"--[a-z-]+", cudamedic("rehearse", "--help").stdout)) - {"--help"}
-    assert options - set(re.findall(r"--[a-z-]+", (ROOT / "docs" / "rehearse.md").read_text())) == set()
+@pytest.mark.parametrize("name", cli.list_commands(None))
+def test_every_command_and_option_is_described(name):
+    page = (ROOT / "docs" / f"{'cards' if name == 'gpus' else name}.md").read_text()
+    assert f"cudamedic {name}" in page
+    if name in ("fit", "fix", "emulate"):  # they share its options
+        page += (ROOT / "docs" / "rehearse.md").read_text()
+    options = {flag for option in cli.get_command(None, name).params for flag in option.opts if flag.startswith("--")}
+    assert options - set(re.findall(r"--[a-z-]+", page)) == set()
+
+
+def test_every_part_is_described():
+    parts = {file.parent.name for file in (ROOT / "src" / "cudamedic").glob("*/__init__.py")}
+    assert parts - set(re.findall(r"`(\w+)`", (ROOT / "docs" / "design.md").read_text())) == set()
 
 
 def test_every_public_name_is_described():
@@ -37,7 +49,23 @@ def test_every_public_name_is_described():
     assert [name for name in package.__all__ if f"`{name}" not in page] == ["__version__"]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(link, page):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        links = [link for link in re.findall(r"\]\(([^)#]+)", page.read_text()) if "://" not in link]
-        assert [link for link in links if not (page.parent / link).exists()] == [], page
+    pages = [ROOT / "README.md", ROOT / "examples" / "README.md", *ROOT.glob("docs/*.md")]
+    links = [(link, page) for page in pages for link in re.findall(r"\]\(([^)]+)", page.read_text())]
+    assert [(page.name, link) for link, page in links if "://" not in link and not leads_somewhere(link, page)] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []

@@ -20,6 +20,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import warm
 from product import COMMAND, ENVIRONMENT, cudamedic
 
 import cudamedic as package
@@ -35,12 +36,9 @@ BLOCKS = [
 ]
 
 
-def examples(kind, is_cheap, parts=lambda text: [text]):
+def examples(kind, parts=lambda text: [text]):
     found = [(page, part) for page, language, text in BLOCKS if language == kind for part in parts(text)]
-    return [
-        pytest.param(text, id=f"{page}-{number}", marks=() if is_cheap(page, text) else pytest.mark.slow)
-        for number, (page, text) in enumerate(found)
-    ]
+    return [pytest.param(text, id=f"{page}-{number}") for number, (page, text) in enumerate(found)]
 
 
 def runnable_commands(block):
@@ -54,10 +52,6 @@ def runnable_commands(block):
         for text in commands
         if text.startswith("cudamedic ") and all(map(exists, inputs.findall(text.split("\n")[0])))
     ]
-
-
-def is_cheap_command(page, text):
-    return page in ("README.md", "memory.md") or text.split()[1] in ("explain", "gpus", "causes")
 
 
 @pytest.fixture
@@ -79,7 +73,7 @@ def lines_not_printed(shown, printed):
             yield line
 
 
-@pytest.mark.parametrize("example", examples("console", is_cheap_command, runnable_commands))
+@pytest.mark.parametrize("example", examples("console", runnable_commands))
 def test_a_command_prints_what_is_shown(example, folder):
     command, *shown = example.splitlines()
     words = shlex.split(command, comments=True)
@@ -92,26 +86,15 @@ def test_a_command_prints_what_is_shown(example, folder):
     assert done.returncode != 2, done.stderr
 
 
-def is_cheap_session(page, text):
-    return not re.search(r"torch|\.(rehearse|fit|env)\(", text)
-
-
-@pytest.mark.parametrize("example", examples("pycon", is_cheap_session))
+@pytest.mark.parametrize("example", examples("pycon"))
 def test_a_python_session_prints_what_is_shown(example, folder):
     (folder / "session.txt").write_text(example)
     on_a_gpu = [*COMMAND, "emulate", "--gpu", "t4", "--"] * ("import torch" in example)
-    line = [
-        *on_a_gpu,
-        sys.executable,
-        "-m",
-        "doctest",
-        "-o",
-        "ELLIPSIS",
-        "-o",
-        "IGNORE_EXCEPTION_DETAIL",
-        "session.txt",
-    ]
-    done = subprocess.run(line, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
+    doctest = [sys.executable, "-m", "doctest", "-o", "ELLIPSIS", "-o", "IGNORE_EXCEPTION_DETAIL", "session.txt"]
+    environment = {**ENVIRONMENT, **warm.variables()}
+    done = subprocess.run(
+        [*on_a_gpu, *doctest], cwd=folder, env=environment, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -11,8 +11,8 @@ from .._reports.terminal import Page
 _PREFACE = """\
 # Causes
 
-`cudamedic causes ID` shows each of these pages. This file is the output of `cudamedic causes --markdown`; the text is
-in `src/cudamedic/_causes`.
+`cudamedic causes` lists the causes, and `cudamedic causes ID` shows one of these pages. This file is the output of
+`cudamedic causes --markdown`; the text is in `src/cudamedic/_causes`.
 
 | id | meaning |
 |---|---|"""
