@@ -106,6 +106,11 @@ class Run:
         return process.failure if process and not process.died_of_memory else None
 
     @property
+    def last_place(self) -> Place | None:
+        """The user's line at which the busiest process was last seen."""
+        return next((process.place for process in self.processes if process.place), None)
+
+    @property
     def gpu_uses(self) -> list[GpuUse]:
         return [use for process in self.processes for use in process.gpus]
 

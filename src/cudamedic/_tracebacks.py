@@ -20,11 +20,12 @@ def entries(error: BaseException) -> list[TracebackType]:
 
 
 def chain(error: BaseException) -> list[BaseException]:
-    """An exception, and those that led to it."""
+    """An exception, those that led to it, and those that it groups."""
     found = [error]
     for link in found:
-        for earlier in (link.__cause__, link.__context__):
-            if earlier is not None and not any(earlier is seen for seen in found):
+        members = getattr(link, "exceptions", ())
+        for earlier in (link.__cause__, link.__context__, *(members if isinstance(members, tuple) else ())):
+            if isinstance(earlier, BaseException) and not any(earlier is seen for seen in found):
                 found.append(earlier)
     return found
 

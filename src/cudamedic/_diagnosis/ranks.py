@@ -11,7 +11,7 @@ from .._facts import Place
 from .._facts.ranks import Rank, Stall
 from .._findings import Finding, Fix
 from .._run import LAUNCHER_FAILURES, Run
-from . import doubt
+from . import influence
 
 _LACKS_LAUNCHER = re.compile(r"environment variable \w+ expected, but not set|^'(LOCAL_RANK|RANK|WORLD_SIZE)'$")
 _KILLED = re.compile(r"(?i)signal (9|SIGKILL)\b")
@@ -62,7 +62,7 @@ def _may_follow_from_placeholder(run: Run, stall: Stall) -> bool:
         for node in _decisions(place)
         if not collectives.tests_rank(node)
     ]
-    return bool(reads) and any(doubt.reaches(reads, (test,)) for test in dict.fromkeys(tests))
+    return bool(reads) and any(influence.reaches(reads, (test,)) for test in dict.fromkeys(tests))
 
 
 def _decisions(place: Place) -> Iterator[ast.If]:

@@ -19,8 +19,7 @@ def our_limit(run: Run) -> str | None:
     """Why the job's failure says nothing of the job, or None."""
     failure, around = run.failure, run.surroundings
     if run.ending.waited_for_input and not run.failed_process and not run.assertion:
-        place = next((process.place for process in run.processes if process.place), None)
-        return f"the time limit came while the job waited for input{_at(place)}: {_GIVE_INPUT}"
+        return f"the time limit came while the job waited for input{_at(run.last_place)}: {_GIVE_INPUT}"
     if run.assertion or run.starved_process or run.ending.was_stopped:
         return None
     has_failed = bool(failure or run.ending.exit_code)
@@ -64,7 +63,6 @@ def unseen_ending(run: Run) -> str | None:
     if (left_running and not has_ended) or any(each.gpus and each.pid in left_running for each in run.processes):
         return "the command ended while the job still ran in the background: drop the `&`, or end with `wait`"
     if run.processes and not has_ended:
-        place = next((process.place for process in run.processes if process.place), None)
-        near = f" (last seen at {wording.at(place)})" if place else ""
+        near = f" (last seen at {wording.at(run.last_place)})" if run.last_place else ""
         return f"the job's Python was killed, or left without a word{near}, though the command ended with code 0"
     return None

@@ -85,8 +85,7 @@ def _reason_for_doubt(run: Run, findings: list[Finding]) -> str | None:
     if any(finding.confidence == "possible" for finding in findings):
         return "the job met an error that may be the rehearsal's doing"
     if ending.exit_code < 0 and not ending.timed_out:
-        place = next((process.place for process in run.processes if process.place), None)
-        near = f" (last seen at {wording.at(place)})" if place else ""
+        near = f" (last seen at {wording.at(run.last_place)})" if run.last_place else ""
         hint = ", perhaps because this machine ran out of memory" if signal_name(ending.exit_code) == "SIGKILL" else ""
         return f"the job was killed by {signal_name(ending.exit_code)}{near}{hint}"
     if reason := surroundings.unseen_ending(run):

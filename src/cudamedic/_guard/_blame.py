@@ -9,8 +9,8 @@ import os
 import re
 import tempfile
 import traceback
-from collections.abc import Iterator
 
+from .._tracebacks import chain
 from . import _journal
 from ._trackers import PACKAGES
 from ._uploads import BLAME, UploadRefusedError
@@ -31,18 +31,7 @@ def is_full(folder: str, needed_bytes: int = NEARLY_FULL_BYTES) -> bool:
 
 
 def is_guards_doing(error: BaseException, state: str, guards_files: bool) -> bool:
-    return any(_is_remote(each) or (guards_files and _is_about_files(each, state)) for each in _chain(error, set()))
-
-
-def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
-    if error is None or id(error) in seen:
-        return
-    seen.add(id(error))
-    yield error
-    members = getattr(error, "exceptions", ())
-    for earlier in (error.__cause__, error.__context__, *(members if isinstance(members, tuple) else ())):
-        if isinstance(earlier, BaseException):
-            yield from _chain(earlier, seen)
+    return any(_is_remote(each) or (guards_files and _is_about_files(each, state)) for each in chain(error))
 
 
 def _raised_in(error: BaseException) -> tuple[str, str]:

@@ -1,1 +1,1 @@
-"""Shows a report: as JSON, and on a terminal."""
+"""Shows a report on a terminal, as JSON or as a web page, and loads a saved one."""
