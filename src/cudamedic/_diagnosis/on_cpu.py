@@ -12,8 +12,9 @@ from .._facts.settings import SENT_TO_CPU
 from .._findings import Finding, Report
 from .._run import Run
 
+_OF_VALUES = ("label-out-of-range", "index-out-of-range", "probability-out-of-range", "non-finite")
 _CHECKED = {
-    *("label-out-of-range", "index-out-of-range", "probability-out-of-range", "non-finite"),
+    *_OF_VALUES,
     *("dtype-mismatch", "amp-misuse", "shape-mismatch", "batchnorm-single-sample", "checkpoint-mismatch"),
     *("inplace-autograd", "backward-twice", "no-grad-path", "script-error"),
 }
@@ -85,10 +86,10 @@ def _stands(finding: Finding, run: Run) -> bool:
     if finding.cause not in _CHECKED:
         return False
     failure = run.failure
-    if run.assertion or finding.cause == "non-finite":
+    if run.assertion or finding.cause in _OF_VALUES:
         return True
     if failure is None:  # an exit code or a crash says too little
-        return False
+        return finding.cause != "script-error"
     if finding.cause == "script-error":
         return not _may_be_about_gpus(failure)
     return finding.cause == "checkpoint-mismatch" or not _CPU_LACKS.search(failure.message)

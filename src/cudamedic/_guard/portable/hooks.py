@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from ..._imports import when_imported
 from .._patching import Function, replace, replace_on_import
@@ -160,7 +160,7 @@ class _Hooks:
                     with self._inside():
                         return handler(functools.partial(_call_at, original, given, path), path, *args[1:], **kwargs)
                 except OSError as error:
-                    error.filename = error.filename and os.fspath(given)
+                    error.filename = error.filename and os.fspath(cast(str, given))
                     raise
 
             return _Unbound(call)
