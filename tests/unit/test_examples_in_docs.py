@@ -6,8 +6,8 @@
 | `python` | A fragment: it must parse, and name only what the package has. |
 | any | The commands and flags that it names must exist. |
 
-Examples run in a folder with `examples/` and the two nodes' saved reports. One that names a file of the reader's, such
-as `train.py`, cannot be run.
+Examples run in a folder with `examples/` and `tests/`. One that names a file of the reader's, such as `train.py`,
+cannot be run.
 """
 
 import ast
@@ -28,7 +28,6 @@ from cudamedic._cli.main import cli
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NODES = sorted(ROOT.glob("tests/api/reports/*/node?.json"))
 BLOCKS = [
     (page.name, match[2], textwrap.dedent(match[3]))
     for page in PAGES
@@ -42,23 +41,19 @@ def examples(kind, parts=lambda text: [text]):
 
 
 def runnable_commands(block):
-    def exists(name):
-        return (ROOT / name).exists() or name in [node.name for node in NODES]
-
     commands = re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]
     inputs = re.compile(r"(?<!--json )(?<!> )(?<!\S)[\w./*-]+\.(?:py|ipynb|log|json|out)\b")
     return [
         text
         for text in commands
-        if text.startswith("cudamedic ") and all(map(exists, inputs.findall(text.split("\n")[0])))
+        if text.startswith("cudamedic ") and all((ROOT / name).exists() for name in inputs.findall(text.split("\n")[0]))
     ]
 
 
 @pytest.fixture
 def folder(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    for node in NODES:
-        shutil.copy(node, tmp_path)
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
     return tmp_path
 
 
@@ -76,7 +71,7 @@ def lines_not_printed(shown, printed):
 @pytest.mark.parametrize("example", examples("console", runnable_commands))
 def test_a_command_prints_what_is_shown(example, folder):
     command, *shown = example.splitlines()
-    words = shlex.split(command, comments=True)
+    words = shlex.split(command.replace("-- cudamedic", f"-- {shlex.join(COMMAND)}"), comments=True)
     done = cudamedic(*words[1 : words.index(">") if ">" in words else None], cwd=folder)
     # Which of the two streams comes first on a terminal depends on buffering, so each is held to its own order.
     streams = [done.stdout.splitlines(), done.stderr.splitlines()]
