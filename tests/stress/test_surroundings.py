@@ -139,6 +139,18 @@ def test_a_roomy_memory_limit_hides_no_fault(shell):
     shell.run("ulimit -v 32000000; rehearse train.py").failed("device-mismatch")
 
 
+@pytest.mark.parametrize("limit", ["-t 3", "-S -t 3"])
+def test_a_limit_on_cpu_time(shell, limit):
+    write(shell.work / "train.py", "while True:\n    pow(3, 1 << 20)", preamble="")
+    shell.run(f"ulimit -c 0; ulimit {limit}; rehearse --full train.py").inconclusive("ulimit -t")
+
+
+def test_a_scratch_folder_that_cannot_be_used_is_removed(shell):
+    shell.job(STEP)
+    done = shell.run("umask 222; rehearse train.py", *AS_A_USER).process
+    assert (done.returncode, "cannot make a temporary folder" in done.stderr) == (3, True)
+
+
 @needs_mounts
 def test_a_temporary_folder_that_is_full_or_fills_up(shell):
     def on_disk(size):

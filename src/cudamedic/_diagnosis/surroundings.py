@@ -1,6 +1,7 @@
 """Asks whether the place where the job ran, and not the job, decided how it ended."""
 
 import re
+import signal
 
 from .._causes import wording
 from .._facts import Failure, Place
@@ -27,6 +28,11 @@ def our_limit(run: Run) -> str | None:
     has_lost_facts = not run.processes or not all(process.has_ended for process in run.processes)
     if run.guard.scratch_full and (has_failed or has_lost_facts):
         return "the temporary folder, which takes all that the job writes, is full: set TMPDIR to a roomier one"
+    if around.cpu_limit_seconds and _is_killed_as_for_cpu_time(run):
+        return (
+            f"the job was killed, perhaps at this shell's limit of {around.cpu_limit_seconds:,} s of CPU time: "
+            "raise `ulimit -t`, or rehearse on a compute node"
+        )
     if around.address_space_bytes and (is_unexplained or (failure and _lacks_address_space(run, failure))):
         limit = format_size(around.address_space_bytes)
         return f"the job failed under this shell's memory limit of {limit}: raise `ulimit -v` and `ulimit -d`"
@@ -46,6 +52,12 @@ def our_limit(run: Run) -> str | None:
 
 def _at(place: Place | None) -> str:
     return f" at {wording.at(place)}" if place else ""
+
+
+def _is_killed_as_for_cpu_time(run: Run) -> bool:
+    """The soft limit sends SIGXCPU, and the hard one SIGKILL. A shell between us adds 128 to the signal's number."""
+    number = run.ending.exit_code - 128 if run.ending.exit_code > 0 else -run.ending.exit_code
+    return run.failure is None and number in (signal.SIGXCPU, signal.SIGKILL)
 
 
 def _lacks_address_space(run: Run, failure: Failure) -> bool:

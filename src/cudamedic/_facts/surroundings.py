@@ -10,3 +10,4 @@ class Surroundings:
     left_running: tuple[int, ...] = ()  # the processes that outlived the job's first one, and were killed
     had_unwatched_process: bool = False  # one that lacked the probe asked for a GPU, and was refused
     start_failure: str = ""  # the error that kept cudamedic from starting in one of the job's Pythons
+    cpu_limit_seconds: int | None = None  # `ulimit -t`, if it is set

@@ -18,22 +18,21 @@ _NEEDED_BYTES = 4 << 20  # to start at all: the tables that the guard and the dr
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    try:
-        _remove_abandoned()
-        folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-        lock = os.open(folder / f"{_LOCK}.new", os.O_RDWR | os.O_CREAT)
-    except OSError as error:
-        raise CannotRunError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
-    try:
+    with contextlib.ExitStack() as cleaning:
+        try:
+            _remove_abandoned()
+            folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+            cleaning.callback(remove, folder)
+            lock = os.open(folder / f"{_LOCK}.new", os.O_RDWR | os.O_CREAT)
+            cleaning.callback(os.close, lock)  # before the removal, since Windows cannot remove an open file
+        except OSError as error:
+            raise CannotRunError(f"cannot make a temporary folder ({error.strerror}): set TMPDIR") from None
         with contextlib.suppress(OSError):  # without locks, a killed run's folder stays
             _lock(lock)
             os.rename(folder / f"{_LOCK}.new", folder / _LOCK)
         if is_full(str(folder), _NEEDED_BYTES):
             raise CannotRunError(f"the temporary folder {folder.parent} is full: set TMPDIR to a roomier one")
         yield folder
-    finally:
-        os.close(lock)  # first, since Windows cannot remove an open file
-        remove(folder)
 
 
 def _lock(descriptor: int) -> None:

@@ -30,6 +30,7 @@ def survey(scratch: Path, facts: Path) -> Surroundings:
         tuple(map(int, left_running.read_text().split())) if left_running.exists() else (),
         any(scratch.glob("driver-*/ledger.refused")),
         start_failure.read_text("utf-8", "replace") if start_failure.exists() else "",
+        _lowest_limit("RLIMIT_CPU"),
     )
 
 
@@ -45,11 +46,15 @@ def job_waits_for_input() -> bool:
 
 
 def address_space_bytes() -> int | None:
+    return _lowest_limit("RLIMIT_AS", "RLIMIT_DATA")
+
+
+def _lowest_limit(*kinds: str) -> int | None:
     if sys.platform != "linux":
         return None
     import resource
 
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    limits = (resource.getrlimit(getattr(resource, kind))[0] for kind in kinds)
     return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=None)
 
 
