@@ -36,6 +36,7 @@ FAULTS = {
 }
 KILL_THE_CONTEXT = list(FAULTS)[:7]
 OTHERS = ["assertion_that_was_not_kept", "healthy", "unknown_cuda_error", "cost"]
+OTHERS += ["leak_that_fits", "buffer_that_fills_and_stays"]
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +68,13 @@ def test_an_assertion_with_no_bad_value_in_sight_is_not_called_proven(reports):
 
 def test_ignored_labels_negative_indices_and_masks_are_no_fault(reports):
     assert (reports["healthy"]["verdict"], reports["healthy"]["is_lost"]) == ("pass", False)
+
+
+def test_memory_that_is_still_growing_when_the_job_ends_gets_a_note(reports):
+    leak, buffer = reports["leak_that_fits"], reports["buffer_that_fills_and_stays"]
+
+    assert (leak["verdict"], leak["findings"], buffer["notes"]) == ("pass", [], [])
+    assert "grew by about 4 MiB a step for 40 steps" in leak["notes"][0]
 
 
 def test_an_unknown_cuda_error_is_not_called_the_scripts_fault(reports):

@@ -20,6 +20,7 @@ from .verdict import apply_rules
 _TIMED_OUT = re.compile(r"(?i)timed out|timeout|NCCL communicator was aborted|remote process exited")
 _HAS_ORIGIN = ("device-mismatch", "dtype-mismatch", "inplace-autograd", "backward-twice", "no-grad-path")
 _CHANGE_THAT_MATTERS = 0.02
+_GROWTH_WORTH_A_NOTE_BYTES = 64 << 20
 
 
 def diagnose(run: Run) -> Report:
@@ -167,6 +168,13 @@ def _notes(run: Run, real: RealRun, findings: list[Finding], stalls: tuple[str, 
     yield from (f"before the job began: {warning}" for warning in real.warnings)
     quoted = {line for finding in findings for line in finding.evidence}
     yield from (f"it was waiting: {line}" for line in stalls if line not in quoted)
+    growths = [growth for process in run.processes if process.watched for growth in process.watched.growths]
+    growth = max(growths, key=lambda growth: growth.held_bytes, default=None)
+    if growth and growth.held_bytes >= _GROWTH_WORTH_A_NOTE_BYTES and not run.starved_process:
+        yield (
+            f"GPU memory grew by about {wording.roughly(growth.bytes_per_round)} a step for "
+            f"{wording.counted(growth.rounds, 'step')}, and was still growing: `cudamedic rehearse` finds what keeps it"
+        )
     if real.fatal_signal and signal_name(-real.fatal_signal) == "SIGKILL" and not findings:
         yield "no kill for lack of RAM was counted, as far as can be seen: a scheduler or a person can send SIGKILL too"
     if real.fatal_signal and signal_name(-real.fatal_signal) == "SIGABRT" and not run.assertion:
@@ -180,4 +188,4 @@ def _not_checked(run: Run) -> Iterator[str]:
         else:
             yield f"part of the job, since cudamedic's probe failed ({limit.name})"
     if not run.ending.exit_code and not run.assertion and run.gpu_uses:
-        yield "faults that do not end a job, such as a nan or a slow leak: `cudamedic rehearse` looks for those"
+        yield "faults that do not end a job, such as a nan: `cudamedic rehearse` looks for those"

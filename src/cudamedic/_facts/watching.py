@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .memory import Growth
 from .scenes import Place
 
 WATCH_VARIABLE = "CUDAMEDIC_WATCH"
@@ -66,6 +67,7 @@ class Watched:
     still_seconds: float = 0.0  # how long it has shown no sign of progress
     waits: tuple[Wait, ...] = ()  # the main thread first; only once it has been still for long
     census: Census | None = None
+    growths: tuple[Growth, ...] = ()  # of the memory that is in use after a step
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import inspect
 import json
 import os
 import sys
+from collections import deque
 
 import torch
 import torch._dynamo  # optimizers import it, which would be slow in each fork
@@ -96,6 +97,18 @@ def leak():
         scores[0].sum().backward()
         optimizer.step()
         history.append(scores.detach())  # here
+
+
+def leak_that_fits(limit=None):
+    model, history = nn.Linear(1, 1).cuda(), deque(maxlen=limit)
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(40):
+        history.append(torch.empty(4 * MIB, device="cuda"))
+        optimizer.step()
+
+
+def buffer_that_fills_and_stays():
+    leak_that_fits(limit=20)
 
 
 def evaluation_with_graph():

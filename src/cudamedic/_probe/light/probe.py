@@ -77,6 +77,7 @@ class LightProbe:
         """Fields of `Process`. It waits for no GPU, and may be called from any thread."""
         is_worker = torch.utils.data.get_worker_info() is not None
         gpus = self.gauges.seen()
+        growths = tuple(filter(None, map(self.gauges.growth, self.gauges.uses)))
         return {
             "torch_version": str(torch.__version__),
             "mask": os.environ.get("CUDA_VISIBLE_DEVICES"),
@@ -84,7 +85,7 @@ class LightProbe:
             "whole_steps": self._meter.steps,
             "gpus": tuple(self.gauges.uses.values()) if gpus else (),
             "rank": None if is_worker else self._current_rank(),
-            "watched": Watched(gpus, is_worker, census=self._shortage.census),
+            "watched": Watched(gpus, is_worker, census=self._shortage.census, growths=growths),
         }
 
     def take_stock(self) -> None:
