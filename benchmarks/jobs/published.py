@@ -18,6 +18,7 @@ batch, size, precision = row["batch"], row["size"], row["precision"]
 dtype = {"true-fp16": torch.float16, "true-bf16": torch.bfloat16}.get(precision, torch.float32)
 mixed = {"mixed-fp16": torch.float16, "mixed-bf16": torch.bfloat16}.get(precision)
 is_text = library == "transformers"
+device = row.get("device", "cuda")
 
 
 def build():
@@ -37,9 +38,9 @@ def build():
 
 def make_batch():
     if is_text:
-        return torch.randint(1000, (batch, size), device="cuda"), None
-    images = torch.randn(batch, 3, size, size, device="cuda", dtype=dtype)
-    return images, torch.randint(10, (batch,), device="cuda")
+        return torch.randint(1000, (batch, size), device=device), None
+    images = torch.randn(batch, 3, size, size, device=device, dtype=dtype)
+    return images, torch.randint(10, (batch,), device=device)
 
 
 def forward(inputs, targets):
@@ -60,7 +61,7 @@ def step():
     attention = sdpa_kernel(fused) if row.get("fused_attention") else contextlib.nullcontext()
     data = fixed or make_batch()
     with attention:
-        with torch.autocast("cuda", dtype=mixed, enabled=mixed is not None):
+        with torch.autocast(device, dtype=mixed, enabled=mixed is not None):
             output, loss = forward(*data)
         if not row["keeps_output"]:
             del output
@@ -73,8 +74,10 @@ def step():
         optimizer.zero_grad()
 
 
-with torch.device("cuda"):
-    model: nn.Module = build().to(dtype).train()
+with torch.device(device):
+    model: nn.Module = build().train()
+if dtype is not torch.float32:  # fake tensors cannot be cast in place
+    model.to(dtype)
 if row.get("checkpoint"):
     from torch.distributed._composable import checkpoint
 
@@ -82,11 +85,12 @@ if row.get("checkpoint"):
         if type(module).__name__ in row["checkpoint"]:
             checkpoint(module, preserve_rng_state=False)
 optimizer = getattr(torch.optim, row["optimizer"])(model.parameters(), lr=1e-4, **row.get("options", {}))
-scaler = torch.amp.GradScaler(enabled=row.get("scaler", False))
+scaler = torch.amp.GradScaler(device, enabled=row.get("scaler", False))
 fixed = make_batch() if row.get("fixed_batch") else None
 for _ in range(row.get("warm_up", 0)):
     step()
-torch.cuda.reset_peak_memory_stats()
+if device == "cuda":
+    torch.cuda.reset_peak_memory_stats()
 for _ in range(3):
     step()
 print("PEAK", torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved())
