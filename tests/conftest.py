@@ -1,4 +1,10 @@
-LONGEST = ("tests/virtual/test_values.py", "tests/frameworks/")
+LONGEST = (
+    "tests/virtual/test_values.py",
+    "tests/watch/",
+    "tests/frameworks/",
+    "tests/fix/",
+    "tests/unit/test_examples_in_docs.py",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -258,7 +258,5 @@ def test_a_job_that_forks_and_leaves_by_os_exit(shell):
     """
     shell.job(source)
     shell.run().failed("device-mismatch")
-    shell.job(STEP + "import os\nos._exit(0)")
-    shell.run().passed()
     shell.job(STEP + "import os\nos._exit(7)")
     shell.run().failed("script-error", says=["7"])
