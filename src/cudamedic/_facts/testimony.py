@@ -1,4 +1,4 @@
-"""What a rehearsal of `fix` records beyond the usual: the values of the user's expressions, and digests of results."""
+"""What a rehearsal of `fix` records beyond the usual: the user's expressions, results, and what is trained."""
 
 from dataclasses import dataclass
 
@@ -30,7 +30,8 @@ class Expression:
     count: int  # of its evaluations
     time: int  # of the last, counted in evaluations of any expression
     values: tuple[Value, ...]  # the different ones, with the latest last
-    has_fractions: bool | None = None  # of its first value, if that is a floating-point tensor whose values are known
+    # The widest among its first values: "binary", "whole" or "fractions". Empty unless they are tensors, and known.
+    numbers: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,24 @@ class Digest:
 
 
 @dataclass(frozen=True)
+class Trainee:
+    """What one optimizer holds."""
+
+    repeated_weights: int = 0
+    trained_weights: int | None = None  # those that had a gradient in its first step
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What the first backward pass at a line went through."""
+
+    place: Place
+    operations: int
+
+
+@dataclass(frozen=True)
 class Testimony:
     expressions: tuple[Expression, ...] = ()
     digests: tuple[Digest, ...] = ()
+    trainees: tuple[Trainee, ...] = ()  # in the order in which the optimizers were made
+    graphs: tuple[Graph, ...] = ()

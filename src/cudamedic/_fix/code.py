@@ -143,6 +143,10 @@ class Code:
         return record.time if (record := self.record) else 0
 
     @property
+    def numbers(self) -> str:
+        return record.numbers if (record := self.record) else ""
+
+    @property
     def is_tensor(self) -> bool:
         return self.value.kind == "tensor" and not self.value.container
 

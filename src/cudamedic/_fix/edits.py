@@ -9,6 +9,7 @@ from typing import Any
 import libcst as cst
 
 from .code import Code, Script
+from .fault import Fault
 
 _HOLE = "__hole__"
 _NO_SPACE = cst.SimpleWhitespace("")
@@ -23,6 +24,7 @@ class Edit:
     before: str = ""  # a statement
     after: str = ""
     words: str = ""  # the code that `change` adds
+    is_of_line: bool = False  # if its statement shares a line with others, it is first given one of its own
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Candidate:
     changes_results: bool = False
     # Set where a difference in the values would show that the patch is wrong, not merely that it must be marked.
     must_keep_results: bool = False
+    # Reads the patched job, which has run further than the one that it was made from, and says why it is wrong.
+    objection: Callable[[Fault], str | None] = lambda _after: None
 
 
 def replace(code: Code, template: str) -> Edit:
@@ -96,7 +100,7 @@ def set_keyword(call: Code, name: str, value: str) -> Edit:
             last = last.with_deep_changes(last.value, lpar=[cst.LeftParen()], rpar=[cst.RightParen()])
         # It takes over the end of the list, and is set off as the last argument was.
         gap = others[-1].comma.whitespace_after if others else node.whitespace_before_args
-        own_gap = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else last.whitespace_after_arg
+        own_gap = _gap_after(last)
         if not isinstance(gap, cst.ParenthesizedWhitespace):
             ending, gap = own_gap, cst.SimpleWhitespace(" ")
         elif isinstance(own_gap, cst.ParenthesizedWhitespace):  # a comment there stays with its argument
@@ -104,14 +108,21 @@ def set_keyword(call: Code, name: str, value: str) -> Edit:
             gap = gap.with_changes(first_line=own_gap.first_line, empty_lines=[])
         else:
             ending, gap = own_gap, gap.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=[])
-        if isinstance(last.comma, cst.Comma):
-            added = added.with_changes(comma=cst.Comma(whitespace_after=ending))
-        else:
-            added = added.with_changes(whitespace_after_arg=ending)
+        added = _ending_like(last, added, ending)
         last = last.with_changes(comma=cst.Comma(whitespace_after=gap), whitespace_after_arg=_NO_SPACE)
         return node.with_changes(args=[*others, last, added])
 
     return Edit(call, change, words=value)
+
+
+def _gap_after(argument: cst.Arg) -> Any:
+    return argument.comma.whitespace_after if isinstance(argument.comma, cst.Comma) else argument.whitespace_after_arg
+
+
+def _ending_like(last: cst.Arg, argument: cst.Arg, gap: Any) -> cst.Arg:
+    if isinstance(last.comma, cst.Comma):
+        return argument.with_changes(comma=cst.Comma(whitespace_after=gap))
+    return argument.with_changes(comma=cst.MaybeSentinel.DEFAULT, whitespace_after_arg=gap)
 
 
 def drop_keyword(call: Code, name: str) -> Edit:
@@ -129,7 +140,11 @@ def _keep_arguments(call: Code, choose: Callable[[Sequence[cst.Arg]], list[cst.A
         kept = choose(node.args)
         if kept and kept[-1] is not node.args[-1]:
             last = node.args[-1]
-            kept[-1] = kept[-1].with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
+            ending, own = _gap_after(last), _gap_after(kept[-1])
+            if isinstance(own, cst.ParenthesizedWhitespace) and own.first_line.comment:
+                is_broken = isinstance(ending, cst.ParenthesizedWhitespace)
+                ending = ending.with_changes(first_line=own.first_line) if is_broken else own
+            kept[-1] = _ending_like(last, kept[-1], ending)
         return node.with_changes(args=kept)
 
     return Edit(call, change)
@@ -151,17 +166,24 @@ def replace_statement(code: Code, statement: str) -> list[Edit]:
     return [remove(code), insert_after(code, statement)]
 
 
+def _on_line(code: Code, **fields: Any) -> Edit:
+    small = next((each for each in (code, *code.ancestors()) if each.is_a(cst.BaseSmallStatement)), None)
+    if small and (small.parent.is_a(cst.SimpleStatementSuite) or len(small.parent.node.body) > 1):
+        return Edit(small, is_of_line=True, **fields)
+    return Edit(code.statement, **fields)
+
+
 def insert_before(code: Code, statement: str) -> Edit:
-    return Edit(code.statement, before=statement)
+    return _on_line(code, before=statement)
 
 
 def insert_after(code: Code, statement: str) -> Edit:
-    return Edit(code.statement, after=statement)
+    return _on_line(code, after=statement)
 
 
 def remove(code: Code) -> Edit:
     """The statement that it is part of."""
-    return Edit(code.statement, lambda _node: cst.RemoveFromParent())
+    return _on_line(code, change=lambda _node: cst.RemoveFromParent())
 
 
 def indent_under(code: Code, manager: str) -> Edit:
@@ -171,7 +193,7 @@ def indent_under(code: Code, manager: str) -> Edit:
         body = cst.IndentedBlock([node.with_changes(leading_lines=[])])
         return cst.With([cst.WithItem(cst.parse_expression(manager))], body, leading_lines=node.leading_lines)
 
-    return Edit(code.statement, change, words=manager)
+    return _on_line(code, change=change, words=manager)
 
 
 def decorate(function: Code, decorator: str) -> Edit:
@@ -194,7 +216,9 @@ def edited_texts(edits: Iterable[Edit]) -> dict[str, str]:
 def _imports(script: Script, edits: list[Edit]) -> list[Edit]:
     used = {name for edit in edits for name in _MODULES_USED.findall(f"{edit.words} {edit.before} {edit.after}")}
     lines = [code for code in script.root.find(cst.Import, cst.ImportFrom) if code.statement.parent == script.root]
-    lines = [code for code in lines if "__future__" not in code.text] or script.root.find(cst.BaseStatement)
+    lines = [code for code in lines if "__future__" not in code.text]
+    statements = list(map(script.root.part, script.tree.module.body))[script.tree.module.get_docstring() is not None :]
+    lines = lines or [code for code in statements if "__future__" not in code.text]
     missing = sorted(name for name in used if script.imports.get(name) != name)
     # Not sooner than the file imported torch anyway: it may set the environment first.
     return [
@@ -218,21 +242,41 @@ class _Editor(cst.CSTTransformer):
             self._edits[edit.code.node].append(edit)
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        edits = self._edits.get(original_node, [])
-        for edit in edits:
-            updated_node = edit.change(updated_node)
-        before = _statements(edit.before for edit in edits)
-        after = _statements(edit.after for edit in edits)
-        if not before and not after:
-            return updated_node
-        if updated_node is cst.RemovalSentinel.REMOVE:
-            statements = [*before, *after]
-            statements[0] = statements[0].with_changes(leading_lines=original_node.leading_lines)
-            return cst.FlattenSentinel(statements)
-        if before:  # the blank lines and comments above a statement introduce what is put before it too
-            before[0] = before[0].with_changes(leading_lines=updated_node.leading_lines)
-            updated_node = updated_node.with_changes(leading_lines=[])
-        return cst.FlattenSentinel([*before, updated_node, *after])
+        is_line = isinstance(original_node, (cst.SimpleStatementLine, cst.SimpleStatementSuite))
+        if is_line and any(edit.is_of_line for each in original_node.body for edit in self._edits.get(each, [])):
+            return self._split(original_node, updated_node)
+        edits = [edit for edit in self._edits.get(original_node, []) if not edit.is_of_line]
+        nodes = _edited(updated_node, edits)
+        return nodes[0] if len(nodes) == 1 else cst.FlattenSentinel(nodes)
+
+    def _split(self, original: Any, updated: Any) -> Any:
+        """`if a: b; c` becomes a block of two lines."""
+        lines = [
+            cst.SimpleStatementLine([each.with_changes(semicolon=cst.MaybeSentinel.DEFAULT)]) for each in updated.body
+        ]
+        lines[0] = lines[0].with_changes(leading_lines=getattr(updated, "leading_lines", ()))
+        lines[-1] = lines[-1].with_changes(trailing_whitespace=updated.trailing_whitespace)
+        body = [
+            node
+            for each, line in zip(original.body, lines, strict=True)
+            for node in _edited(line, [edit for edit in self._edits.get(each, []) if edit.is_of_line])
+        ]
+        return cst.IndentedBlock(body) if isinstance(updated, cst.SimpleStatementSuite) else cst.FlattenSentinel(body)
+
+
+def _edited(original: Any, edits: list[Edit]) -> list[Any]:
+    node = original
+    for edit in edits:
+        node = edit.change(node)
+    before = _statements(edit.before for edit in edits)
+    after = _statements(edit.after for edit in edits)
+    if node is cst.RemovalSentinel.REMOVE:
+        nodes = [*before, *after]
+    else:
+        nodes = [*before, node.with_changes(leading_lines=[]) if before else node, *after]
+    if nodes and (before or node is cst.RemovalSentinel.REMOVE):  # the comments above it introduce what now comes first
+        nodes[0] = nodes[0].with_changes(leading_lines=original.leading_lines)
+    return nodes
 
 
 def _statements(texts: Iterable[str]) -> list[Any]:

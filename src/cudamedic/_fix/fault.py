@@ -45,7 +45,7 @@ class Fault:
     version: Version
     job_arguments: tuple[str, ...] = ()
     fit_batch_size: Callable[[], Curve | None] = lambda: None  # it takes several rehearsals
-    obstacles: dict[str, str] = field(default_factory=dict)  # by file, why one that mattered cannot be patched
+    obstacles: dict[str, str] = field(default_factory=dict)  # by file or subject, why no patch was made
     _scripts: dict[str, Script | None] = field(default_factory=dict)
 
     @property
@@ -108,6 +108,17 @@ class Fault:
         counts = [[code.count for code in own if code.is_a(*_OPERATIONS)] for own in statements]
         return [own.count(min(own)) for own in counts if own]
 
+    def is_written_to(self, code: Code) -> bool:
+        """Whether it names what the failing operation changes in place, so that a copy would lose the change."""
+        failing = self.failing_at(self.failure.scene.place)
+        if failing is None or not code.is_a(cst.Name, cst.Attribute, cst.Subscript):
+            return False
+        is_store = failing.is_a(cst.Assign, cst.AugAssign) and failing.operands[0].is_a(cst.Subscript)
+        is_in_place = failing.callee.endswith("_") and failing.parent.is_a(cst.Expr)
+        target = failing.operands[0].operands[0] if is_store else failing.receiver if is_in_place else None
+        target = target or failing.keyword("out")
+        return target is not None and (target == code or self.birth_of(target) == self.birth_of(code))
+
     def operands_at(self, place: Place | None) -> list[Code]:
         failing = self.failing_at(place)
         if failing is None:
@@ -132,7 +143,14 @@ class Fault:
     def birth_of(self, code: Code) -> Code:
         """The expression that first gave the very object; for a container, its first tensor."""
         expression = self._by_number.get(-1 if code.value.birth is None else code.value.birth)
-        return (expression and self._code_of(expression)) or code
+        birth = (expression and self._code_of(expression)) or code
+        if birth.is_a(cst.Name) and birth.value.has_graph:  # a parameter cannot be followed as an object
+            scopes = (each.bindings(birth.name) for each in (birth.scope, birth.script.root))
+            bindings = [] if birth.name in birth.scope.parameters else next(filter(None, scopes), [])
+            values = [each.parent.operands[-1] for each in bindings if each.is_a(cst.AssignTarget)]
+            if len(bindings) == len(values) == 1 and values[0].callee == "Parameter":
+                return values[0]
+        return birth
 
     def appearances(self, code: Code) -> list[Code]:
         """The expressions that gave an object with the same birth, in the order in which they last ran."""

@@ -6,6 +6,7 @@ import linecache
 import os
 import stat
 import tempfile
+import time
 import tokenize
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ class Version:
 
     patched: Mapping[str, bytes] = field(default_factory=dict)
     originals: dict[str, bytes] = field(default_factory=dict)  # as first read; all versions of a job share it
+    # A file is first read when a rehearsal has shown that it matters, so only its time tells of an edit before that.
+    start_ns: int = field(default_factory=time.time_ns)
 
     def original(self, file: str) -> bytes:
         real = os.path.realpath(file)
@@ -60,7 +63,7 @@ class Version:
 
     def with_texts(self, texts: Mapping[str, str]) -> "Version":
         encoded = {os.path.realpath(file): self._encode(file, text) for file, text in texts.items()}
-        return Version({**self.patched, **encoded}, self.originals)
+        return Version({**self.patched, **encoded}, self.originals, self.start_ns)
 
     def _encode(self, file: str, text: str) -> bytes:
         data = self.data(file)
@@ -95,7 +98,8 @@ class Version:
                 _fill(descriptor, data)
                 _copy_attributes(file, staged[file])
             for file in self.patched:
-                if Version().original(file) != self.originals[file]:
+                was_saved = self.start_ns < os.stat(file).st_mtime_ns <= time.time_ns()
+                if was_saved or Version().original(file) != self.originals[file]:
                     raise MisuseError(f"{short_path(file)} has changed since it was rehearsed: it is left as it is")
             for file, temporary in staged.items():
                 os.replace(temporary, file)

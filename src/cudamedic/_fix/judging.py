@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from .._causes import wording
 from .._facts import Place
-from .._facts.testimony import Digest
+from .._facts.testimony import Digest, Testimony
 from .._findings import Finding, Report
 from .._run import Run
 from .diffs import LineMap
-from .fault import expressions_of
+from .fault import expressions_of, witness_of
 from .files import Version
 
 _RELATIVE_TOLERANCE = 1e-4  # of the sum of magnitudes: a cast to float32 rounds, and so does another kernel
@@ -59,7 +59,7 @@ class Comparison:
     def _moved(self, place: Place | None) -> Line | None:
         """Where a line of the earlier version is in the later."""
         lines = self._map(place.file) if place else None
-        return place and (place.file, lines.follow(place.line) if lines else place.line)
+        return (place.file, lines.follow(place.line) if lines else place.line) if place else None
 
     def _is_written(self, place: Place | None) -> bool:
         return bool(place and (lines := self._map(place.file)) and place.line in lines.written)
@@ -69,13 +69,15 @@ class Comparison:
 
     def judge(self, mended: Finding) -> Judgement:
         before, after = self._before, self._after
-        if lost := self._lost_gpu():
+        if lost := self._lost_gpu() or self._lost_learning() or self._lost_work():
             return Judgement("rejected", lost)
         error = after.error
         if error and self._stops_sooner():
             return Judgement("rejected", f"the job then fails sooner: {_named(error)}")
         if again := next((finding for finding in after.report.findings if self._is_same(mended, finding)), None):
             return Judgement("partial", f"the job still has {_named(again)}", again)
+        if error and after.run.failure and self._ran_to_end_before() and not after.run.starved_process:
+            return Judgement("partial", f"it brings a new finding: {_named(error)}", error)
         if error and not self.gets_further():
             return Judgement("partial", f"the job gets no further: {_named(error)}", error)
         for new in after.report.findings:
@@ -100,6 +102,42 @@ class Comparison:
         if is_on_virtual_gpus and not self._after.error and not any(use.peak_allocated_bytes for use in new):
             return "the job no longer uses a GPU"
         return None
+
+    def _lost_learning(self) -> str | None:
+        for old, new in zip(_testimony(self._before).trainees, _testimony(self._after).trainees, strict=False):
+            if new.repeated_weights > old.repeated_weights:
+                return "the optimizer then holds a weight twice, and would update it twice"
+            if new.trained_weights is not None and new.trained_weights < (old.trained_weights or 0):
+                return "some of the optimizer's weights then get no gradient"
+        return None
+
+    def _lost_work(self) -> str | None:
+        """A job that leaves out what failed has not been mended."""
+        failure = self._before.run.failure
+        if failure is None or self._after.error:
+            return None
+        old, new = _line_counts(self._before.run), _line_counts(self._after.run)
+        for place in failure.scene.stack:
+            lines = self._map(place.file)
+            kept = lines.kept.get(place.line) if lines else place.line
+            if kept and old[place.file, place.line] and not new[place.file, kept]:
+                return f"the job then never runs {wording.at(place)}"
+        return None
+
+    def cuts_graph(self) -> bool:
+        """Whether a first backward pass goes through less than it did."""
+        new = {_line(graph.place): graph.operations for graph in _testimony(self._after).graphs}
+        graphs = _testimony(self._before).graphs
+        return any(new.get(self._moved(graph.place), math.inf) < graph.operations for graph in graphs)
+
+    def _ran_to_end_before(self) -> bool:
+        """As when it was let run on past its want of memory."""
+        starved = self._before.run.starved_process
+        return (
+            starved.needs_are_complete
+            if starved
+            else self._before.run.ending.exit_code == 0 and not self._before.run.failure
+        )
 
     def _counts(self) -> Iterator[tuple[int, int]]:
         """How often each line that the patch has left alone ran, before and after."""
@@ -149,7 +187,11 @@ class Comparison:
 
 
 def _line(place: Place | None) -> Line | None:
-    return place and (place.file, place.line)
+    return (place.file, place.line) if place else None
+
+
+def _testimony(state: State) -> Testimony:
+    return witness_of(state.run).testimony or Testimony()
 
 
 def _named(finding: Finding) -> str:

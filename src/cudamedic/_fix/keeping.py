@@ -7,12 +7,10 @@ import libcst as cst
 from .. import _uses
 from .._causes import piling
 from .._facts.memory import Growth
-from . import edits, tensors
+from . import edits, flow, tensors
 from .code import Code
 from .edits import Candidate, Edit
 from .fault import Fault
-
-_ADDS = ("append", "appendleft", "extend", "add", "insert", "update", "setdefault", "add_", "lerp_", "copy_", "push")
 
 
 def growth_of(fault: Fault) -> Growth | None:
@@ -28,7 +26,7 @@ def additions(fault: Fault, variable: str) -> list[Code]:
     name, found = _uses.last_name(variable), []
     for script in fault.scripts(name):
         for code in script.root.find(cst.Call, cst.Assign, cst.AugAssign):
-            if code.callee in _ADDS and code.receiver and _is_part_of(code.receiver, name):
+            if code.callee in flow.ADDERS and code.receiver and _is_part_of(code.receiver, name):
                 found += [item for operand in code.operands[1:] for item in _newcomers(operand, name)]
             elif not code.is_a(cst.Call) and _adds_to(code, name):
                 found += _newcomers(code.part(code.node.value), name)
@@ -81,6 +79,10 @@ def storing_less(fault: Fault, growth: Growth) -> Iterator[Candidate]:
     kept = additions(fault, keeper.name)
     if keeper.holds_graph:
         kept = [code for code in kept if code.record and any(value.has_graph for value in code.record.values)]
+        if any(_is_trained_later(fault, code) for code in kept):
+            advice = "go backward on each step's part as it is made, and let the gradients add up"
+            fault.obstacles[keeper.name] = f"a later loss is computed from `{keeper.name}`, graphs and all: {advice}"
+            return
     ways: list[tuple[str, Callable[[Code], str]]] = []
     if all(not code.value.dimensions for code in kept):
         ways.append(("as a plain number", lambda _code: "item()"))
@@ -92,6 +94,15 @@ def storing_less(fault: Fault, growth: Growth) -> Iterator[Candidate]:
         for codes in filter(None, (_at_callers(fault, kept), kept)):
             changes = [tensors.here(code, call(code)) for code in codes]
             yield Candidate(f"keep {tensors.names(codes)} {how}", changes, must_keep_results=True)
+
+
+def _is_trained_later(fault: Fault, addition: Code) -> bool:
+    """By a backward pass that does not run in every step, and so needs the graphs of many."""
+    statement = addition.within(cst.BaseSmallStatement) or addition
+    adder = statement.operands[0] if statement.operands else addition
+    reads = flow.reads_after(adder.receiver or adder, statement)
+    ends = [end for read in reads for end in flow.backward_passes(fault, read)]
+    return any(end.callee == "backward" and end.count < addition.count - 1 for end in ends)
 
 
 def to_cpu(code: Code) -> str:
@@ -117,6 +128,13 @@ def detaching_state(fault: Fault, statement: Code) -> Iterator[Candidate]:
     for position in _between_steps(statement, lines):
         for changes in ([position, *retained], [position]):
             yield Candidate(description, changes, must_keep_results=True)
+    # A model that is called for each time step keeps its state for a whole sequence, so only its trainer may cut it.
+    owners = [use for state in states if state.startswith("self.") for use in reads[state].find(cst.Name)[:1]]
+    for use in (use for owner in owners[:1] for use in fault.appearances(owner) if not use.is_in_model):
+        if any(loop.calls("backward") for loop in use.loops) or (use.count > 1 and use.scope.calls("backward")):
+            position = next(_between_steps(use, lines.replace("self.", f"{use.text}.")))
+            yield Candidate(description, [position, *retained], must_keep_results=True)
+            return
 
 
 def _between_steps(statement: Code, lines: str) -> Iterator[Edit]:

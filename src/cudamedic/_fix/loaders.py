@@ -11,7 +11,7 @@ from .fault import Fault
 def failing_loader(fault: Fault) -> Code | None:
     """The call that made it."""
     loader = fault.failure.loader
-    calls = [code for code in fault.expressions_at(loader and loader.place) if code.is_a(cst.Call)]
+    calls = [code for code in fault.expressions_at(loader.place if loader else None) if code.is_a(cst.Call)]
     made = [call for call in calls if call.callee.endswith("Loader")]
     used = {operand.value.birth for frame in fault.frames() for operand in frame}
     return next((call for call in made if call.value.birth in used), next(iter(made), None))

@@ -1,5 +1,6 @@
 """How a script would name a device at one of its lines, and the edits that put something on it."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import libcst as cst
@@ -171,4 +172,15 @@ def loading_to(fault: Fault, place: Place | None, device: str) -> Iterator[Candi
     is_state = any(fault.scripts("load_state_dict"))
     for where in (to_cpu, to_gpu) if is_state else (to_gpu, to_cpu):
         changes = [edits.set_keyword(call, "map_location", where) for call in calls]
-        yield Candidate(f"load the checkpoint to `{where}`, wherever it was saved from", changes)
+        description = f"load the checkpoint to `{where}`, wherever it was saved from"
+        yield Candidate(description, changes, objection=functools.partial(_left_on_cpu, calls[0]))
+
+
+def _left_on_cpu(load: Code, after: Fault) -> str | None:
+    """A state dict is copied into a model. A whole model or tensor works where it is."""
+    for call in after.calls(load.callee):
+        if call.script.file == load.script.file and call.keyword("map_location") and not call.value.container:
+            uses = [use.method_call or use for use in after.appearances(call)]
+            if call.value.device == "cpu" and not any(use.value.device.startswith("cuda") for use in uses):
+                return "what it loads then stays on the CPU"
+    return None

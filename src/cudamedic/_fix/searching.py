@@ -10,7 +10,7 @@ from .._findings import Finding
 from .edits import Candidate, edited_texts
 from .fault import Fault
 from .files import UnpatchableError, Version
-from .judging import Comparison, State
+from .judging import Comparison, Judgement, State
 from .results import Rejection
 
 _MAX_REHEARSALS = 14  # for one finding
@@ -67,17 +67,14 @@ class Search:
             chain, after = (*made, candidate), self.rehearse(version)
             comparison = Comparison(self.start, after)
             judgement = comparison.judge(self.finding)
-            step = (
-                self._confirm(chain, after, comparison, judgement.reason) if judgement.outcome == "confirmed" else None
-            )
-            reason = (
-                judgement.reason if step or judgement.outcome != "confirmed" else "the job then computes other values"
-            )
-            self.on_trial(candidate.description, reason)
-            if step:
-                yield step
+            result: Step | str = judgement.reason
+            if judgement.outcome == "confirmed":
+                result = self._objection(chain, after, comparison) or self._confirm(chain, after, comparison, judgement)
+            self.on_trial(candidate.description, result if isinstance(result, str) else judgement.reason)
+            if isinstance(result, Step):
+                yield result
                 continue
-            self.rejected.append(Rejection(_described(chain), reason))
+            self.rejected.append(Rejection(_described(chain), result))
             in_the_way = judgement.in_the_way
             if (
                 in_the_way
@@ -103,7 +100,16 @@ class Search:
                 self._tried.append(version.patched)
                 yield candidate, version
 
-    def _confirm(self, chain: tuple[Candidate, ...], after: State, comparison: Comparison, reason: str) -> Step | None:
+    def _objection(self, chain: tuple[Candidate, ...], after: State, comparison: Comparison) -> str | None:
+        if any(candidate.must_keep_results for candidate in chain) and comparison.cuts_graph():
+            return "the gradients then flow through less of the model"
+        patched = self.fault_of(after, self.finding)
+        return next(filter(None, (candidate.objection(patched) for candidate in chain)), None)
+
+    def _confirm(
+        self, chain: tuple[Candidate, ...], after: State, comparison: Comparison, judgement: Judgement
+    ) -> Step | str:
+        """Or else why not."""
         compared, different = comparison.differences()
         is_meant = any(candidate.changes_results for candidate in chain)
         if different and not is_meant:
@@ -111,8 +117,8 @@ class Search:
                 self._unsteady = Comparison(self.start, self.rehearse(self.start.version)).differences()[1]
             compared, different = compared - self._unsteady, different - self._unsteady
             if different and all(candidate.must_keep_results for candidate in chain):
-                return None
-        changes_results = is_meant or bool(different)
+                return "the job then computes other values"
+        reason, changes_results = judgement.reason, is_meant or bool(different)
         surprises = 0 if is_meant else len(different)
         return Step(self.finding, _described(chain), after, changes_results, reason, len(compared), surprises)
 

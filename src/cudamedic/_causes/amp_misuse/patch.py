@@ -1,4 +1,4 @@
-"""Leaves the weights in float32, uses the logits form of BCE, or takes a constant from the tensor's own type."""
+"""Leaves the weights in float32, mends BCE under autocast, or takes a constant from the tensor's own type."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         description = "leave the weights in float32; autocast makes the 16-bit copies that it needs"
         yield Candidate(description, changes, changes_results=True)
     elif "unsafe to autocast" in message:
-        yield from logits.without_sigmoid(fault)
+        yield from logits.under_autocast(fault)
     elif "without overflow" in message:
         operands = next(iter(fault.frames()), [])
         failing = fault.failing_at(fault.failure.scene.place)

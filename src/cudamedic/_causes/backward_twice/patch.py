@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from ... import _uses
+from ..._facts import Place
 from ..._fix import edits, keeping, tensors
 from ..._fix.edits import Candidate
 from ..._fix.fault import Fault
@@ -21,7 +22,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         made = fault.statement_at(old.call) or statement
         results = [code for code in made.own_expressions() if code.assigned_to and code.value.has_graph]
         uses = [use for code in results for use in fault.appearances(code) if made.line < use.line <= earlier.line]
-        if uses:
+        if uses and _steps_between(fault, earlier):
             description = (
                 f"give the first loss a detached {tensors.names(uses)}, so that it does not train what made it"
             )
@@ -34,3 +35,9 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     elif statement.is_a(cst.Assign):
         description = "compute it as a constant, with autograd off; what makes it is then not trained through it"
         yield Candidate(description, [edits.indent_under(statement, "torch.no_grad()")], changes_results=True)
+
+
+def _steps_between(fault: Fault, earlier: Place) -> bool:
+    """Two losses with no optimizer's step between them are more likely meant to be added."""
+    time = max((code.time for code in fault.expressions_at(earlier)), default=0)
+    return any(call.time > time for call in fault.calls("step"))

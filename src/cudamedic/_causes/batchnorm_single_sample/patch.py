@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ..._fix import edits, loaders, settings
+from ..._fix import edits, loaders, placing, settings
 from ..._fix.code import Code
 from ..._fix.edits import Candidate
 from ..._fix.fault import Fault
@@ -20,10 +20,9 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     loader = loaders.failing_loader(fault) if scene.is_in_loaders_loop else None
     if outer and is_prediction:
         yield from _evaluating(fault, outer)
-    if loader and described and described.batch_size != 1 and not (outer and is_prediction):
-        shuffles = loader.keyword("shuffle")
-        is_shared = shuffles is not None and shuffles.text not in ("True", "False") and loader.count > 1
-        change = loaders.set_option(fault, loader, "drop_last", shuffles.text if shuffles and is_shared else "True")
+    when = _when_training(fault, loader) if loader else None
+    if loader and when and described and described.batch_size != 1 and not (outer and is_prediction):
+        change = loaders.set_option(fault, loader, "drop_last", when)
         yield Candidate("drop the last batch of each epoch, which is too short", [change], changes_results=True)
     if outer is None:
         return
@@ -33,9 +32,34 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         changes = [edits.replace(code, "2") for code in ones] or [edits.set_keyword(loader, "batch_size", "2")]
         yield Candidate("train on batches of 2, the fewest that have a variance", changes, changes_results=True)
     elif outer.count and not is_prediction:
-        yield from _skipping(fault)
+        yield from _skipping(fault, _model_of(outer) if loader and not when else None)
     if not is_prediction:
         yield from _evaluating(fault, outer)
+
+
+def _when_training(fault: Fault, loader: Code) -> str | None:
+    """The value for `drop_last`. A line that makes the loaders for evaluation too must leave them all their samples."""
+    data = {name.text for given in loader.operands[1:] for name in given.find(cst.Name)}
+    around = (code.part(getattr(code.node, "for_in", code.node)) for code in loader.ancestors())
+    rounds = [
+        each
+        for each in around
+        if each.is_a(cst.For, cst.CompFor)
+        and data & {name.text for name in each.part(each.node.target).unpacked()}
+        and not each.part(each.node.iter).calls("range", "split")
+    ]
+    has_callers = loader.function_name != "" and len(fault.calls(loader.function_name)) > 1
+    shuffles = loader.keyword("shuffle")
+    if not (rounds or has_callers):
+        return "True"
+    if shuffles and shuffles.text not in ("True", "False"):
+        return shuffles.text
+    for each in rounds:
+        names = [code for code in each.part(each.node.iter).unpacked() if str(code.literal).startswith("train")]
+        if names and isinstance(each.node.target, cst.Name):
+            return f"{each.node.target.value} == {names[0].text}"
+    flags = (name for name in loader.scope.parameters if name.removeprefix("is_") in ("train", "training"))
+    return next(flags, None)
 
 
 def _model_of(call: Code) -> Code | None:
@@ -80,8 +104,8 @@ def _is_trained(call: Code) -> bool:
     return False
 
 
-def _skipping(fault: Fault) -> Iterator[Candidate]:
-    """For batches that the job slices itself."""
+def _skipping(fault: Fault, model: Code | None) -> Iterator[Candidate]:
+    """For batches that the job slices itself. With a model, the loop may serve evaluation too."""
     for place in reversed(fault.failure.scene.stack):
         failing = fault.failing_at(place)
         batches = [code for code in fault.operands_at(place) if code.is_tensor and code.value.dimensions]
@@ -91,6 +115,7 @@ def _skipping(fault: Fault) -> Iterator[Candidate]:
         starts = failing.loops[0].part(failing.loops[0].node.iter) if failing.loops[0].is_a(cst.For) else None
         if starts and starts.callee == "range" and len(starts.arguments) == 3:
             yield Candidate(description, [edits.replace(starts.arguments[1], "{} - 1")], changes_results=True)
-        guard = f"if len({batches[0].text}) < 2:\n    continue"
+        batch = batches[0].receiver if placing.is_move(batches[0]) and batches[0].receiver else batches[0]
+        guard = f"if {f'{model.text}.training and ' if model else ''}len({batch.text}) < 2:\n    continue"
         yield Candidate(description, [edits.insert_before(failing, guard)], changes_results=True)
         return

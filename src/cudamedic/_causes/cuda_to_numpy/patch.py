@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ..._fix import edits, keeping, tensors
+from ..._fix import edits, flow, keeping, tensors
 from ..._fix.code import Code
 from ..._fix.edits import Candidate
 from ..._fix.fault import Fault
@@ -17,6 +17,9 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         found = [code for code in frame if code.value.kind == "tensor" and code.value.device.startswith("cuda")]
         if not found:
             continue
+        if obstacle := _lost_gradient(fault, found) or _lost_writes(fault, found):
+            fault.obstacles["numpy"] = obstacle
+            return
         description = f"copy {tensors.names(found)} to the CPU for NumPy"
         kept = {code: _kept_in(fault, code) for code in found if code.value.container}
         if kept and all(kept.values()):
@@ -30,6 +33,35 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
             if not kept:  # several lines may convert it
                 yield Candidate(description, [tensors.from_here_on(code, keeping.to_cpu(code)) for code in births])
             yield Candidate(description, [tensors.here(code, f"{keeping.to_cpu(code)}.numpy()") for code in found])
+
+
+def _lost_gradient(fault: Fault, given: list[Code]) -> str | None:
+    failing = fault.failing_at(fault.failure.scene.place)
+    tracked = [code for code in given if code.value.has_graph]
+    if failing and tracked and flow.backward_passes(fault, failing):
+        return (
+            f"what NumPy makes of {tensors.names(tracked)} goes into the loss, and no gradient comes back through "
+            "NumPy: compute it with torch, or write `.detach().cpu()` if it is meant as a constant"
+        )
+    return None
+
+
+def _lost_writes(fault: Fault, given: list[Code]) -> str | None:
+    """On the CPU, `numpy()` shares the tensor's memory."""
+    for code in given:
+        call = code.method_call
+        if call is None or call.callee != "numpy":
+            continue
+        name = (call.assigned_to or call).text
+        stores = (each.operands[0] for each in call.scope.find(cst.Assign, cst.AugAssign) if each.line >= call.line)
+        written = [each for each in stores if each.is_a(cst.Subscript) and each.operands[0].text == name]
+        source = fault.birth_of(code.receiver) if code.callee == "detach" and code.receiver else code
+        if written and (source.is_a(cst.Attribute) or any(flow.reads_after(code.receiver or code, written[0]))):
+            return (
+                f"line {written[0].line} writes to the array, which in a copy on the CPU would not reach "
+                f"{tensors.names([code])}: write to the tensor itself, or copy it with `.cpu()` if that is meant"
+            )
+    return None
 
 
 def _plain(code: Code) -> str:

@@ -127,7 +127,9 @@ def _makers(fault: Fault, births: list[Code], stray: str) -> list[Code]:
 
 
 def _moving(fault: Fault, codes: list[Code], target: str, *, is_at_use: bool) -> list[Candidate]:
-    found = []
+    found: list[Candidate] = []
+    if any(map(fault.is_written_to, codes)):
+        return found
     choices = [placing.spellings(fault, code, target) for code in codes]
     for attempt in range(min(max(map(len, choices)), _SPELLINGS_TO_TRY)):
         chosen = [each[min(attempt, len(each) - 1)] for each in choices]
@@ -147,7 +149,13 @@ def _partners_to_cpu(fault: Fault, stray: str) -> list[Candidate]:
     frame = next(iter(fault.frames()), [])
     partners = [code for code in frame if code.value.kind == "tensor" and code.value.device.startswith("cuda")]
     is_bookkeeping = not any(code.value.has_graph or code.value.kind == "module" for code in frame)
-    if stray != "cpu" or not partners or not is_bookkeeping or fault.failure.scene.phase:
+    if (
+        stray != "cpu"
+        or not partners
+        or any(map(fault.is_written_to, partners))
+        or not is_bookkeeping
+        or fault.failure.scene.phase
+    ):
         return []
     changes = [tensors.here(code, "cpu()") for code in partners]
     return [Candidate(f"copy {tensors.names(partners)} to the CPU, where the other operand is", changes)]

@@ -1,5 +1,6 @@
 """Casts the data once, where it becomes a tensor; and gives a custom Function autocast's decorators."""
 
+import functools
 from collections.abc import Iterator
 
 import libcst as cst
@@ -25,6 +26,13 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         yield Candidate("keep the tensor that the cast returns", list(map(edits.keep_result, dropped)))
     odd, wanted, partner = odd_one(failure)
     frames = [[code for code in frame if code.value.kind == "tensor"] for frame in fault.frames()]
+    given = next(filter(None, frames), [])
+    if obstacle := _ambiguity(fault, given):
+        fault.obstacles["dtype"] = obstacle
+        return
+    if mask := _mask(fault, given):
+        yield from _casting(fault, [[mask]], mask.value.dtype, "bool", None)
+        return
     if odd and failure.scene.uses_autocast and {odd.dtype, wanted} & set(_HALVES):
         yield from _following(frames)
     if odd:
@@ -32,10 +40,41 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     if odd and partner and partner.holder:
         yield from _casting_layer(fault, odd.dtype, partner)
     # The facts do not always tell which operand is the odd one.
-    for code in next(filter(None, frames), []):
+    for code in given:
         guess = "int64" if code.value.dtype == "float32" else "float32"
         if code.value.dtype != wanted and not code.value.container:
             yield from _casting(fault, [[code]], code.value.dtype, guess, None)
+
+
+def _ambiguity(fault: Fault, given: list[Code]) -> str | None:
+    """Where a cast would end the error, and leave the job learning something else."""
+    if any("complex" in code.value.dtype for code in given):
+        return "a cast would drop the imaginary part: choose `.abs()`, `.real` or `torch.view_as_real`"
+    if "target with class probabilities" in fault.failure.message:
+        targets = [tensor.shape for tensor in fault.failure.tensors if "int" in tensor.dtype]
+        has_classes = all(len(shape) > 1 and shape[1] > 1 for shape in targets)
+        if (
+            not targets
+            or not has_classes
+            or any(code.numbers == "whole" for code in given if "int" in code.value.dtype)
+        ):
+            return (
+                "the scores have the shape of the labels, so a cast would have each label read as a probability: "
+                "give the model one output for each class, or use `BCEWithLogitsLoss` with a single output"
+            )
+    return None
+
+
+def _mask(fault: Fault, given: list[Code]) -> Code | None:
+    """Zeros and ones that choose. As floats they would be added to the scores, and as integers taken for rows."""
+    failing = fault.failing_at(fault.failure.scene.place)
+    if failing and failing.callee == "scaled_dot_product_attention" and "attn_mask" in fault.failure.message:
+        return next((code for code in given if "int" in code.value.dtype and code.numbers == "binary"), None)
+    if failing and len(given) > 1 and given[1].within(cst.Index) and given[1].numbers == "binary":
+        shapes = {tensor.variable: tensor.shape for tensor in fault.failure.tensors}
+        table, index = shapes.get(given[0].text, ()), shapes.get(given[1].text, ())
+        return given[1] if index and table[: len(index)] == index and index[0] > 2 else None
+    return None
 
 
 def _decorating(fault: Fault) -> Iterator[Candidate]:
@@ -57,7 +96,8 @@ def _decorating(fault: Fault) -> Iterator[Candidate]:
 
 def _following(frames: list[list[Code]]) -> Iterator[Candidate]:
     """Under autocast the types depend on the mode, so the one operand takes that of the other."""
-    first, *others = next(filter(None, frames), None) or [None]
+    given = next(filter(None, frames), [])
+    first, others = next(iter(given), None), given[1:]
     strays = [
         code for code in others if first and "float" in code.value.dtype and code.value.dtype != first.value.dtype
     ]
@@ -87,17 +127,34 @@ def _casting(
     births = [fault.birth_of(code) for found in uses[:1] for code in found]
     alone = [[maker] for maker in makers] * (len(makers) > 1)
     origins = [makers, *alone, roots] if is_handed_over else [roots, makers, *alone]
-    for codes in filter(None, [*origins, births]):
-        changes = [_cast(code, wanted) for code in dict.fromkeys(codes)]
-        yield Candidate(f"cast {tensors.names(codes)} to {wanted}, where it is made", changes)
-    for codes in uses[:2]:
-        changes = [tensors.here(code, f"{_METHODS[wanted]}()") for code in codes]
-        yield Candidate(f"cast {tensors.names(codes)} to {wanted}", changes)
+    is_narrowing = "float" in dtype and "float" not in wanted
+    is_unseen = is_narrowing and any(not code.numbers for found in uses[:1] for code in found)
+    warning = "; it drops any fractions, and the values were not seen" * is_unseen
+    for codes, is_at_use in (*((codes, False) for codes in (*origins, births)), *((codes, True) for codes in uses[:2])):
+        if codes and not any(_would_truncate(code, wanted) or fault.is_written_to(code) for code in codes):
+            yield Candidate(
+                f"cast {tensors.names(codes)} to {wanted}{', where it is made' * (not is_at_use)}{warning}",
+                [
+                    tensors.here(code, f"{_METHODS[wanted]}()") if is_at_use else _cast(code, wanted)
+                    for code in dict.fromkeys(codes)
+                ],
+                changes_results=is_unseen,
+                objection=functools.partial(_truncation, codes if is_narrowing else [], _METHODS[wanted]),
+            )
+
+
+def _truncation(cast: list[Code], method: str, after: Fault) -> str | None:
+    """A later batch may have what the first had not."""
+    texts = {code.text for code in cast}
+    for call in after.calls(method) if texts else ():
+        if call.receiver and call.receiver.text in texts and call.receiver.numbers == "fractions":
+            return f"`{call.receiver.text}` has fractions, which the cast would drop"
+    return None
 
 
 def _would_truncate(code: Code, wanted: str) -> bool:
     """Fractions that are used as classes or indices are a mistake that no cast mends."""
-    return "float" not in wanted and bool(code.record and code.record.has_fractions)
+    return "float" not in wanted and code.numbers == "fractions"
 
 
 def _makers_at_origin(fault: Fault, odd: Tensor, wanted: str) -> list[Code]:

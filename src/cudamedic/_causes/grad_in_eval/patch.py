@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ..._fix import edits
+from ..._fix import edits, flow
 from ..._fix.code import Code
 from ..._fix.edits import Candidate, Edit
 from ..._fix.fault import Fault
@@ -18,12 +18,20 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         return
     function = statement.scope
     loops = [loop for loop in statement.loops if not _trains(fault, loop)]
+    # The function may serve training too, in a part of the job that has not run yet.
+    callers = fault.calls(function.name) if function.name not in ("", "forward") else []
+    idle = [call for call in callers if not flow.backward_passes(fault, call)]
+    is_shared = idle != callers
     changes = []
-    if function.is_a(cst.FunctionDef) and function.name != "forward" and not _trains(fault, function):
+    if function.is_a(cst.FunctionDef) and function.name != "forward" and not (is_shared or _trains(fault, function)):
         changes.append((f"in `{function.name}`", edits.decorate(function, _NO_GRAD)))
-    changes += [("in the evaluation loop", edits.indent_under(loop, _NO_GRAD)) for loop in loops[-1:]]
-    if statement.is_a(cst.BaseSmallStatement) and not (statement.loops and not loops and _has_modes(statement)):
-        changes.append(("for this call", edits.indent_under(statement, _NO_GRAD)))
+    if is_shared and any(flow.backward_passes(fault, call) for call in statement.find(cst.Call)):
+        where = f"where the result of `{function.name}` is not trained"
+        changes += [(where, edits.indent_under(call, _NO_GRAD)) for call in idle if call.count]
+    else:
+        changes += [("in the evaluation loop", edits.indent_under(loop, _NO_GRAD)) for loop in loops[-1:]]
+        if statement.is_a(cst.BaseSmallStatement) and not (statement.loops and not loops and _has_modes(statement)):
+            changes.append(("for this call", edits.indent_under(statement, _NO_GRAD)))
     models = (code for code in statement.own_expressions() if code.value.kind == "module" and not code.value.container)
     if model := next(models, None):  # the code serves both training and evaluation
         manager = f"torch.set_grad_enabled({model.text}.training)"

@@ -19,6 +19,8 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     is_retained = bool(fault.scripts("retain_graph"))
     yield from state * is_retained
     yield from keeping.storing_less(fault, growth)
+    if growth.keeper and growth.keeper.name in fault.obstacles:
+        return
     yield from state
     if statement and is_chain:
         change = edits.indent_under(statement, "torch.no_grad()")

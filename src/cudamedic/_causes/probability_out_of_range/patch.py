@@ -16,5 +16,4 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         and "target" not in fact.condition
         and math.isfinite(fact.value)
     ):
-        description = "these are logits, so use the form of the loss that takes them"
-        yield Candidate(description, logits.loss_for_logits(fault), changes_results=True)
+        yield from logits.for_raw_scores(fault)

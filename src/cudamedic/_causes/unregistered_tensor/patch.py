@@ -21,6 +21,12 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         values = [
             code for code in (assigned.scope.find(cst.BaseExpression) if assigned else ()) if _is_for(code, holder)
         ]
+        if any(_is_derived(fault, value) for value in values):
+            fault.obstacles[holder.attribute] = (
+                f"`{holder.attribute}` is computed from a weight, once: compute it in `forward` if it is to follow "
+                "that weight, or make it an `nn.Parameter` if it is to be trained by itself"
+            )
+            return
         if values:
             yield from _registering(fault, values, holder, misplaced.stray)
     yield from device_mismatch.candidates(fault)
@@ -29,6 +35,11 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
 def _is_for(code: Code, holder: Holder) -> bool:
     target = code.assigned_to
     return bool(target and target.is_a(cst.Attribute) and target.name == holder.attribute and code.text != "None")
+
+
+def _is_derived(fault: Fault, value: Code) -> bool:
+    roots = fault.roots(value, lambda each: each.has_graph) if value.is_tensor and value.value.has_graph else []
+    return any(root.is_a(cst.Attribute) for root in roots)
 
 
 def _registering(fault: Fault, values: list[Code], holder: Holder, tensor: Tensor) -> Iterator[Candidate]:

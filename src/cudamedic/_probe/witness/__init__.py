@@ -3,7 +3,7 @@
 import linecache
 import os
 import random
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ... import _source
 from ..._facts.testimony import Testimony
@@ -16,6 +16,7 @@ from .expressions import Expressions
 if TYPE_CHECKING:
     from ..watcher import Watcher
     from .digests import Digests
+    from .learning import Learning
 
 
 class Witness:
@@ -24,6 +25,7 @@ class Witness:
         self._hooks = hooks
         self._expressions = Expressions()
         self._digests: Digests | None = None
+        self._learning: Learning | None = None
         self._pid = os.getpid()
 
     def install(self, entry: Entry) -> None:
@@ -40,13 +42,19 @@ class Witness:
 
     def attach(self, watcher: "Watcher") -> None:
         from .digests import Digests
+        from .learning import Learning
         from .values import Describer
 
         describer = Describer(watcher.executor.unknowns)
-        self._expressions.describe, self._expressions.has_fractions = describer.describe, describer.has_fractions
+        self._expressions.describe, self._expressions.numbers_in = describer.describe, describer.numbers_in
         self._digests = Digests(watcher.executor.unknowns, self._hooks.meter, self._recorder)
         watcher.after_operator.append(self._digests.note)
+        self._learning = Learning()
+        self._learning.install()
 
     def _record(self) -> None:
-        digests: Any = self._digests.found if self._digests and os.getpid() == self._pid else ()
-        self._recorder.record(testimony=Testimony(self._expressions.facts(), tuple(digests)))
+        testimony = Testimony(self._expressions.facts())
+        if self._digests and self._learning and os.getpid() == self._pid:
+            learnt = tuple(self._learning.trainees), self._learning.graphs
+            testimony = Testimony(testimony.expressions, tuple(self._digests.found), *learnt)
+        self._recorder.record(testimony=testimony)

@@ -19,16 +19,18 @@ _UNWATCHED_FIELDS = ("annotation", "returns", "decorator_list", "pattern", "base
 _PLAIN = (int, float, bool, str, bytes, type(None))
 _ALWAYS_DESCRIBED = 4  # evaluations of an expression that gives plain values
 _MAX_VALUES = 6  # of one expression
+_MAX_READINGS = 32  # of the numbers in one expression
+_NUMBERS = ("", "binary", "whole", "fractions")
 
 
 class _Record:
-    __slots__ = ("count", "file", "has_fractions", "span", "time", "values")
+    __slots__ = ("count", "file", "numbers", "span", "time", "values")
 
     def __init__(self, file: str, span: Span) -> None:
         self.file, self.span = file, span
         self.count = self.time = 0
         self.values: dict[Description, None] = {}
-        self.has_fractions: bool | None = None
+        self.numbers = ""
 
 
 class Expressions:
@@ -38,7 +40,7 @@ class Expressions:
         self._clock = itertools.count(1)
         # Until torch is imported there is nothing to tell.
         self.describe: Callable[[Any, int], Description] = lambda _value, _number: ("other",)
-        self.has_fractions: Callable[[Any], bool | None] = lambda _value: None
+        self.numbers_in: Callable[[Any], str] = lambda _value: ""
 
     def edit(self, tree: ast.Module, file: str) -> None:
         _Wrapper(lambda span: self._number(file, span), _imported_names(tree)).visit(tree)
@@ -58,8 +60,8 @@ class Expressions:
         if type(value) in _PLAIN and record.count > _ALWAYS_DESCRIBED:
             return value
         description = _plain(value) if type(value) in _PLAIN else self.describe(value, number)
-        if record.count == 1:
-            record.has_fractions = self.has_fractions(value)
+        if record.count == 1 or (record.numbers in _NUMBERS[1:-1] and record.count <= _MAX_READINGS):
+            record.numbers = max(record.numbers, self.numbers_in(value), key=_NUMBERS.index)
         values = record.values
         values.pop(description, None)
         values[description] = None
@@ -76,7 +78,7 @@ class Expressions:
                 record.count,
                 record.time,
                 tuple(Value(*description) for description in list(record.values)),
-                record.has_fractions,
+                record.numbers,
             )
             for number, record in enumerate(self._records)
             if record.count

@@ -17,7 +17,7 @@ from .expressions import Description
 _OTHER = ("other",)
 _ITEMS_TO_TRY = 6
 _MAX_DEPTH = 3
-_MAX_CHECKED_ELEMENTS = 1 << 20
+_MAX_CHECKED_ELEMENTS = 1 << 18
 _WHOLE_KINDS = ((torch.optim.Optimizer, "optimizer"), (DataLoader, "loader"))
 
 
@@ -73,14 +73,22 @@ class Describer:
             self._births[id(value)] = weakref.ref(value), number
         return number
 
-    def has_fractions(self, value: Any) -> bool | None:
+    def numbers_in(self, value: Any) -> str:
+        """Of a large tensor, those that it starts with."""
         with torch._C.DisableTorchFunction():
-            if not is_plain(value) or not value.is_floating_point() or value.numel() > _MAX_CHECKED_ELEMENTS:
-                return None
-            if value.is_meta or (value.is_cuda and torch.cuda._is_in_bad_fork()) or self._unknowns.get(value):
-                return None
+            if not is_plain(value) or value.is_complex() or value.is_quantized or value.is_meta or not value.numel():
+                return ""
+            if (value.is_cuda and torch.cuda._is_in_bad_fork()) or self._unknowns.get(value):
+                return ""
             with host.plain_dispatch():
-                return bool(host.lower(value).double().frac().any())
+                values = host.lower(value)
+                while values.numel() > _MAX_CHECKED_ELEMENTS:
+                    longest = max(range(values.dim()), key=values.size)
+                    values = values.narrow(longest, 0, values.size(longest) // 2)
+                values = values.double()
+                if values.frac().any():
+                    return "fractions"
+                return "whole" if (values * (values - 1)).any() else "binary"
 
 
 def _weights_of(module: nn.Module) -> tuple[str, str]:
