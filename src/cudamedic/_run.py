@@ -41,6 +41,7 @@ class Crash:
 
     place: Place | None
     is_in_our_code: bool
+    in_loader_worker: str = ""  # if it was one, what it died of, such as "Segmentation fault"
 
 
 @dataclass(frozen=True)

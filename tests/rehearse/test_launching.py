@@ -85,6 +85,18 @@ def test_a_crash_of_the_interpreter(tmp_path):
     done.failed("script-error", at="string_at", says=["crashed with SIGSEGV"])
 
 
+def test_a_crash_of_a_loaders_worker(tmp_path):
+    source = """
+import ctypes
+def collate(samples):
+    return ctypes.string_at(0) if 5 in samples else torch.tensor(samples)
+for batch in DataLoader(range(8), collate_fn=collate, num_workers=1):
+    batch.cuda()
+"""
+    done = rehearse(tmp_path, source)
+    done.failed("script-error", at="string_at", says=["a DataLoader worker crashed: Segmentation fault"])
+
+
 def test_a_job_that_is_killed(tmp_path):
     rehearse(tmp_path, ONE_STEP + "import os\nos.kill(os.getpid(), 9)").inconclusive("killed by SIGKILL")
 

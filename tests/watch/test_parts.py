@@ -12,7 +12,7 @@ from cudamedic._diagnosis.watched import diagnose
 from cudamedic._errors import CannotRunError
 from cudamedic._facts import Failure, Place, Process, Scene, rings
 from cudamedic._facts.ranks import Rank
-from cudamedic._facts.watching import RealRun, Watched
+from cudamedic._facts.watching import HostKill, RealRun, Watched
 from cudamedic._inspector.facts import Gpu, Holder
 from cudamedic._run import Ending
 from cudamedic._watch import choice, kills
@@ -81,7 +81,8 @@ def test_a_killed_rank_is_blamed_on_ram_only_if_the_kernel_counted_a_kill(tmp_pa
             3, failure=Failure("RuntimeError", "Connection closed by peer", Scene()), rank=Rank(0, 2), has_ended=True
         ),
     ]
-    real = RealRun(fatal_signal=kills.fatal_signal(1, processes), host_kill=kills.since(before, tmp_path))
+    kill = kills.since(before, tmp_path)
+    real = RealRun(fatal_signal=kills.fatal_signal(1, processes, kill), host_kill=kill)
     report = diagnose(assemble(processes, Ending(1, 1.0), real, ()))
 
     assert real.fatal_signal == signal.SIGKILL
@@ -90,6 +91,17 @@ def test_a_killed_rank_is_blamed_on_ram_only_if_the_kernel_counted_a_kill(tmp_pa
     ]
     assert all("may use 1 GiB" in f.evidence[1] and "900 MiB" in f.evidence[2] for f in report.findings)
     assert not report.node.has_only_lost_peers
+
+
+@pytest.mark.parametrize(("kill", "causes"), [(HostKill(True, None), ["host-oom"]), (None, [])])
+def test_a_loader_that_only_lost_its_connection_is_blamed_on_ram_if_the_kernel_counted_a_kill(kill, causes):
+    printed = '  File "reductions.py", line 5, in rebuild_storage_fd\nConnectionResetError: Connection reset by peer'
+    failure = Failure("ConnectionResetError", "Connection reset by peer", Scene(), printed=printed)
+    processes = [Process(1, failure=failure, has_ended=True), Process(2, watched=Watched(is_loader_worker=True))]
+    real = RealRun(fatal_signal=kills.fatal_signal(1, processes, kill), host_kill=kill)
+
+    findings = diagnose(assemble(processes, Ending(1, 1.0), real, ())).findings
+    assert [finding.cause for finding in findings if finding.cause != "script-error"] == causes
 
 
 def test_pick_keeps_uuids_and_passes_over_gpus_that_take_no_job():

@@ -85,7 +85,7 @@ def _findings(run: Run, real: RealRun) -> tuple[list[Finding], str]:
     read = explaining.explain(text=failure.printed or wording.message(failure))
     if read.findings:
         return [_from_traceback(read.findings[0], failure)], ""
-    if read.verdict == "inconclusive":
+    if read.verdict == "inconclusive" and not (run.crash and run.crash.in_loader_worker):
         place = f" at {wording.at(failure.scene.place)}" if failure.scene.place else ""
         why = (
             "it lost a peer: give every node's report to `cudamedic explain`"

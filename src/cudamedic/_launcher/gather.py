@@ -48,4 +48,6 @@ def read_crash(folder: Path) -> Crash | None:
     own_files = [file for file, _ in _FRAME.findall(crashed.partition("\n\n")[0])]
     lines = [(file, int(line)) for file, line in _FRAME.findall(crashed + text) if _source.is_users_file(file)]
     is_in_our_code = any(is_ours(file) and "_virtual" in file for file in own_files)
-    return Crash(_source.place(*lines[0]) if lines else None, is_in_our_code)
+    reason = text.partition("Fatal Python error:")[2].strip().partition("\n")[0]
+    is_in_worker = " in _worker_loop\n" in crashed.partition("\n\n")[0]
+    return Crash(_source.place(*lines[0]) if lines else None, is_in_our_code, reason * is_in_worker)

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from .. import _source
 from .._facts import Limit, Process
+from .._imports import when_imported
 from . import frames
 
 _HEARTBEAT_SECONDS = 0.5
@@ -80,7 +81,9 @@ class Recorder:
 
     def log_crashes(self) -> None:
         with contextlib.suppress(OSError):
-            faulthandler.enable(os.open(os.path.join(self._folder, "crashes"), os.O_WRONLY | os.O_CREAT | os.O_APPEND))
+            log = os.open(os.path.join(self._folder, "crashes"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+            faulthandler.enable(log)
+            when_imported("torch.utils.data._utils.signal_handling", lambda module: _log_workers_too(module, log))
 
     def end(self) -> None:
         if self._is_worth_saving and not self.facts.has_ended:
@@ -93,6 +96,19 @@ class Recorder:
         self.end()
         flush_output()
         _exit(code)
+
+
+def _log_workers_too(signal_handling: Any, log: int) -> None:
+    """A loader's worker sets handlers of its own. `faulthandler` goes on top of them, and passes the signal on."""
+    set_handlers = signal_handling._set_worker_signal_handlers
+
+    def set_both() -> None:
+        faulthandler.disable()
+        set_handlers()
+        with contextlib.suppress(OSError, ValueError):
+            faulthandler.enable(log)
+
+    signal_handling._set_worker_signal_handlers = set_both
 
 
 def flush_output() -> None:

@@ -14,6 +14,8 @@ from .._inspector.host import read_host, read_text
 _TOLD = re.compile(
     r"(?s)Root Cause.*?Signal \d+ \((SIG\w+)\)|terminated with signal (SIG\w+)|is killed by signal: (Killed)"
 )
+# A loader that loses a worker while it takes a batch from it fails before it learns of the signal.
+_LOST_WORKER = re.compile(r"DataLoader worker .* exited unexpectedly|in rebuild_storage_fd")
 _SHELL_CODES = range(129, 160)
 
 
@@ -45,7 +47,7 @@ def since(before: Counts, root: Path = Path("/")) -> HostKill | None:
     return HostKill(now.in_group > before.in_group, read_host({}, root).memory_limit_bytes)
 
 
-def fatal_signal(exit_code: int, processes: Sequence[Process]) -> int:
+def fatal_signal(exit_code: int, processes: Sequence[Process], kill: HostKill | None) -> int:
     """0 if none is known."""
     if exit_code <= 0:
         return -exit_code
@@ -53,4 +55,7 @@ def fatal_signal(exit_code: int, processes: Sequence[Process]) -> int:
     if told := next(filter(None, map(_TOLD.search, messages)), None):
         return int(getattr(signal, told[1] or told[2] or "SIGKILL", 0))
     has_vanished = any(not process.has_ended for process in processes)
+    tracebacks = (process.failure.printed for process in processes if process.failure)
+    if kill and has_vanished and any(map(_LOST_WORKER.search, tracebacks)):
+        return int(signal.SIGKILL)
     return exit_code - 128 if exit_code in _SHELL_CODES and has_vanished else 0

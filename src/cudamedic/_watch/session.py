@@ -137,7 +137,8 @@ class _Session:
         if exit_code and self._node.is_shared:
             time.sleep(_GRACE_SECONDS)
         processes = [board.with_breach(process, folder) for process in gather.read_processes(folder)]
-        fatal_signal = kills.fatal_signal(exit_code, processes)
+        host_kill = kills.since(self._kills_before)
+        fatal_signal = kills.fatal_signal(exit_code, processes, host_kill)
         recent = [
             (number, when) for number, when in heard if _is_stop(number) and time.time() - when < _STOP_PATIENCE_SECONDS
         ]
@@ -147,7 +148,7 @@ class _Session:
             self._options.is_deep,
             stop_signal=stop_signal * bool(exit_code),
             fatal_signal=fatal_signal,
-            host_kill=kills.since(self._kills_before),
+            host_kill=host_kill,
             standstill=self._stalls.standstill if self._stalls and exit_code else None,
             warnings=tuple(f"{finding.headline} ({finding.cause})" for finding in self._warnings),
         )

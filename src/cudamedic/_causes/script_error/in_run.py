@@ -1,9 +1,14 @@
 import signal
 
+from ..._facts import Failure
 from ..._findings import Finding, Fix
-from ..._run import Run
+from ..._run import Crash, Run
 from .. import wording
 from . import CAUSE
+
+_LOOK_AT_NATIVE_CODE = Fix(
+    "look at the native code that this line calls: an extension, ctypes, or a library built for another torch"
+)
 
 
 def rule(run: Run) -> Finding | None:
@@ -13,6 +18,8 @@ def rule(run: Run) -> Finding | None:
         return Finding(
             CAUSE.id, headline, fact.scene.place, fact.values.origin, (*wording.circumstances(fact.scene),), (fix,)
         )
+    if run.crash and run.crash.in_loader_worker and run.failure:
+        return _crashed_worker(run.crash, run.failure)
     if (failure := run.failure) and failure.kind != "SystemExit":
         rest = [line.strip() for line in failure.message.strip().splitlines()[1:4] if line.strip()]
         fix = Fix("mend the code at this line; the job's traceback, above, shows how it got there")
@@ -24,11 +31,14 @@ def rule(run: Run) -> Finding | None:
         return None
     if run.crash and run.ending.exit_code:
         how = f" with {signal_name(run.ending.exit_code)}" if run.ending.exit_code < 0 else ""
-        fix = Fix(
-            "look at the native code that this line calls: an extension, ctypes, or a library built for another torch"
-        )
         return Finding(
-            CAUSE.id, f"the interpreter crashed{how}", run.crash.place, None, (), (fix,), confidence="likely"
+            CAUSE.id,
+            f"the interpreter crashed{how}",
+            run.crash.place,
+            None,
+            (),
+            (_LOOK_AT_NATIVE_CODE,),
+            confidence="likely",
         )
     if run.ending.exit_code > 0:
         evidence = (wording.message(failure),) if failure else ()
@@ -36,6 +46,19 @@ def rule(run: Run) -> Finding | None:
         place = failure.scene.place if failure else None
         return Finding(CAUSE.id, f"the job exited with code {run.ending.exit_code}", place, None, evidence, (fix,))
     return _failed_thread(run)
+
+
+def _crashed_worker(crash: Crash, failure: Failure) -> Finding:
+    """The loader's own error depends on what it was doing when the worker went, and is often a lost connection."""
+    fixes = [
+        _LOOK_AT_NATIVE_CODE,
+        Fix("run once with no workers, to see whether forking is the cause", "num_workers=0"),
+    ]
+    if crash.in_loader_worker == "Bus error":
+        fixes.insert(0, Fix("see whether /dev/shm is full: `cudamedic env` checks it"))
+    evidence = (f"the loader then failed with {wording.message(failure)}",)
+    headline = f"a DataLoader worker crashed: {crash.in_loader_worker}"
+    return Finding(CAUSE.id, headline, crash.place, None, evidence, tuple(fixes), confidence="likely")
 
 
 def _failed_thread(run: Run) -> Finding | None:
