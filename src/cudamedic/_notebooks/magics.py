@@ -183,7 +183,8 @@ class Shell:
 
     def _delete(self, line: str) -> None:
         value = self.user_ns.pop(line.rpartition(" ")[2], None)
-        for names in (self.user_ns, self._results) if value is not None else ():
+        holders: list[dict[Any, Any]] = [self.user_ns, self._results]
+        for names in holders if value is not None else ():
             for name in [name for name, other in names.items() if other is value]:
                 del names[name]
 

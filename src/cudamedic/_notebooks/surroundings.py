@@ -31,13 +31,13 @@ def prepare(folder: str, shell: object) -> None:
     warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
     vars(builtins)["display"] = display
     displaying = {"display": display, "clear_output": _nothing}
-    members = {
+    members: dict[str, dict[str, Any]] = {
         "IPython": {"get_ipython": lambda: None, "version_info": (0, 0), "__version__": "0.0"},
         "IPython.display": displaying,
     }
     InertPackage("IPython", members).install()
     when_imported("IPython", lambda ipython: _lend_shell(ipython, shell))
-    when_imported("IPython.display", lambda module: vars(module).update(clear_output=_nothing))
+    when_imported("IPython.display", lambda module: setattr(module, "clear_output", _nothing))
     when_imported("tqdm.notebook", _use_text_bars)
 
 
@@ -61,7 +61,7 @@ def _lend_shell(ipython: Any, shell: object) -> None:
 
 
 def _use_text_bars(module: Any) -> None:
-    class tqdm(sys.modules["tqdm.std"].tqdm):  # type: ignore[misc, name-defined]
+    class tqdm(sys.modules["tqdm.std"].tqdm):  # type: ignore[misc]
         def __init__(self, *arguments: Any, display: bool = True, ncols: object = None, **keywords: Any) -> None:
             super().__init__(*arguments, **keywords)
 

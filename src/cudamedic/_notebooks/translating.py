@@ -52,7 +52,7 @@ def parse(source: str) -> ast.Module | None:
 def translate(written: list[str], variables: Container[str] = ()) -> Translation:
     """`variables` are the names that earlier cells have bound."""
     lines = _without_margin(written)
-    wrappers = []
+    wrappers: list[tuple[str, str]] = []
     for index, line in enumerate(lines):
         if magic := _CELL_MAGIC.fullmatch(line):
             name, arguments, body = magic[1], magic[2].strip(), lines[index + 1 :]

@@ -25,7 +25,7 @@ from ..holdings.purposes import address_of
 from ..origins import Origins
 from ..scenes import Inspector, running_modules
 from ..sightings import reads_sequences
-from .gauges import Gauges
+from .gauges import Gauges, in_use
 from .suspects import loader_at
 
 _MAX_VARIABLES = 3
@@ -122,7 +122,7 @@ class Shortage:
 def _gpu_with_no_room(inspector: Inspector) -> int:
     """CUDA's own error names no GPU: take one with no context that the failing code names, or else the current one."""
     named, _ = inspector.missing_gpu(0)
-    is_new = named is not None and named < torch.cuda.device_count() and not torch._C._cuda_hasPrimaryContext(named)
+    is_new = named is not None and named < torch.cuda.device_count() and named not in in_use()
     return named if named is not None and is_new else torch.cuda.current_device() if torch.cuda.is_initialized() else 0
 
 
@@ -176,8 +176,9 @@ def _idle_graph(
     if not (has_graph and callers and models) or any(model.training for model in models):
         return None
     call = callers[-1]
-    blocks = _loops(call)[-1:] or _source.enclosing(call.file, call.line)[-2:-1] or [_source.parse(call.file)]
-    if any(block is None or _DIFFERENTIATES.search(ast.unparse(block)) for block in blocks):
+    blocks = _loops(call)[-1:] or _source.enclosing(call.file, call.line)[-2:-1]
+    block = blocks[0] if blocks else _source.parse(call.file)
+    if block is None or _DIFFERENTIATES.search(ast.unparse(block)):
         return None
     name = inspector.models.describe(running[0]).name if running else "the model"
     return IdleGraph(call, name, True, kept_bytes, min(_TENSORS_IN_USE * request_bytes, kept_bytes), kept_bytes, True)
@@ -192,6 +193,8 @@ def _batch(positions: list[frames.Position]) -> Batch | None:
     if not inputs or not isinstance(model, nn.Module):
         return None
     batch, loader = max(inputs, key=torch.numel), loader_at(positions)
-    loader = loader if loader and loader.batch_size in batch.shape[:2] else None
     is_sequence = batch.dim() <= 3 and reads_sequences(model)
-    return Batch(tuple(batch.shape), is_sequence, loader and loader.batch_size, loader and loader.place)
+    size, made_at = (
+        (loader.batch_size, loader.place) if loader and loader.batch_size in batch.shape[:2] else (None, None)
+    )
+    return Batch(tuple(batch.shape), is_sequence, size, made_at)
