@@ -49,7 +49,7 @@ class Reach:
 
 
 def _referents(value: Any) -> Iterator[object]:
-    kind: type = type(value)
+    kind: Any = type(value)
     if issubclass(kind, torch.Tensor):
         yield from (vars(value), value.grad_fn, value.grad if value.is_leaf or value.retains_grad else None)
     elif (saved := _saved_names(kind)) is not None:
