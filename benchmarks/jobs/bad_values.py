@@ -24,7 +24,7 @@ CASES = {
     "gather": lambda: scores.gather(1, bad[:, None]),
     "one_hot": lambda: functional.one_hot(bad, 5),
     "index": lambda: scores[bad],
-    "index_put": lambda: scores.index_put_((bad,), scores[0, 0]),
+    "index_put": lambda: scores.index_put_((bad,), scores.new_zeros(())),
     "binary_cross_entropy": lambda: functional.binary_cross_entropy(spoiled, scores),
 }
 

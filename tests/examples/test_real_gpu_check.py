@@ -47,6 +47,14 @@ def test_a_virtual_card_is_named_as_such_and_matches_its_twin(tmp_path):
     assert context_sizes[0] != "0.0 MiB"
 
 
+@pytest.mark.slow
+def test_watch_and_the_api_pass_their_part_on_a_virtual_card():
+    done = check_on_virtual_cards("8GiB", "--only", "bad-values", "in-process")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [row[-1] for row in rows_of(done.stdout, "`watch`")] == ["yes"] * 12
+
+
 def test_running_out_of_time_is_not_a_pass():
     done = check_on_virtual_cards("t4", "--time-limit", "0", "--only", "cnn")
 

@@ -25,6 +25,11 @@ def printed(done):
     return [line for line in done.stdout.splitlines() if not line.startswith("Wall time")]
 
 
+def test_text_that_the_terminal_cannot_encode_is_no_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert printed(run(tmp_path, "print('loss ↓')")) == [r"loss \u2193"]
+
+
 def test_magics_and_commands_do_what_they_do_in_jupyter(tmp_path):
     done = run(
         tmp_path,

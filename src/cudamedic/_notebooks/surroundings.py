@@ -5,6 +5,7 @@ Libraries are not told that they are in a notebook, so they print as they do in 
 
 import ast
 import builtins
+import io
 import os
 import sys
 import warnings
@@ -26,6 +27,8 @@ def prepare(folder: str, shell: object) -> None:
     packages = (index for index, entry in enumerate(sys.path) if entry.endswith(("site-packages", "dist-packages")))
     sys.path.insert(next(packages, 0), "")
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a kernel prints any text, whatever the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.ps1 = "In : "  # by which Lightning knows to fork its ranks, since it has no script to start again
     os.environ["MPLBACKEND"] = "agg"
     warnings.filterwarnings("ignore", "FigureCanvasAgg is non-interactive")
