@@ -19,6 +19,21 @@ from .files import UnpatchableError, Version
 IsBad = Callable[[Value], bool]
 
 _OPERATIONS = (cst.Call, cst.BinaryOperation, cst.Subscript, cst.Comparison, cst.UnaryOperation)
+_STORED = (cst.Name, cst.Attribute, cst.Subscript)
+_VIEWS = (
+    "data",
+    "T",
+    "detach",
+    "view",
+    "view_as",
+    "t",
+    "transpose",
+    "permute",
+    "squeeze",
+    "unsqueeze",
+    "narrow",
+    "flatten",
+)
 _MAX_TRAIL = 40
 
 
@@ -111,13 +126,15 @@ class Fault:
     def is_written_to(self, code: Code) -> bool:
         """Whether it names what the failing operation changes in place, so that a copy would lose the change."""
         failing = self.failing_at(self.failure.scene.place)
-        if failing is None or not code.is_a(cst.Name, cst.Attribute, cst.Subscript):
+        if failing is None or not _aliases(code)[-1].is_a(*_STORED):
             return False
         is_store = failing.is_a(cst.Assign, cst.AugAssign) and failing.operands[0].is_a(cst.Subscript)
-        is_in_place = failing.callee.endswith("_") and failing.parent.is_a(cst.Expr)
-        target = failing.operands[0].operands[0] if is_store else failing.receiver if is_in_place else None
-        target = target or failing.keyword("out")
-        return target is not None and (target == code or self.birth_of(target) == self.birth_of(code))
+        first = failing  # of a chain such as `x.add_(y).clamp_(0)`
+        while failing.method_call and failing.method_call.callee.endswith("_"):
+            failing = failing.method_call
+        is_in_place = first.callee.endswith("_") and failing.parent.is_a(cst.Expr)
+        target = first.operands[0].operands[0] if is_store else first.receiver if is_in_place else first.keyword("out")
+        return target is not None and self.birth_of(code) in map(self.birth_of, _aliases(target))
 
     def operands_at(self, place: Place | None) -> list[Code]:
         failing = self.failing_at(place)
@@ -177,3 +194,10 @@ def _inputs(code: Code) -> Iterator[Code]:
     """An index chooses among the values, and passes on neither its type nor its device."""
     operands = code.operands[:1] if code.is_a(cst.Subscript) else code.operands
     return (item for operand in operands for item in operand.unpacked())
+
+
+def _aliases(code: Code) -> list[Code]:
+    """It, and what it shares its memory with: `x.data.view(-1).mul_(2)` does with `x`."""
+    is_view = code.callee in _VIEWS or code.callee.endswith("_") or code.is_a(cst.Subscript) or code.name in _VIEWS
+    source = code.operands[0] if is_view and code.operands else None
+    return [code, *(_aliases(source) if source and source.is_tensor else ())]

@@ -80,15 +80,18 @@ def _evaluating(fault: Fault, call: Code) -> Iterator[Candidate]:
     block = [call.statement, *(code for code in passes if not code.calls("backward", "step"))][-1]
     if call.loops and call.loops[0].calls("backward") and fault.failure.scene.has_grad_enabled and _is_trained(call):
         return
-    changes = [edits.insert_before(block, f"{model}.eval()")]
+    # A function that only predicts may be called in either mode.
+    is_mode_known = not call.function_name or call.function_name == "__init__" or call.scope.calls("backward", "train")
+    note, mode = ("", "") if is_mode_known else (f"was_training = {model}.training\n", "was_training")
+    changes = [edits.insert_before(block, f"{note}{model}.eval()")]
     is_last = not block.loops and block.scope.is_a(cst.Module)
     is_last = is_last and not any(code.line > block.line for code in block.script.root.calls("backward", "fit"))
     returned = [code for code in block.find(cst.Return) if code.scope == call.scope]
     if returned and returned[0].node.value is not None:
         value = returned[0].operands[0]
-        changes += edits.replace_statement(value, f"result = {value.text}\n{model}.train()\nreturn result")
+        changes += edits.replace_statement(value, f"result = {value.text}\n{model}.train({mode})\nreturn result")
     elif not is_last:
-        changes.append(edits.insert_after(block, f"{model}.train()"))
+        changes.append(edits.insert_after(block, f"{model}.train({mode})"))
     yield Candidate(f"put `{model}` in evaluation mode while it predicts", changes, changes_results=True)
 
 

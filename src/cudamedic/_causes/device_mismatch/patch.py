@@ -1,5 +1,6 @@
 """Puts the stray tensor or module on the right device: where it is made if that works, and else where it is used."""
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -20,6 +21,12 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         return
     stray, target = _devices(fault)
     frames = [[code for code in frame if _is_on(fault, code, stray)] for frame in fault.frames()]
+    if layer := _made_in_forward(fault, frames):
+        fault.obstacles["layer"] = (
+            f"the layer at line {layer.line} is made in `forward`, where the optimizer does not know of it, so on the "
+            "GPU it would run and never learn: make it in `__init__`, as a lazy layer if its size is not known there"
+        )
+        return
     if dropped := tensors.dropped_results(fault, "to", "cuda"):
         yield Candidate("keep the tensor that `.to()` or `.cuda()` returns", list(map(edits.keep_result, dropped)))
     yield from _modules(fault, frames, stray, target)
@@ -34,12 +41,15 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         root.callee == "cpu" for birth in births for root in fault.roots(birth, lambda value: value.device == stray)
     ):
         yield from partners
+    moves = []
     if births:
         at_origin = _moving(fault, _makers(fault, births, stray), target, is_at_use=False)
         at_birth = _moving(fault, births, target, is_at_use=False)
-        yield from (*at_origin, *at_birth[:1])
-    for found in operands[:2]:
-        yield from _moving(fault, found, target, is_at_use=True)
+        moves += [*at_origin, *at_birth[:1]]
+    moves += [move for found in operands[:2] for move in _moving(fault, found, target, is_at_use=True)]
+    if fault.scripts("is_available"):  # a job that can do without a GPU should stay so
+        moves.sort(key=lambda move: any(re.search(r"""cuda["':(]""", edit.words + edit.before) for edit in move.edits))
+    yield from moves
     yield from partners
 
 
@@ -69,6 +79,15 @@ def _names_no_gpu(code: Code) -> bool:
     )
 
 
+def _made_in_forward(fault: Fault, frames: list[list[Code]]) -> Code | None:
+    called = [fault.birth_of(code) for frame in frames[:1] for code in frame if code.value.kind == "module"]
+    made = (code for code in called if code.function_name == "forward" and code.callee[:1].isupper())
+    layer = next((code for code in made if "Loss" not in code.callee), None)
+    is_learnt = any(tensor.device == "cpu" and tensor.requires_grad for tensor in fault.failure.tensors)
+    is_given = layer and any(each.name in ("weight", "load_state_dict") for each in layer.scope.find(cst.Attribute))
+    return layer if is_learnt and not is_given and fault.calls("backward", "fit") else None
+
+
 def _modules(fault: Fault, frames: list[list[Code]], stray: str, target: str) -> Iterator[Candidate]:
     """A model that was never moved, or was moved back; or a layer that was made after the move."""
     called = [code for frame in reversed(frames) for code in frame if code.value.kind == "module"]
@@ -76,6 +95,10 @@ def _modules(fault: Fault, frames: list[list[Code]], stray: str, target: str) ->
         if tensor.device == stray and tensor.holder and tensor.holder.kind in ("parameter", "buffer"):
             made = (code for code in fault.expressions_at(tensor.holder.module.made) if code.value.kind == "module")
             called += [code for code in made if code.value.device == stray and code.is_a(cst.Call)][:1]
+    failing = fault.failing_at(fault.failure.scene.place)
+    for loop in failing.loops[:1] if failing and failing.loops[:1] and failing.loops[0].is_a(cst.For) else ():
+        owners = (call.receiver for call in loop.part(loop.node.iter).calls("parameters", "named_parameters"))
+        called += [code for code in owners if code and _is_on(fault, code, stray)]
     for module in called[:3]:
         uses = fault.appearances(module)
         makers = [
@@ -116,8 +139,11 @@ def _makers(fault: Fault, births: list[Code], stray: str) -> list[Code]:
 
         def is_close(code: Code, birth: Code = birth) -> bool:
             is_local = birth.loops or not birth.scope.is_a(cst.Module)
-            return code.statement == birth.statement or bool(
-                is_local and (code.scope, code.loops) == (birth.scope, birth.loops)
+            is_in_step = code.is_in_model and code.function_name != "__init__"
+            return (
+                code.statement == birth.statement
+                or is_in_step
+                or bool(is_local and (code.scope, code.loops) == (birth.scope, birth.loops))
             )
 
         roots = fault.roots(birth, lambda value: value.device == stray, is_close)

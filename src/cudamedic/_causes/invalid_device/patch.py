@@ -43,7 +43,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     failing = {code for place in (fault.finding.location, fault.finding.origin) for code in fault.expressions_at(place)}
     computed = [code for code in named if code.literal is None and not settings.is_in_command(fault, code)]
     for code in sorted(computed, key=lambda code: code not in failing)[:2]:
-        yield from _bounding(code, len(visible))
+        yield from _bounding(fault, code, len(visible))
 
 
 def _named_gpus(fault: Fault) -> list[Code]:
@@ -137,11 +137,12 @@ def _fixed(code: Code, numbers: list[int]) -> Edit:
     )
 
 
-def _bounding(code: Code, count: int) -> Iterator[Candidate]:
+def _bounding(fault: Fault, code: Code, count: int) -> Iterator[Candidate]:
     """For an index, or a list of them, that the job computes."""
+    sources = [code, *(settings.values_of(fault, code.name) if code.name else ())]
     if code.value.kind == "other" and code.parent.parent.callee.endswith(("DataParallel", "Trainer")):
         yield Candidate("use the GPUs that there are", [edits.replace(code, f"list(range({_COUNT}))")])
-    elif code.value.number == count and code.count == 1:
+    elif code.value.number == count and code.count == 1 and any("device_count" in each.text for each in sources):
         yield Candidate("GPUs are numbered from 0, so the last is one less", [edits.replace(code, "{} - 1")])
     elif code.value.kind == "number":
         template = "({}) % " if code.is_a(cst.BinaryOperation) and not code.node.lpar else "{} % "
