@@ -71,6 +71,11 @@ def test_a_block_takes_the_files_indentation_and_line_ends():
     )
 
 
+@pytest.mark.parametrize("text", ["a\rf()\r", "a\r\nf()\nb\r\n", "a  \n \n\x0c\nf()  ", "f()\n\n\n"])
+def test_odd_line_ends_and_spaces_stay(text):
+    assert edited(text, lambda root: edits.set_keyword(called(root), "k", "1")) == text.replace("f()", "f(k=1)")
+
+
 def test_torch_is_imported_no_sooner_than_it_was():
     head = '"""Doc."""\nimport os\nos.environ["A"] = "1"\n'
     text = f"{head}from torch import nn\nf()\n"

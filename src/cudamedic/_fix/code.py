@@ -34,6 +34,8 @@ class Tree:
 def _read(text: str) -> Tree | None:
     try:
         module = cst.parse_module(text)
+        if text.endswith("\r"):  # LibCST takes such a file for one that lacks its last line end
+            module = module.with_changes(has_trailing_newline=True)
         positions = MetadataWrapper(module, unsafe_skip_copy=True).resolve(PositionProvider)
     except (cst.ParserSyntaxError, cst.CSTValidationError, RecursionError):
         return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import libcst as cst
 
 from .. import _source
+from .._causes.wording import short_path
 from .._facts import Failure, Place, Process, Scene
 from .._facts.testimony import Expression, Value
 from .._findings import Finding
@@ -78,6 +79,8 @@ class Fault:
             try:
                 if is_patchable(file):
                     own = (expression for expression in expressions_of(self.run) if expression.file == file)
+                    if not file.endswith((".py", ".ipynb")) and os.path.isfile(file):
+                        self.obstacles[file] = f"{short_path(file)} can be followed only if its name ends in `.py`"
                     self._scripts[file] = Script(file, self.version.text(file), own)
             except UnpatchableError as error:
                 self.obstacles[file] = str(error)

@@ -8,6 +8,7 @@ from .. import _causes, _source
 from .._causes import wording
 from .._diagnosis.verdict import diagnose
 from .._errors import MisuseError
+from .._facts.settings import SENT_TO_CPU
 from .._facts.trials import TrialSettings
 from .._findings import Finding, Report
 from .._fit import fitting
@@ -64,6 +65,11 @@ class Mender:
         return self.runner.run(self.target, self.options, settings, is_silent=is_silent, substitutes=version.patched)[0]
 
     def mend(self, state: State) -> None:
+        if state.report.findings and any(limit.kind == SENT_TO_CPU for limit in state.run.limits):
+            self.obstacles["cpu"] = (
+                "a patch cannot be confirmed on the CPU: `fix` needs the CUDA build of torch, on Linux"
+            )
+            return
         given_up: set[str] = set()
         while len(self.steps) < _MAX_PATCHES:
             findings = [state.error] if state.error else state.report.findings

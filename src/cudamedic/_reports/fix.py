@@ -41,10 +41,14 @@ def _show_patch(page: Page, number: int, patch: Patch) -> None:
 def show_rest(report: FixReport, page: Page) -> None:
     """What remains, what to do next, and the verdict."""
     advice = []
-    if report.rejected:
-        advice.append("none of the changes that were tried for what remains was confirmed")
-    elif report.findings and not _has_held_back(report):
-        advice.append("what remains needs your decision, so there is no patch for it: each `fix:` line is a choice")
+    if report.findings and not _has_held_back(report):
+        if not any(has_patcher(finding.cause) for finding in report.findings):
+            reason = "what remains needs your decision, so there is no patch for it"
+        elif report.rejected:
+            reason = "none of the changes that were tried for what remains was confirmed"
+        else:
+            reason = "no sure patch was found for what remains"
+        advice.append(f"{reason}: each `fix:` line is a choice")
     if report.diff and not any(patch.applied for patch in report.patches):
         unsafe = " --unsafe" * any(patch.changes_results for patch in report.patches)
         advice.append(f"your files are unchanged: run again with `--apply{unsafe}`, or give the diff to `git apply`")
