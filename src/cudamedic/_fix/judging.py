@@ -114,7 +114,7 @@ class Comparison:
     def _lost_work(self) -> str | None:
         """A job that leaves out what failed has not been mended."""
         failure = self._before.run.failure
-        if failure is None or self._after.error:
+        if failure is None or self._after.error or len(self._before.run.processes) > 1:  # one process's lines are known
             return None
         old, new = _line_counts(self._before.run), _line_counts(self._after.run)
         for place in failure.scene.stack:
