@@ -32,6 +32,7 @@ jobs:
       matrix:
         include:
           - { torch: "2.9.1", python: "3.10" }
+          - { torch: "2.11.0", python: "3.12" }
           - { torch: "2.16.0", python: "3.15" }
     steps:
       - uses: actions/checkout@v6

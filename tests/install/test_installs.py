@@ -131,7 +131,8 @@ def test_without_a_compiler_all_that_needs_no_driver_works(sources, tmp_path):
 def test_off_linux_the_wheel_is_pure(clone, tmp_path):
     """Only setup.py's view of the platform is changed: the workflow installs on the real systems."""
     shutil.copytree(clone, tmp_path / "source")
-    pretence = "import runpy, sys, setuptools; sys.platform = 'plan9'; runpy.run_path('setup.py', run_name='__main__')"
+    pretence = "import runpy, sys, sysconfig, setuptools; sysconfig.get_config_vars(); sys.platform = 'plan9'"
+    pretence += "; runpy.run_path('setup.py', run_name='__main__')"
     succeed(sys.executable, "-c", pretence, "bdist_wheel", cwd=tmp_path / "source")
     [wheel] = tmp_path.glob("source/dist/*.whl")
     assert wheel.name.endswith("-py3-none-any.whl")

@@ -13,6 +13,7 @@ class Tried(NamedTuple):
 # PyPI's wheels, on Linux x86-64.
 TRIED = (
     Tried("2.9.1", "12.8", "3.10"),
+    Tried("2.11.0", "13.0", "3.12"),
     Tried("2.14.1", "13.0", "3.11"),
     Tried("2.16.0", "13.2", "3.15"),
 )
