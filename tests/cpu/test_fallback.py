@@ -49,6 +49,7 @@ def test_a_large_job_is_cut_and_skipped_and_its_last_label_is_found(rehearse_on_
         for step in range(1_000_000):
             labels = torch.full((8,), 9 + step // 999_999)
             scores = model(torch.randn(8, 3, 256, 256, device="cuda"))  # 1 GB of features
+            assert torch.allclose(scores.softmax(1).sum(1), torch.ones(8, device="cuda"))
             print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
             F.cross_entropy(scores, labels.cuda()).backward()
     """
@@ -92,6 +93,15 @@ def test_the_commands_that_need_virtual_gpus_say_so(command, tmp_path, words):
     process = command(words[0], "--gpu", "t4", *words[1:], platform="darwin")
     assert process.returncode == 3
     assert "virtual GPUs need Linux" in process.stderr.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_fix_names_the_cause_and_says_why_it_has_no_patch(command, tmp_path):
+    shutil.copy(JOBS / "faults.py", tmp_path)
+    process = command("fix", "--gpu", "t4", "--apply", "faults.py", "dtype")
+    assert (process.returncode, process.stdout) == (1, "")
+    assert "dtype-mismatch" in process.stderr
+    assert "cannot be confirmed on the CPU" in process.stderr
 
 
 @pytest.fixture(scope="module")

@@ -29,6 +29,7 @@ _FILLED = ("empty", "zeros", "ones", "full")
 # These are made of other operators, and the rules are written for those.
 _OPENED = {
     *("_to_copy", "clone", "embedding", "index_put", "zeros", "ones", "full", "rand", "randn", "new_empty_strided"),
+    "allclose",
     *(f"{name}_like" for name in _FILLED),
     *(f"new_{name}" for name in _FILLED),
 }
