@@ -22,7 +22,14 @@ def spellings(fault: Fault, at: Code, device: str) -> list[str]:
         inputs = [f"{name}.device" for name in at.scope.parameters[1:2] if at.function_name == "forward"]
         is_lightning = "Lightning" in (at.scope.within(cst.ClassDef) or at).text.partition(":")[0]
         own = ["self.device"] if is_lightning else [*named, "next(self.parameters()).device"]
-        found = [*neighbours, *(inputs if not neighbours else ()), *own]
+        is_split = (
+            any(  # a model that lies on several GPUs has no one device to follow
+                code.value.kind == "module" and code.value.device not in ("", "cpu", device)
+                for code in at.scope.find(cst.Attribute)
+            )
+            and not fault.failure.scene.is_replica
+        )
+        found = [*named, *neighbours] if is_split else [*neighbours, *(inputs if not neighbours else ()), *own]
     else:
         found = [*named, *neighbours]
     literal = "cuda" if len(fault.process.visible_gpus) <= 1 or fault.process.rank else device

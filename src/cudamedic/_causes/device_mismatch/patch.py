@@ -91,6 +91,10 @@ def _made_in_forward(fault: Fault, frames: list[list[Code]]) -> Code | None:
 def _modules(fault: Fault, frames: list[list[Code]], stray: str, target: str) -> Iterator[Candidate]:
     """A model that was never moved, or was moved back; or a layer that was made after the move."""
     called = [code for frame in reversed(frames) for code in frame if code.value.kind == "module"]
+    if stray != "cpu" and any(
+        code.value.device == target for code in next(iter(fault.frames()), []) if code.value.kind == "module"
+    ):
+        called = []  # it is the input that is on the wrong GPU, and the model may be meant to lie on several
     for tensor in fault.failure.tensors:
         if tensor.device == stray and tensor.holder and tensor.holder.kind in ("parameter", "buffer"):
             made = (code for code in fault.expressions_at(tensor.holder.module.made) if code.value.kind == "module")

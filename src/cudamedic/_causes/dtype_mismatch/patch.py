@@ -1,6 +1,7 @@
 """Casts the data once, where it becomes a tensor; and gives a custom Function autocast's decorators."""
 
 import functools
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -50,6 +51,12 @@ def _ambiguity(fault: Fault, given: list[Code]) -> str | None:
     """Where a cast would end the error, and leave the job learning something else."""
     if any("complex" in code.value.dtype for code in given):
         return "a cast would drop the imaginary part: choose `.abs()`, `.real` or `torch.view_as_real`"
+    failing = fault.failing_at(fault.failure.scene.place)
+    loss = (
+        f"{failing.callee} {fault.birth_of(failing.operands[0]).callee}" if failing and failing.is_a(cst.Call) else ""
+    )
+    if re.search("(?i)entropy|bce|nll", loss) and [code.value.has_graph for code in given[:2]] == [False, True]:
+        return "the loss takes the model's output first and the targets second: these look swapped"
     if "target with class probabilities" in fault.failure.message:
         targets = [tensor.shape for tensor in fault.failure.tensors if "int" in tensor.dtype]
         has_classes = all(len(shape) > 1 and shape[1] > 1 for shape in targets)
