@@ -70,7 +70,7 @@ def test_a_large_job_is_cut_and_skipped_and_its_last_label_is_found(rehearse_on_
         slow("probability", "probability-out-of-range", "1.5"),
         slow("dtype", "dtype-mismatch", "float64"),
         slow("autocast", "amp-misuse", "binary_cross_entropy"),
-        ("changed_weights", "inplace-autograd", "backward"),
+        slow("changed_weights", "inplace-autograd", "backward"),
         slow("skipped_shape", "shape-mismatch", "Linear(7"),
         ("skipped_dtype", "dtype-mismatch", "cross_entropy"),
         slow("typo", "script-error", "imgae"),

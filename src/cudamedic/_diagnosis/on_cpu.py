@@ -30,6 +30,7 @@ _ABOUT_GPUS = re.compile(
 _ASKS_ABOUT_GPUS = re.compile(r"is_cuda|torch\.(cuda|version|backends|accelerator|__version__)|\.device\b|nvidia")
 # What these raise may come from a branch that they take only for a GPU.
 _FRAMEWORKS = re.compile(r"torch\w*|accelerate|transformers|peft|diffusers|lightning\w*|pytorch_lightning|fastai|timm")
+_OUTCOME = "whether the job would succeed: "
 _FULL_CHECK = (
     "for the full check, rehearse on Linux with the CUDA build of torch (`pip install torch` there), which needs no "
     "GPU; on Windows use WSL, and on macOS a container"
@@ -51,7 +52,8 @@ def revise(run: Run, report: Report) -> Report:
         return report
     findings = tuple(finding for finding in report.findings if _stands(finding, run))
     verdict, summary = report.verdict, report.summary
-    if verdict == "fail" and not any(finding.severity == "error" for finding in findings):
+    has_lost_its_error = verdict == "fail" and not any(finding.severity == "error" for finding in findings)
+    if has_lost_its_error or (run.failure and "the virtual GPU" in summary):
         failure = run.failure
         near = f" at {wording.at(failure.scene.place)}" if failure and failure.scene.place else ""
         how = wording.message(failure) if failure else report.findings[0].headline
@@ -63,8 +65,8 @@ def revise(run: Run, report: Report) -> Report:
         "CUDA in workers",
         "memory: whether the job fits the GPU, and whether its use grows",
     ]
-    if verdict != report.verdict:
-        gaps.insert(0, f"whether the job would succeed: {summary}")
+    if verdict == "inconclusive":
+        gaps.insert(0, f"{_OUTCOME}{summary}")
     return dataclasses.replace(
         report,
         verdict=verdict,
@@ -72,7 +74,7 @@ def revise(run: Run, report: Report) -> Report:
         findings=findings,
         memory=(),
         notes=(*report.notes, f"the job's CUDA calls ran on the CPU, because {why.partition(':')[0]}", _advice(why)),
-        not_checked=(*gaps, *report.not_checked),
+        not_checked=(*gaps, *(gap for gap in report.not_checked if not gap.startswith(_OUTCOME))),
     )
 
 
