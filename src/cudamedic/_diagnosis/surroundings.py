@@ -38,7 +38,8 @@ def our_limit(run: Run) -> str | None:
         return f"the job failed under this shell's memory limit of {limit}: raise `ulimit -v` and `ulimit -d`"
     if around.start_failure:
         return f"cudamedic could not start in the job's Python, so it did not let it run ({around.start_failure})"
-    if around.had_unwatched_process and (is_unexplained or not run.gpu_uses):
+    was_refused = any(limit.kind == "torch" for limit in run.limits)  # which leaves the process unwatched
+    if around.had_unwatched_process and not was_refused and (is_unexplained or not run.gpu_uses):
         return (
             "a process that cudamedic could not watch asked for a GPU: it must be a Python with torch, "
             "started without -I, -E or -S and with PYTHONPATH kept"
