@@ -32,7 +32,7 @@ def headline(source: NonFinite) -> str:
 
 def evidence(source: NonFinite) -> list[str]:
     layer = f", in `{source.layer}`" if source.layer else ""
-    where = f" at {wording.at(source.place)}" if source.place else ""
+    where = wording.at_if_known(source.place)
     lines = [f"{headline(source)}{where}{layer}: {source.count:,} of {source.size:,} {source.dtype} values"]
     if source.infinity:
         operator, place = source.infinity

@@ -30,6 +30,11 @@ def at(place: Place) -> str:
     return f"{cell} line {place.shown_line}"
 
 
+def at_if_known(place: Place | None) -> str:
+    """` at train.py:3`, to follow a word; or nothing."""
+    return f" at {at(place)}" if place else ""
+
+
 def landmarks(place: Place) -> str:
     """What to look for in Jupyter, where cells show no number. Empty for a place that is not in a notebook."""
     notebook = _source.notebook(place.file)

@@ -47,7 +47,7 @@ def our_limit(run: Run) -> str | None:
         if skipped and re.match(errors, f"{failure.kind}: {failure.message}"):
             missing = re.search(r"No module named '(\w+)", failure.message)
             limit = max(skipped, key=lambda limit: bool(missing and missing[1].lower() in _plain(limit.name)))
-            where = f" at {wording.at(failure.scene.place)}" if failure.scene.place else ""
+            where = wording.at_if_known(failure.scene.place)
             return f"the notebook stopped{where} with {wording.message(failure)}; {_worded(reason, limit)}"
     return None
 
@@ -61,5 +61,5 @@ def _plain(command: str) -> str:
 
 
 def _worded(template: str, limit: Limit) -> str:
-    place = f" at {wording.at(limit.place)}" if limit.place else ""
+    place = wording.at_if_known(limit.place)
     return template.format(name=wording.clipped(limit.name, _MAX_NAME_CHARACTERS), place=place)

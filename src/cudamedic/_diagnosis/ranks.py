@@ -120,7 +120,7 @@ def not_checked(run: Run) -> Iterator[str]:
     if any(rank.uses_nccl for rank in joined):
         yield "NCCL's own buffers, which take some hundreds of MiB of each GPU, and the network between real machines"
     for loop in {loop.place: loop for rank in joined for loop in rank.uneven_loops if not loop.is_followed}.values():
-        place = f" at {wording.at(loop.place)}" if loop.place else ""
+        place = wording.at_if_known(loop.place)
         yield (
             f"whether all ranks leave the loop{place} together: it holds collectives, and its length is not the same "
             "on all of them (`--full` shows it)"

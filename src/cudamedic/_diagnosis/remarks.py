@@ -7,17 +7,13 @@ from collections.abc import Iterator
 from .._causes import piling, wording
 from .._causes.arch_unsupported import in_run as arch_unsupported
 from .._causes.memory_growth.in_run import training_growth
-from .._facts import Cut, Limit, Place, Stop
+from .._facts import Cut, Limit, Stop
 from .._facts.process import UNCOMPUTED
 from .._run import Run
 from .._sizes import format_size
 
 _CACHE = re.compile(r"/\.?cache/(fontconfig|matplotlib|pip)/|/\.(triton|nv)/")  # of no interest to the user
 _SMALL_BATCH = 4
-
-
-def _near(place: Place | None) -> str:
-    return f" at {wording.at(place)}" if place else ""
 
 
 def notes(run: Run, causes: list[str]) -> Iterator[str]:
@@ -31,11 +27,12 @@ def notes(run: Run, causes: list[str]) -> Iterator[str]:
         if 0 < process.batch_norm_size <= _SMALL_BATCH:
             sizes = f"{process.batch_norm_size}{' or fewer' * (process.batch_norm_size > 1)}"
             yield (
-                f"BatchNorm{_near(process.batch_norm_place)} trains on batches of {sizes}, "
+                f"BatchNorm{wording.at_if_known(process.batch_norm_place)} trains on batches of {sizes}, "
                 "so its statistics are noisy and evaluation may be poor: use 16 or more, or GroupNorm, or freeze it"
             )
         if process.out_of_memory and process is not run.starved_process:
-            yield f"the job ran out of GPU memory{_near(process.out_of_memory.scene.place)}, caught it and went on"
+            where = wording.at_if_known(process.out_of_memory.scene.place)
+            yield f"the job ran out of GPU memory{where}, caught it and went on"
     if not run.is_this_machine and (found := arch_unsupported.first_unsupported(run)):
         process, card = found
         yield (
@@ -75,14 +72,14 @@ def not_checked(run: Run) -> Iterator[str]:
             yield f"the branch at {wording.at(place)}, which never ran: `{place.source[:80]}`"
     if run.ending.was_stopped and run.starved_process is None:
         last_seen = run.processes[0].place if run.processes else None
-        yield f"everything after the point where the job was stopped{_near(last_seen)}"
+        yield f"everything after the point where the job was stopped{wording.at_if_known(last_seen)}"
     yield from filter(None, map(_limit, run.limits))
     yield from _memory_gaps(run)
 
 
 def _small_growths(run: Run) -> Iterator[str]:
     for growth in filter(None, map(training_growth, run.gpu_uses)):
-        place, keeper = _near(piling.kept_at(growth)), growth.keeper
+        place, keeper = wording.at_if_known(piling.kept_at(growth)), growth.keeper
         if keeper and keeper.max_items is None and not keeper.trimmed_at:
             yield (
                 f"`{keeper.name}`{place} keeps {wording.roughly(growth.bytes_per_round)} more on the GPU with "
@@ -117,7 +114,8 @@ def _memory_gaps(run: Run) -> Iterator[str]:
 def _cut(cut: Cut) -> str:
     noun = "batches" if cut.what == "DataLoader" else "rounds"
     ran = f"{cut.ran:,} of {cut.length:,} {noun}" if cut.length is not None else f"{cut.ran:,} {noun}"
-    text = f"the rest of the {cut.what}{_near(cut.place)}: it was cut to {ran}{', the last among them' * cut.gave_last}"
+    where = wording.at_if_known(cut.place)
+    text = f"the rest of the {cut.what}{where}: it was cut to {ran}{', the last among them' * cut.gave_last}"
     if cut.sizes_vary:
         text += "; their sizes vary, so the largest may not have been seen"
     if cut.unseen_growth_bytes:
@@ -126,15 +124,14 @@ def _cut(cut: Cut) -> str:
 
 
 def _stop(stop: Stop) -> str:
+    where = wording.at_if_known(stop.place)
     if stop.is_endless_loop:
-        return f"the code after the `while True`{_near(stop.place)}, which was never reached: the loop has no `break`"
-    return (
-        f"the code that was never reached: the job was ended{_near(stop.place)}, in a long loop that could not be cut"
-    )
+        return f"the code after the `while True`{where}, which was never reached: the loop has no `break`"
+    return f"the code that was never reached: the job was ended{where}, in a long loop that could not be cut"
 
 
 def _limit(limit: Limit) -> str | None:
-    name, place = limit.name[:120], _near(limit.place)
+    name, place = limit.name[:120], wording.at_if_known(limit.place)
     return {
         "operator": f"the values of `{name}`{place}, which cannot be computed here, and all that follows from them",
         "kernel": f"the custom kernel `{name}`{place}: it was not run, so what it should have written is not real",

@@ -4,7 +4,7 @@ import re
 import signal
 
 from .._causes import wording
-from .._facts import Failure, Place
+from .._facts import Failure
 from .._run import Run
 from .._sizes import format_size
 
@@ -20,7 +20,7 @@ def our_limit(run: Run) -> str | None:
     """Why the job's failure says nothing of the job, or None."""
     failure, around = run.failure, run.surroundings
     if run.ending.waited_for_input and not run.failed_process and not run.assertion:
-        return f"the time limit came while the job waited for input{_at(run.last_place)}: {_GIVE_INPUT}"
+        return f"the time limit came while the job waited for input{wording.at_if_known(run.last_place)}: {_GIVE_INPUT}"
     if run.assertion or run.starved_process or run.ending.was_stopped:
         return None
     has_failed = bool(failure or run.ending.exit_code)
@@ -47,12 +47,8 @@ def our_limit(run: Run) -> str | None:
     if around.output_was_closed and (is_unexplained or (failure and failure.kind == "BrokenPipeError")):
         return "whatever read the job's output closed it, which stopped the job: send the output to a file"
     if failure and failure.kind == "EOFError" and "when reading a line" in failure.message:
-        return f"the job asks for input{_at(failure.scene.place)}, and there was none: {_GIVE_INPUT}"
+        return f"the job asks for input{wording.at_if_known(failure.scene.place)}, and there was none: {_GIVE_INPUT}"
     return None
-
-
-def _at(place: Place | None) -> str:
-    return f" at {wording.at(place)}" if place else ""
 
 
 def _is_killed_as_for_cpu_time(run: Run) -> bool:

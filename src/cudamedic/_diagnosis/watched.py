@@ -86,7 +86,7 @@ def _findings(run: Run, real: RealRun) -> tuple[list[Finding], str]:
     if read.findings:
         return [_from_traceback(read.findings[0], failure)], ""
     if read.verdict == "inconclusive" and not (run.crash and run.crash.in_loader_worker):
-        place = f" at {wording.at(failure.scene.place)}" if failure.scene.place else ""
+        place = wording.at_if_known(failure.scene.place)
         why = (
             "it lost a peer: give every node's report to `cudamedic explain`"
             if any(map(_is_echo, run.processes))
@@ -154,7 +154,7 @@ def _how_it_ended(run: Run, real: RealRun) -> str:
     number = real.stop_signal or real.fatal_signal
     if not number:
         return f"the job exited with code {run.ending.exit_code}, and no error was seen"
-    place = next((process.place for process in run.processes if process.place), None)
+    place = run.last_place
     steps = max((process.whole_steps for process in run.processes), default=0)
     when = f" after {wording.counted(steps, 'step')}" * bool(steps) + (
         f", last seen at {wording.at(place)}" if place else ""

@@ -43,8 +43,7 @@ def _fixes(guest: Collective, origin: Place | None, gpu_count: int, mask: str | 
             Fix("or, for a test only, let them share a GPU through gloo", 'dist.init_process_group("gloo")'),
         )
     choose = Fix(
-        "choose each rank's GPU before any other CUDA call, and name no fixed GPU"
-        + (f" at {wording.at(origin)}" if origin else ""),
+        "choose each rank's GPU before any other CUDA call, and name no fixed GPU" + wording.at_if_known(origin),
         'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))',
     )
     show = Fix("let the ranks see one GPU each, or all of them", "unset CUDA_VISIBLE_DEVICES")

@@ -26,7 +26,7 @@ def rule(run: Run) -> Finding | None:
         return None
     change = failure.backward.change if failure.backward else None
     origin = change.place if change else None
-    where = f" at {wording.at(origin)}" if origin else ""
+    where = wording.at_if_known(origin)
     advice = ["`retain_graph=True`, or an older torch: the first changes nothing, and the second gives wrong gradients"]
     if change and change.how == "optimizer":
         weight = f"`{change.holder.module.name}.{change.holder.attribute}`" if change.holder else "a weight"
