@@ -122,12 +122,16 @@ class Report:
         return vars(self).get("_saved_json") or to_json(self)
 
     def save(self, file: str | os.PathLike[str]) -> None:
-        """Writes the JSON report; or, if the name ends in `.html`, the web page."""
-        if os.fspath(file).lower().endswith((".html", ".htm")):
+        """Writes the JSON report; or, if the name ends in `.html`, the web page.
+
+        Raises MisuseError if that would replace anything but an earlier report.
+        """
+        from ._reports import files
+
+        name = os.fspath(file)
+        if name.lower().endswith((".html", ".htm")):
             from ._reports.page import to_html
 
-            text = to_html(self, self.command)
+            files.write(name, to_html(self, self.command), files.HTML)
         else:
-            text = self.to_json()
-        with open(file, "w", encoding="utf-8", errors="backslashreplace") as stream:
-            stream.write(text)
+            files.write(name, self.to_json(), files.json_output(self.command))

@@ -6,7 +6,7 @@ from .._errors import ExitCode, MisuseError
 from .._inspector.report import STEP_SECONDS, check_machine
 from .._reports import inventory, terminal
 from .interpreter import PYTHON_DEFAULT, announced_python
-from .output import EXIT_CODES, check_writable, json_option, write_reports
+from .output import EXIT_CODES, check_reports, json_option, write_reports
 
 
 @click.command()
@@ -30,7 +30,7 @@ def env(python: str | None, time_limit: float, json_file: str | None) -> ExitCod
     if math.isnan(time_limit) or time_limit <= 0:
         raise MisuseError("--time-limit must be a positive number of seconds")
     interpreter = announced_python(python)
-    check_writable("--json", json_file, [interpreter])
+    check_reports("env", json_file, inputs=[interpreter])
     report = check_machine(interpreter, time_limit)
     page = terminal.Page(stderr=json_file == "-")
     try:

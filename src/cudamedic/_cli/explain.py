@@ -4,7 +4,7 @@ import click
 
 from .._errors import ExitCode, MisuseError
 from .._reports import terminal
-from .output import EXIT_CODES, check_writable, json_option, write_reports
+from .output import EXIT_CODES, check_reports, json_option, write_reports
 
 
 @click.command()
@@ -22,11 +22,9 @@ def explain(files: tuple[str, ...], json_file: str | None) -> ExitCode:
     from .._logs import explaining, sources  # not for `cudamedic --help`, which loads every command
 
     files = tuple(sources.expanded(files))
+    check_reports("explain", json_file, inputs=files)
     if "-" in (files or "-") and (sys.stdin is None or (not files and sys.stdin.isatty())):
         raise MisuseError("name a log file, or pipe one in: `python train.py 2>&1 | cudamedic explain`")
-    check_writable("--json", json_file, files)
-    if json_file and json_file.endswith((".log", ".out", ".err")) and not files:
-        raise MisuseError(f"--json would overwrite {json_file}: write `--json report.json {json_file}`")
     report = explaining.explain(sys.stdin.buffer if name == "-" else name for name in files or "-")
     try:
         write_reports(report, json_file)

@@ -5,7 +5,7 @@ from .._fit.ranges import DEFAULT_HEADROOM_PERCENT, check_headroom, parse_ranges
 from .._reports import fit as fit_report
 from .._reports.terminal import Page
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
-from .output import EXIT_CODES, check_writable, html_option, json_option, write_reports
+from .output import EXIT_CODES, check_reports, html_option, json_option, write_reports
 
 
 @click.command(cls=JobCommand, options_metavar=JOB_USAGE)
@@ -44,8 +44,7 @@ def fit(
     """
     ranges = parse_ranges(vary)
     check_headroom(headroom)
-    check_writable("--json", json_file, request.words[:1])
-    check_writable("--html", html_file, request.words[:1])
+    check_reports("fit", json_file, html_file, inputs=request.words[:1])
     from .._fit import fitting  # it needs Linux, which the other commands do not
 
     page = Page(stderr=True)

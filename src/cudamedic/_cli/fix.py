@@ -1,6 +1,5 @@
 import contextlib
 import os
-import sys
 from collections.abc import Iterator
 
 import click
@@ -9,7 +8,7 @@ from .._errors import ExitCode, MisuseError
 from .._reports import fix as fix_report
 from .._reports.terminal import Page
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
-from .output import EXIT_CODES, check_writable, html_option, json_option, write_file, write_reports
+from .output import EXIT_CODES, check_reports, html_option, json_option, write_reports, write_to_stdout
 
 
 @click.command(cls=JobCommand, options_metavar=JOB_USAGE)
@@ -26,8 +25,7 @@ def fix(request: Request, applies: bool, unsafe: bool, json_file: str | None, ht
     \b
     Exit codes: 0 patched or nothing to patch, 1 an error remains, 2 misuse, 3 inconclusive.
     """
-    check_writable("--json", json_file, request.words[:1])
-    check_writable("--html", html_file, request.words[:1])
+    check_reports("fix", json_file, html_file, inputs=request.words[:1])
     from .._fix import mending  # LibCST is slow to import
 
     page = Page(stderr=True)
@@ -45,8 +43,7 @@ def fix(request: Request, applies: bool, unsafe: bool, json_file: str | None, ht
     report = mended.report
     fix_report.show_patches(report, page)
     if "-" not in (json_file, html_file):  # such a report has the diff in it
-        write_file("-", mended.diff)
-        sys.stdout.flush()
+        write_to_stdout(mended.diff)
     write_reports(report, json_file, html_file, request.target.name)
     if mended.write_error:
         raise MisuseError(mended.write_error)

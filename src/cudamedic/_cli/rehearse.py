@@ -3,10 +3,10 @@ import dataclasses
 import click
 
 from .._errors import ExitCode
-from .._reports import terminal
+from .._reports import files, terminal
 from .._reports.fix import pointing_to_fix
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
-from .output import EXIT_CODES, check_writable, html_option, json_option, write_file, write_reports
+from .output import EXIT_CODES, check_reports, check_writable, html_option, json_option, write_file, write_reports
 
 
 @click.command(cls=JobCommand, options_metavar=JOB_USAGE)
@@ -24,9 +24,8 @@ def rehearse(request: Request, json_file: str | None, html_file: str | None, sna
     \b
     Exit codes: 0 no error found, 1 an error found, 2 misuse, 3 inconclusive.
     """
-    check_writable("--json", json_file, request.words[:1])
-    check_writable("--html", html_file, request.words[:1])
-    check_writable("--snapshot", snapshot_file, request.words[:1])
+    check_reports("rehearse", json_file, html_file, inputs=request.words[:1])
+    check_writable(snapshot_file, files.SNAPSHOT, request.words[:1])
     # These need Linux, which the other commands do not.
     from .._diagnosis.verdict import diagnose
     from .._launcher import rehearsal
@@ -42,7 +41,7 @@ def rehearse(request: Request, json_file: str | None, html_file: str | None, sna
     try:
         write_reports(report, json_file, html_file, request.target.name)
         if snapshot_file and run.snapshot:
-            write_file(snapshot_file, run.snapshot)
+            write_file(snapshot_file, run.snapshot, files.SNAPSHOT)
     finally:
         terminal.show(pointing_to_fix(report), page)
     return EXIT_CODES[report.verdict]

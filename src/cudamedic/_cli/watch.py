@@ -16,7 +16,7 @@ from .._run import Run
 from .._sizes import format_size
 from .interpreter import PYTHON_DEFAULT, announced_python
 from .options import JOB_USAGE, JobCommand
-from .output import check_writable, html_option, json_option, write_reports
+from .output import check_reports, html_option, json_option, write_reports
 
 
 @click.command(cls=JobCommand, options_metavar=JOB_USAGE)
@@ -52,8 +52,7 @@ def watch(
     if not (stall == 0 or 1 <= stall < math.inf):
         raise MisuseError("--stall must be 1 second or more, or 0 for never")
     json_file, html_file = (file and node.file_for_node(file, os.environ) for file in (json_file, html_file))
-    check_writable("--json", json_file, target[:1])
-    check_writable("--html", html_file, target[:1])
+    check_reports("watch", json_file, html_file, inputs=target[:1])
     job = parse_target(target, python if target[:1] in ([], ["--"]) else announced_python(python))
     audience = _Terminal(job.name, node.name(os.environ), json_file, html_file)
     exit_code = session.watch(job, session.Options(deep, stall, pick or 0), audience)

@@ -48,7 +48,7 @@ def parts(breakdown: Breakdown) -> str:
 
 def estimates(breakdown: Breakdown) -> str:
     return ", ".join(
-        f"{ESTIMATE_NAMES[one.name]} {wording.roughly(one.low_bytes) if one.low_bytes else 0} to "
+        f"{ESTIMATE_NAMES.get(one.name, one.name)} {wording.roughly(one.low_bytes) if one.low_bytes else 0} to "
         f"{wording.roughly(one.high_bytes)}"
         for one in breakdown.estimates
     )

@@ -48,7 +48,7 @@ class Page:
     def write(
         self, text: str = "", *, label: str = "", label_style: str = "", style: str = "", wraps: bool = True
     ) -> None:
-        body = Text(printable(text), style=style)
+        label, body = printable(label), Text(printable(text), style=style)
         body.highlight_regex(r"`[^`]+`", "cyan")
         lines: Iterable[Text] = [body]
         if wraps and self._console.is_terminal:

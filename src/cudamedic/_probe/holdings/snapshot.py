@@ -34,7 +34,8 @@ class Snapshot:
                 block["frames"] = _frames(self._ledger.live[segment["device"]].get(block["address"]))
         traces = [[_plain(entry) for entry in entries] for _, entries in sorted(self._traces.items())]
         with open(os.path.join(self._folder, f"{os.getpid()}.snapshot"), "wb") as file:
-            pickle.dump({**self._latest, "device_traces": traces}, file, protocol=4)
+            # The first key tells it from a snapshot of a real run, which `--snapshot` must not replace.
+            pickle.dump({"cudamedic": True, **self._latest, "device_traces": traces}, file, protocol=4)
 
 
 def _plain(entry: dict[str, Any]) -> dict[str, Any]:
