@@ -49,6 +49,18 @@ class _Finder:
 
 _waiting: dict[str, list[Callback]] = {}
 _finder = _Finder()
+_bootstrap: Any = sys.modules["_frozen_importlib"]
+_find_spec = _bootstrap._find_spec
+
+
+def _find_spec_with_ours_first(name: str, *args: Any, **kwargs: Any) -> Any:
+    """The job may have put a finder of its own in front. Ours asks that one in turn."""
+    if name in _waiting and sys.meta_path and sys.meta_path[0] is not _finder:
+        sys.meta_path[:] = [_finder, *(finder for finder in sys.meta_path if finder is not _finder)]
+    return _find_spec(name, *args, **kwargs)
+
+
+ENTRY_POINTS = (_find_spec_with_ours_first, _Finder.find_spec, _NotifyingLoader.__getattr__)
 
 
 def when_imported(name: str, callback: Callback) -> None:
@@ -59,6 +71,7 @@ def when_imported(name: str, callback: Callback) -> None:
     _waiting.setdefault(name, []).append(callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+        _bootstrap._find_spec = _find_spec_with_ours_first
 
 
 def stop_waiting(name: str, callback: Callback) -> None:
@@ -67,3 +80,4 @@ def stop_waiting(name: str, callback: Callback) -> None:
         _waiting[name] = others
     if not _waiting and _finder in sys.meta_path:
         sys.meta_path.remove(_finder)
+        _bootstrap._find_spec = _find_spec

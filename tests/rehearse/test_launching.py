@@ -209,3 +209,32 @@ def test_by_default_the_gpus_are_this_machines_as_they_are_now(tmp_path):
     assert [row["busy_bytes"] for row in report["memory"]] == [0, 5 << 30]
     assert [finding["cause"] for finding in report["findings"]] == ["arch-unsupported"]
     assert "cu126" in report["findings"][0]["fixes"][0]["code"]
+
+
+INSTRUMENTING = """
+import sys
+from importlib.machinery import PathFinder, SourceFileLoader
+
+class Loader(SourceFileLoader):
+    def source_to_code(self, data, path, *args, **kwargs):
+        return super().source_to_code({edit}, path, *args, **kwargs)
+
+class Finder:
+    def find_spec(self, name, path=None, target=None):
+        spec = PathFinder.find_spec(name, path)  # it answers for every module, so no later finder hears of torch
+        if name == "training":
+            spec.loader = Loader(spec.name, spec.origin)
+        return spec
+
+sys.meta_path.insert(0, Finder())
+import training
+"""
+
+
+@pytest.mark.parametrize(
+    "edit", ['data.replace(b"plain", b"hooked")', '__import__("ast").parse(data.decode().replace("plain", "hooked"))']
+)
+def test_the_jobs_own_import_hooks_run(tmp_path, edit):
+    write(tmp_path / "training.py", "print('plain')\n" + ONE_STEP)
+    write(tmp_path / "train.py", INSTRUMENTING.format(edit=edit), preamble="")
+    assert rehearse_target(tmp_path, "train.py").passed().printed == ["hooked"]

@@ -48,7 +48,7 @@ class Entry:
         with open(file, "rb") as source:
             return self._compile_source(source.read(), file, 0)
 
-    def _compile_source(self, source: bytes | ast.Module, file: str, flags: int) -> CodeType:
+    def _compile_source(self, source: bytes | str | ast.Module, file: str, flags: int) -> CodeType:
         frames.is_users[file] = True
         return compile_rewritten(
             source, file, flags, cuts_loops=self._cuts_loops, edit=self.edit_tree, edit_last=self.edit_last
@@ -60,14 +60,25 @@ class Entry:
         self._run_main(Runner(self._compile_source, self.on_limit, is_rehearsal=True).run_main)
 
     def _rewrite_imports(self) -> None:
-        """The user's modules neither come from the bytecode cache nor go into it."""
-        get_code = SourceFileLoader.get_code
+        """The user's modules neither come from the bytecode cache nor go into it.
 
-        def get_rewritten_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        Only the base class's compiling is replaced, so that a loader of the job's own still reads and edits the source.
+        """
+        get_code, source_to_code = SourceFileLoader.get_code, SourceFileLoader.source_to_code
+
+        def get_uncached_code(loader: SourceFileLoader, name: str) -> CodeType | None:
             file = loader.get_filename(name)
-            return self._compile(file) if frames.is_users[file] else get_code(loader, name)
+            if frames.is_users[file]:
+                return loader.source_to_code(loader.get_data(file), file)
+            return get_code(loader, name)
 
-        SourceFileLoader.get_code = get_rewritten_code  # type: ignore[method-assign, assignment]
+        def source_to_rewritten_code(loader: SourceFileLoader, data: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(path, str) and frames.is_users[path]:
+                return self._compile_source(data, path, 0)
+            return source_to_code(loader, data, path, *args, **kwargs)
+
+        SourceFileLoader.get_code = get_uncached_code  # type: ignore[method-assign, assignment]
+        SourceFileLoader.source_to_code = source_to_rewritten_code  # type: ignore[method-assign, assignment]
 
     def _claim_script(self, path: str) -> Any:
         """Python asks the path hooks whether its script is an archive. If one says so, it leaves the rest to runpy."""

@@ -36,7 +36,7 @@ EditTree = Callable[[ast.Module, str], None]
 
 
 def compile_rewritten(
-    source: bytes | ast.Module,
+    source: bytes | str | ast.Module,
     file: str,
     flags: int = 0,
     *,
@@ -49,10 +49,10 @@ def compile_rewritten(
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source, file) if isinstance(source, bytes) else source
+            tree = source if isinstance(source, ast.Module) else ast.parse(source, file)
             if edit is not None:
                 edit(tree, file)
-            uses_compiler, differences = _outline(tree if isinstance(source, bytes) else parse(file) or tree)
+            uses_compiler, differences = _outline((parse(file) or tree) if tree is source else tree)
             if not uses_compiler:
                 tree = _Rewriter(file, cuts_loops, differences).visit(tree)
                 if edit_last is not None:
