@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from .. import _facts, _source
+from .._virtual.dynamo import is_being_traced, uncompiled
 from .._virtual.unknown import storage_id
 from . import frames
 from .origins import Line, is_plain
@@ -23,8 +24,10 @@ _made_at: dict[int, Line | None] = {}
 
 
 def note_where_layers_are_made() -> RemovableHandle:
+    @uncompiled
     def note(module: nn.Module, _name: str, _parameter: Any) -> None:
-        _made_at[id(module)] = frames.user_line(sys._getframe())
+        if not is_being_traced():
+            _made_at[id(module)] = frames.user_line(sys._getframe())
 
     return nn.modules.module.register_module_parameter_registration_hook(note)
 

@@ -16,6 +16,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .dynamo import uncompiled
+
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
@@ -162,6 +164,7 @@ class Interceptor:
         kernel = torch._C._dispatch_get_computed_kernel_for_dispatch_key(qualified_name, dispatch_key)
         operator: Operator | None = None  # a job uses a few of the 1,300, so each schema is read on first use
 
+        @uncompiled
         def replacement(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
             nonlocal operator
             operator = operator or Operator(qualified_name, kernel)

@@ -3,12 +3,13 @@
 It makes the host wait for nothing. Blind spots: kernels from Triton, `torch.compile` or an extension, and CUDA graphs.
 """
 
+import functools
 import itertools
 import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -25,6 +26,7 @@ from .pinning import pinned_ring
 
 _MAX_FRAMES = 6
 _EXTREME = 2**62
+_MAX_COPIED_VALUES = 1 << 17  # at one time: 1 MiB
 
 
 class Caught(NamedTuple):
@@ -157,13 +159,27 @@ def _is_checkable(rule: Rule) -> bool:
 
 
 def _extremes(values: Tensor, exempt: int | None) -> Tensor:
+    """The job's memory must stay its own, so the values are never written out: `aminmax` would make them contiguous."""
+    sizes = [size if stride else 1 for size, stride in zip(values.shape, values.stride(), strict=True)]
+    values = values.as_strided(sizes, values.stride())
     if exempt is None:
-        return torch.stack(values.aminmax())
-    values = values.long()
-    is_exempt = values == exempt
-    return torch.stack(
-        [values.masked_fill(is_exempt, _EXTREME).amin(), values.masked_fill(is_exempt, -_EXTREME).amax()]
-    )
+        return torch.stack([values.amin(), values.amax()])
+    least, greatest = zip(*(_extremes_but_for(part, exempt) for part in _parts(values)), strict=True)
+    return torch.stack([functools.reduce(torch.minimum, least), functools.reduce(torch.maximum, greatest)])
+
+
+def _extremes_but_for(values: Tensor, exempt: int) -> tuple[Tensor, Tensor]:
+    others = values.to(torch.int64, copy=True)
+    is_exempt = others == exempt
+    return others.masked_fill_(is_exempt, _EXTREME).amin(), others.masked_fill_(is_exempt, -_EXTREME).amax()
+
+
+def _parts(values: Tensor) -> Iterator[Tensor]:
+    if values.numel() <= _MAX_COPIED_VALUES:
+        yield values
+    else:
+        for half in values.chunk(2, max(range(values.dim()), key=values.size)):
+            yield from _parts(half)
 
 
 def _layout(tensor: Tensor) -> rings.Layout:

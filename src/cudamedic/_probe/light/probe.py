@@ -12,6 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ... import _facts, _source
 from ..._facts.ranks import Rank
 from ..._facts.watching import Watched, WatchSettings
+from ..._virtual.dynamo import is_being_traced, uncompiled
 from .. import frames, models
 from ..activity import Activity
 from ..failures import Failures
@@ -60,8 +61,9 @@ class LightProbe:
         """`--deep` is for a whole process, and stays."""
         self._undo.close()
 
+    @uncompiled
     def _after_step(self, *_: Any) -> None:
-        if not torch.compiler.is_compiling():
+        if not is_being_traced():
             with self.guarded():
                 self.gauges.note_step()
 
