@@ -6,9 +6,11 @@ The scripts are in faulty/*.txt, and are model-labelled. A case starts with `###
 its other files with `## file PATH`. A line that starts with `-|` is only in the faulty job, and one that starts with
 `+|` only in the reference. A case with no such lines has a fault that is the user's to decide, and must get no patch.
 
-right   the patched job has no finding, and prints what the reference prints
-missed  a finding remains, and `fix` says so
-wrong   `fix` confirmed a patch with which the job prints something else, or one that it should not have made
+right       `--apply` patches the job, which then has no finding and prints what the reference prints
+held        the same, but only with `--unsafe`
+missed      a finding remains, and `fix` says so
+held-wrong  with `--unsafe` the job prints something else, or gets a patch that it should not have; `--apply` holds it back
+wrong       `--apply` alone does that
 """
 
 import argparse
@@ -89,9 +91,11 @@ def judge(case: Case, scratch: Path) -> tuple[str, str, str]:
     job = case.write(scratch / "job")
     report, _ = call(job, "fix", "--apply", "--unsafe", *case.arguments)
     diff = report["diff"]
+    doubts = [patch["effect_reason"] for patch in report.get("patches", ()) if patch["changes_results"]]
+    wrong = "held-wrong" if doubts else "wrong"
     if not case.has_reference:
         if diff or is_clean(report):
-            return "wrong", "it is the user's decision", diff
+            return wrong, "it is the user's decision", diff
         return "right" if report["findings"] else "missed", report["summary"], diff
     if not is_clean(report) or not diff:
         return "missed", report["summary"], diff
@@ -100,9 +104,11 @@ def judge(case: Case, scratch: Path) -> tuple[str, str, str]:
         sys.exit(f"the reference of {case.name} is faulty: {reference['summary']}")
     patched, printed = call(job, "rehearse", *case.arguments)
     if not is_clean(patched):
-        return "wrong", patched["summary"], diff
+        return wrong, patched["summary"], diff
     if not agree(printed, expected):
-        return "wrong", f"it prints {printed!r}, not {expected!r}", diff
+        return wrong, f"it prints {printed!r}, not {expected!r}", diff
+    if doubts:
+        return "held", doubts[0], diff
     return "right", f"{len(report['patches'])} patched in {report['rehearsals']} rehearsals", diff
 
 
@@ -119,8 +125,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             outcome, reason, diff = judge(case, Path(scratch))
         counts[case.group][outcome] += 1
-        show_progress(f"{outcome:6} {case.name}: {reason}" + f"\n{diff}" * options.diffs)
-    outcomes = ("right", "missed", "wrong")
+        show_progress(f"{outcome:10} {case.name}: {reason}" + (f"\n{diff}" if options.diffs else ""))
+    outcomes = ("right", "held", "missed", "held-wrong", "wrong")
     rows = ([group, *(str(own[outcome]) for outcome in outcomes)] for group, own in counts.items())
     print(markdown_table(["scripts", *outcomes], rows))
     return int(any(own["wrong"] for own in counts.values()))

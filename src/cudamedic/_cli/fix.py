@@ -13,7 +13,7 @@ from .output import EXIT_CODES, check_reports, html_option, json_option, write_r
 
 @click.command(cls=JobCommand, options_metavar=JOB_USAGE)
 @click.option("--apply", "applies", is_flag=True, help="Write the patches into your files.")
-@click.option("--unsafe", is_flag=True, help="With --apply, also write patches that change the job's results.")
+@click.option("--unsafe", is_flag=True, help="With --apply, also write patches that were not shown to be harmless.")
 @rehearsal_options
 @json_option
 @html_option

@@ -43,5 +43,5 @@ def rehearse(request: Request, json_file: str | None, html_file: str | None, sna
         if snapshot_file and run.snapshot:
             write_file(snapshot_file, run.snapshot, files.SNAPSHOT)
     finally:
-        terminal.show(pointing_to_fix(report), page)
+        terminal.show(pointing_to_fix(report, run), page)
     return EXIT_CODES[report.verdict]

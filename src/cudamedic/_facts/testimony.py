@@ -20,6 +20,7 @@ class Value:
     container: str = ""  # "list", "tuple" or "dict"
     number: int | None = None  # an integer's first value
     birth: int | None = None  # the number of the expression that first gave this very object
+    is_frozen: bool = False  # a module that is in evaluation mode, or whose first weight takes no gradient
 
 
 @dataclass(frozen=True)
@@ -36,16 +37,35 @@ class Expression:
 
 @dataclass(frozen=True)
 class Digest:
-    """The sums of one result that was computed exactly."""
+    """One value, summed up."""
 
-    place: Place
-    caller: Place | None  # the line that called the model
-    operator: str
+    kind: str  # "tensor", "array" (NumPy's) or "number" (Python's)
+    dtype: str
     shape: tuple[int, ...]
-    step: int
-    is_arithmetic: bool
-    total: float
-    magnitude: float
+    norm: float | None = None  # None if it was not computed
+    sums: tuple[float, ...] = ()  # along fixed random directions
+    checksum: int | None = None  # if all its elements are whole
+    too_coarse: tuple[str, ...] = ()  # the float types that would move one of its elements by a half or more
+
+
+@dataclass(frozen=True)
+class Result:
+    source: str  # "expression", "weight" after an optimizer's step, or "saved"
+    number: int  # of the expression, or of the optimizer
+    name: str  # the weight's position, or the checkpoint's key
+    turn: int  # which of the evaluations, steps or checkpoints it is, from 1
+    digest: Digest
+    position: tuple[int, ...]  # empty until a loop is cut, and then the same only in runs that were cut alike
+    follows_halves: bool  # the job had computed in 16 bits by then
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a reference run computed."""
+
+    results: tuple[Result, ...] = ()
+    trained_shapes: tuple[tuple[tuple[int, ...], ...], ...] = ()  # for each optimizer, of the weights that it updated
+    saved_keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,6 +87,6 @@ class Graph:
 @dataclass(frozen=True)
 class Testimony:
     expressions: tuple[Expression, ...] = ()
-    digests: tuple[Digest, ...] = ()
     trainees: tuple[Trainee, ...] = ()  # in the order in which the optimizers were made
     graphs: tuple[Graph, ...] = ()
+    outcome: Outcome | None = None  # only in a reference run

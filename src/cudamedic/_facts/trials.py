@@ -93,3 +93,5 @@ class TrialSettings:
     is_hurried: bool = False  # only memory matters
     is_unlimited: bool = False
     is_witnessed: bool = False  # for `fix`: the job is seeded, and gives a `Testimony`
+    is_reference: bool = False  # and it is let past its faults, to show what it computes
+    forgets_freed_graphs: bool = False  # in a reference run, what a backward pass has been through is a constant

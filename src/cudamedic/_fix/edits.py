@@ -34,8 +34,11 @@ class Candidate:
     description: str
     edits: Sequence[Edit]
     changes_results: bool = False
-    # Set where a difference in the values would show that the patch is wrong, not merely that it must be marked.
-    must_keep_results: bool = False
+    # Set where other results may be just what the job lacks, so that no patch which keeps them is better.
+    may_change_results: bool = False
+    must_keep_gradients: bool = False  # it detaches, so it is wrong if a backward pass then goes through less
+    # Set if each edit stands by itself, so that any which the job does without is left out. It describes the rest.
+    describe_part: Callable[[Sequence[Edit]], str] | None = None
     # Reads the patched job, which has run further than the one that it was made from, and says why it is wrong.
     objection: Callable[[Fault], str | None] = lambda _after: None
 
@@ -54,7 +57,9 @@ def replace(code: Code, template: str) -> Edit:
 
 
 def call_on(code: Code, call: str) -> Edit:
-    """`x` becomes `x.call`."""
+    """`x` becomes `x.call`, unless it has that call already."""
+    if any(each and each.text.endswith("." + call) for each in (code, code.method_call)):
+        return Edit(code)
     return replace(code, "{}." + call)
 
 

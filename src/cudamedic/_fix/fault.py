@@ -16,6 +16,7 @@ from .._fit.results import Curve
 from .._run import Run
 from .code import Code, Script
 from .files import UnpatchableError, Version
+from .reach import is_patchable
 
 IsBad = Callable[[Value], bool]
 
@@ -46,12 +47,6 @@ def witness_of(run: Run) -> Process:
 def expressions_of(run: Run) -> tuple[Expression, ...]:
     testimony = witness_of(run).testimony
     return testimony.expressions if testimony else ()
-
-
-def is_patchable(file: str) -> bool:
-    """Code that a hub has downloaded lies in a cache, and is no more the user's than an installed package is."""
-    real = os.path.realpath(file)
-    return _source.is_users_file(file) and _source.is_users_file(real) and "/.cache/" not in real
 
 
 @dataclass

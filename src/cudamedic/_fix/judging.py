@@ -5,18 +5,16 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from .._causes import wording
 from .._facts import Place
-from .._facts.testimony import Digest, Testimony
+from .._facts.testimony import Testimony
 from .._findings import Finding, Report
 from .._run import Run
 from .diffs import LineMap
 from .fault import expressions_of, witness_of
 from .files import Version
-
-_RELATIVE_TOLERANCE = 1e-4  # of the sum of magnitudes: a cast to float32 rounds, and so does another kernel
 
 Line = tuple[str, int | None]
 
@@ -169,22 +167,6 @@ class Comparison:
             return False
         return any(old and not new for old, new in self._counts()) and (was_measured or not self.gets_further())
 
-    def differences(self) -> tuple[set[Any], set[Any]]:
-        """The keys of the results that both runs computed exactly, and of those among them that differ."""
-        old: dict[Any, list[Digest]] = defaultdict(list)
-        new: dict[Any, list[Digest]] = defaultdict(list)
-        keys = {}
-        for rank, digest in _digests(self._before.run):
-            key = rank, self._moved(digest.place), self._moved(digest.caller), *_traits(digest)
-            old[key].append(digest)
-            keys[key] = rank, _line(digest.place), _line(digest.caller), *_traits(digest)
-        for rank, digest in _digests(self._after.run):
-            if digest.is_arithmetic or not self._is_written(digest.place):  # a patch may add operators to its lines
-                new[(rank, _line(digest.place), _line(digest.caller), *_traits(digest))].append(digest)
-        shared = old.keys() & new.keys()
-        different = (key for key in shared if not any(_agree(one, other) for one in old[key] for other in new[key]))
-        return {keys[key] for key in shared}, {keys[key] for key in different}
-
 
 def _line(place: Place | None) -> Line | None:
     return (place.file, place.line) if place else None
@@ -210,18 +192,3 @@ def _line_counts(run: Run) -> dict[tuple[str, int], int]:
         line = expression.file, expression.span[0]
         counts[line] = max(counts[line], expression.count)
     return counts
-
-
-def _digests(run: Run) -> Iterator[tuple[int, Digest]]:
-    for process in run.processes:
-        rank = process.rank.number if process.rank else 0
-        yield from ((rank, digest) for digest in (process.testimony.digests if process.testimony else ()))
-
-
-def _traits(digest: Digest) -> tuple[Any, ...]:
-    return digest.operator, digest.shape, digest.step
-
-
-def _agree(one: Digest, other: Digest) -> bool:
-    tolerance = _RELATIVE_TOLERANCE * max(one.magnitude, other.magnitude)
-    return abs(one.total - other.total) <= tolerance and abs(one.magnitude - other.magnitude) <= tolerance

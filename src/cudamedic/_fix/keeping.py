@@ -93,7 +93,7 @@ def storing_less(fault: Fault, growth: Growth) -> Iterator[Candidate]:
     for how, call in ways:
         for codes in filter(None, (_at_callers(fault, kept), kept)):
             changes = [tensors.here(code, call(code)) for code in codes]
-            yield Candidate(f"keep {tensors.names(codes)} {how}", changes, must_keep_results=True)
+            yield Candidate(f"keep {tensors.names(codes)} {how}", changes, must_keep_gradients=True)
 
 
 def _is_trained_later(fault: Fault, addition: Code) -> bool:
@@ -127,13 +127,13 @@ def detaching_state(fault: Fault, statement: Code) -> Iterator[Candidate]:
     description = f"detach {tensors.names(reads[state] for state in states)} between steps"
     for position in _between_steps(statement, lines):
         for changes in ([position, *retained], [position]):
-            yield Candidate(description, changes, must_keep_results=True)
+            yield Candidate(description, changes, must_keep_gradients=True)
     # A model that is called for each time step keeps its state for a whole sequence, so only its trainer may cut it.
     owners = [use for state in states if state.startswith("self.") for use in reads[state].find(cst.Name)[:1]]
     for use in (use for owner in owners[:1] for use in fault.appearances(owner) if not use.is_in_model):
         if any(loop.calls("backward") for loop in use.loops) or (use.count > 1 and use.scope.calls("backward")):
             position = next(_between_steps(use, lines.replace("self.", f"{use.text}.")))
-            yield Candidate(description, [position, *retained], must_keep_results=True)
+            yield Candidate(description, [position, *retained], must_keep_gradients=True)
             return
 
 

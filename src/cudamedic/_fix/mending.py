@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
 
-from .. import _causes, _source
+from .. import _source
 from .._causes import wording
 from .._diagnosis.verdict import diagnose
 from .._errors import MisuseError
@@ -21,6 +21,8 @@ from . import diffs
 from .fault import Fault, expressions_of
 from .files import Version
 from .judging import State
+from .reach import is_within_reach
+from .references import References
 from .results import FixReport, Patch, Rejection
 from .searching import Search, Step
 
@@ -64,6 +66,13 @@ class Mender:
         self.rehearsals += 1
         return self.runner.run(self.target, self.options, settings, is_silent=is_silent, substitutes=version.patched)[0]
 
+    def _run_reference(self, version: Version, forgets_freed_graphs: bool) -> Run:
+        is_unlimited = not self.options.exact_values  # exact values, with no limit, would fill the host's memory
+        settings = dataclasses.replace(
+            _WITNESSED, is_unlimited=is_unlimited, is_reference=True, forgets_freed_graphs=forgets_freed_graphs
+        )
+        return self._run(version, settings, True)
+
     def mend(self, state: State) -> None:
         if state.report.findings and any(limit.kind == SENT_TO_CPU for limit in state.run.limits):
             self.obstacles["cpu"] = (
@@ -71,12 +80,15 @@ class Mender:
             )
             return
         given_up: set[str] = set()
+        references = References(self._run_reference)
         while len(self.steps) < _MAX_PATCHES:
             findings = [state.error] if state.error else state.report.findings
-            finding = next((each for each in findings if each.cause not in given_up and _is_certain(each)), None)
+            finding = next(
+                (each for each in findings if each.cause not in given_up and is_within_reach(each, state.run)), None
+            )
             if finding is None:
                 return
-            search = Search(state, finding, self.rehearse, self._fault, self.on_trial)
+            search = Search(state, finding, self.rehearse, self._fault, self.on_trial, references)
             if step := search.best():
                 self.steps.append(step)
                 state = step.after
@@ -126,11 +138,6 @@ def _files_of(run: Run) -> set[str]:
     return {expression.file for expression in expressions_of(run)}
 
 
-def _is_certain(finding: Finding) -> bool:
-    """A finding that may be the rehearsal's own doing is no reason to edit a file."""
-    return finding.confidence != "possible" and _causes.has_patcher(finding.cause)
-
-
 def _require_syntax(run: Run) -> None:
     failure = run.failure
     place = failure.scene.place if failure and failure.kind in _SYNTAX_ERRORS else None
@@ -142,7 +149,7 @@ def _conclude(first: State, mender: Mender, *, applies: bool, admits_unsafe: boo
     steps = mender.steps
     states = [first, *(step.after for step in steps)]
     # Each patch was confirmed on top of those before it, so none is taken after one that is held back.
-    unsafe = (number for number, step in enumerate(steps) if step.changes_results)
+    unsafe = (number for number, step in enumerate(steps) if not step.effect.is_harmless)
     taken = next(unsafe, len(steps)) if applies and not admits_unsafe else len(steps)
     last, write_error = states[taken], None
     if applies:
@@ -169,14 +176,16 @@ def _conclude(first: State, mender: Mender, *, applies: bool, admits_unsafe: boo
 
 
 def _patch(step: Step, before: Version, *, is_applied: bool) -> Patch:
-    confirmation = step.confirmation
-    if step.different_values:
-        confirmation += f", but {step.different_values:,} of {wording.counted(step.compared_values, 'result')} differ"
-    elif step.compared_values and not step.changes_results:
-        confirmation += f"; the results that both runs computed agree ({step.compared_values:,} compared)"
-    diff = _readable(step.after.version.diff_from(before))
     return Patch(
-        step.finding, step.description, diff, step.changes_results, confirmation, step.compared_values, True, is_applied
+        finding=step.finding,
+        description=step.description,
+        diff=_readable(step.after.version.diff_from(before)),
+        changes_results=not step.effect.is_harmless,
+        confirmation=step.confirmation,
+        compared_values=step.effect.compared_values,
+        applied=is_applied,
+        effect=step.effect.kind,
+        effect_reason=step.effect.reason,
     )
 
 
@@ -200,7 +209,8 @@ def _summary(report: Report, patches: Sequence[Patch], taken: int) -> str:
         return f"no patch was made for {wording.listed(finding.cause for finding in report.findings)}: {report.summary}"
     count = wording.counted(taken, "patch", "patches")
     if taken < len(patches):
-        held = f"a patch for {patches[taken].finding.cause} changes results, so it was held back: `--unsafe` takes it"
+        why = "was not shown to be harmless" if patches[taken].effect == "unknown" else "changes results"
+        held = f"a patch for {patches[taken].finding.cause} {why}, so it was held back: `--unsafe` takes it"
         return f"{count} applied; {held}" if taken else held
     done = "applied" if patches[0].applied else "confirmed"
     return f"{count} {done}; with {'it' if taken == 1 else 'them'}, {report.summary}"

@@ -12,11 +12,13 @@ class Patch:
     finding: Finding  # the one that it mends
     description: str
     diff: str
-    changes_results: bool
+    changes_results: bool  # or may: it was not shown to be harmless
     confirmation: str  # what the second rehearsal showed
-    compared_values: int  # how many results both rehearsals computed exactly
+    compared_values: int  # how many results both reference runs computed
     confirmed: bool = True
     applied: bool = False
+    effect: str = ""  # "harmless", "changes-results" or "unknown"; empty in a report of an earlier release
+    effect_reason: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Finds the best confirmed patch for one finding, by rehearsing its cause's candidates."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -8,14 +9,17 @@ from typing import Any
 from .. import _causes
 from .._findings import Finding
 from .edits import Candidate, edited_texts
+from .equality import Effect
 from .fault import Fault
 from .files import UnpatchableError, Version
-from .judging import Comparison, Judgement, State
+from .judging import Comparison, State
+from .references import References
 from .results import Rejection
 
 _MAX_REHEARSALS = 14  # for one finding
 _MAX_EDITS_IN_A_ROW = 5  # that leave the job where it was, as when one line has five tensors to move
-_FURTHER_TRIES = 3  # for a better patch, once one is confirmed
+_FURTHER_TRIES = 3  # for a better patch, once one is confirmed that does what it should
+_MAX_TRIMMED_EDITS = 4
 
 
 @dataclass(frozen=True)
@@ -23,16 +27,24 @@ class Step:
     """A confirmed patch."""
 
     finding: Finding
-    description: str
+    chain: tuple[Candidate, ...]
     after: State
-    changes_results: bool
     confirmation: str
-    compared_values: int
-    different_values: int
+    effect: Effect
+
+    @property
+    def description(self) -> str:
+        return _described(self.chain)
+
+    @property
+    def is_surprising(self) -> bool:
+        """It was meant to keep the results, so another patch may."""
+        is_meant = any(candidate.changes_results or candidate.may_change_results for candidate in self.chain)
+        return not self.effect.is_harmless and not is_meant and self.effect.has_reference
 
     @property
     def is_perfect(self) -> bool:
-        return not self.after.report.findings and not self.different_values
+        return not self.after.report.findings and not self.is_surprising
 
 
 @dataclass
@@ -42,24 +54,58 @@ class Search:
     rehearse: Callable[[Version], State]
     fault_of: Callable[[State, Finding], Fault]
     on_trial: Callable[[str, str], None]
+    references: References
     rejected: list[Rejection] = field(default_factory=list)
     obstacles: dict[str, str] = field(default_factory=dict)
     _tried: list[Any] = field(default_factory=list)
     _rehearsals_left: int = _MAX_REHEARSALS
-    _unsteady: set[Any] | None = None
 
     def best(self) -> Step | None:
         best: Step | None = None
-        for step in self._steps(self.start, self.finding, ()):
-            if best is None:
-                self._rehearsals_left = min(self._rehearsals_left, _FURTHER_TRIES)
+        for chain, after, confirmation in self._confirmed(self.start, self.finding, ()):
+            if best and not best.is_surprising and not _leaves_less(after, best.after):
+                continue
+            step = Step(self.finding, chain, after, confirmation, self._effect(chain, after))
             if best is None or _is_better(step, best):
                 best = step
             if best.is_perfect:
                 break
-        return best
+            if not best.is_surprising:
+                self._rehearsals_left = min(self._rehearsals_left, _FURTHER_TRIES)
+        return best and self._trimmed(best)
 
-    def _steps(self, state: State, finding: Finding, made: tuple[Candidate, ...]) -> Iterator[Step]:
+    def _effect(self, chain: tuple[Candidate, ...], after: State) -> Effect:
+        if any(candidate.changes_results for candidate in chain):
+            return Effect("changes-results", "the job then computes something else, by design")
+        effect = self.references.effect(self.start, after, self.finding)
+        if effect.is_harmless and not effect.covers_whole_job and any(each.may_change_results for each in chain):
+            return Effect("unknown", "the job cannot be run to its end, where it may train or save other weights")
+        if effect.kind == "changes-results":
+            self.on_trial(_described(chain), effect.reason)
+        return effect
+
+    def _trimmed(self, step: Step) -> Step:
+        """Without the edits that the job is seen to run to its end without."""
+        candidate = step.chain[0]
+        if len(step.chain) > 1 or not candidate.describe_part or step.after.report.findings:
+            return step
+        for edit in candidate.edits[:_MAX_TRIMMED_EDITS]:
+            kept = [each for each in step.chain[0].edits if each is not edit]
+            if not kept:
+                break
+            version = self.start.version.with_texts(edited_texts(kept))
+            after = step.after if version.patched == step.after.version.patched else self.rehearse(version)
+            if after.report.findings or Comparison(self.start, after).judge(self.finding).reason != step.confirmation:
+                continue
+            chain = (dataclasses.replace(candidate, edits=kept, description=candidate.describe_part(kept)),)
+            effect = self._effect(chain, after)
+            if effect.is_harmless or not step.effect.is_harmless:
+                step = Step(self.finding, chain, after, step.confirmation, effect)
+        return step
+
+    def _confirmed(
+        self, state: State, finding: Finding, made: tuple[Candidate, ...]
+    ) -> Iterator[tuple[tuple[Candidate, ...], State, str]]:
         for candidate, version in self._versions(state, finding):
             if self._rehearsals_left <= 0:
                 return
@@ -67,21 +113,20 @@ class Search:
             chain, after = (*made, candidate), self.rehearse(version)
             comparison = Comparison(self.start, after)
             judgement = comparison.judge(self.finding)
-            result: Step | str = judgement.reason
-            if judgement.outcome == "confirmed":
-                result = self._objection(chain, after, comparison) or self._confirm(chain, after, comparison, judgement)
-            self.on_trial(candidate.description, result if isinstance(result, str) else judgement.reason)
-            if isinstance(result, Step):
-                yield result
+            is_confirmed = judgement.outcome == "confirmed"
+            objection = self._objection(chain, after, comparison) if is_confirmed else judgement.reason
+            self.on_trial(candidate.description, objection or judgement.reason)
+            if objection is None:
+                yield chain, after, judgement.reason
                 continue
-            self.rejected.append(Rejection(_described(chain), result))
+            self.rejected.append(Rejection(_described(chain), objection))
             in_the_way = judgement.in_the_way
             if (
                 in_the_way
                 and len(chain) < _MAX_EDITS_IN_A_ROW
                 and self._symptom(after, in_the_way) != self._symptom(state, finding)
             ):
-                yield from self._steps(after, in_the_way, chain)
+                yield from self._confirmed(after, in_the_way, chain)
 
     def _versions(self, state: State, finding: Finding) -> Iterator[tuple[Candidate, Version]]:
         propose = _causes.patcher(finding.cause)
@@ -101,26 +146,10 @@ class Search:
                 yield candidate, version
 
     def _objection(self, chain: tuple[Candidate, ...], after: State, comparison: Comparison) -> str | None:
-        if any(candidate.must_keep_results for candidate in chain) and comparison.cuts_graph():
+        if any(candidate.must_keep_gradients for candidate in chain) and comparison.cuts_graph():
             return "the gradients then flow through less of the model"
         patched = self.fault_of(after, self.finding)
         return next(filter(None, (candidate.objection(patched) for candidate in chain)), None)
-
-    def _confirm(
-        self, chain: tuple[Candidate, ...], after: State, comparison: Comparison, judgement: Judgement
-    ) -> Step | str:
-        """Or else why not."""
-        compared, different = comparison.differences()
-        is_meant = any(candidate.changes_results for candidate in chain)
-        if different and not is_meant:
-            if self._unsteady is None:  # what differs from run to run anyway says nothing of the patch
-                self._unsteady = Comparison(self.start, self.rehearse(self.start.version)).differences()[1]
-            compared, different = compared - self._unsteady, different - self._unsteady
-            if different and all(candidate.must_keep_results for candidate in chain):
-                return "the job then computes other values"
-        reason, changes_results = judgement.reason, is_meant or bool(different)
-        surprises = 0 if is_meant else len(different)
-        return Step(self.finding, _described(chain), after, changes_results, reason, len(compared), surprises)
 
     def _symptom(self, state: State, finding: Finding) -> Any:
         """What tells one failure from another at the same line. An edit that does no good must leave it as it is."""
@@ -138,10 +167,12 @@ def _described(chain: tuple[Candidate, ...]) -> str:
 
 def _is_better(step: Step, other: Step) -> bool:
     """A later candidate is a lesser one, so it must do more: keep the results, or leave fewer faults."""
-    if step.changes_results != other.changes_results:
-        return (
-            other.changes_results and bool(other.different_values) and not (step.after.error and not other.after.error)
-        )
-    if other.after.error:
-        return not step.after.error or Comparison(other.after, step.after).gets_further()
-    return not step.after.error and len(step.after.report.findings) < len(other.after.report.findings)
+    if step.effect.is_harmless != other.effect.is_harmless:
+        return other.is_surprising
+    return not (step.is_surprising and not other.is_surprising) and _leaves_less(step.after, other.after)
+
+
+def _leaves_less(state: State, other: State) -> bool:
+    if other.error:
+        return not state.error or Comparison(other, state).gets_further()
+    return not state.error and len(state.report.findings) < len(other.report.findings)

@@ -42,6 +42,8 @@ def names(codes: Iterable[Code]) -> str:
 
 def here(code: Code, call: str) -> Edit:
     """On what an expression gives: a tensor, or each tensor of a container."""
+    if not code.value.container:
+        return edits.call_on(code, call)
     return edits.replace(code, _EACH[code.value.container].replace("CALL", call))
 
 

@@ -93,7 +93,7 @@ class _Probe:
         if settings.is_witnessed:
             from .witness import Witness
 
-            witness = Witness(self._recorder, self._hooks)
+            witness = Witness(self._recorder, self._hooks, settings)
             witness.install(self._entry)
             when_imported("torch", lambda _torch: witness.attach(self._watcher) if self._watcher else None)
 

@@ -5,7 +5,9 @@ import dataclasses
 from .._causes import has_patcher
 from .._causes.wording import at
 from .._findings import Report
+from .._fix.reach import is_within_reach
 from .._fix.results import FixReport, Patch
+from .._run import Run
 from . import terminal
 from .terminal import Page
 
@@ -33,9 +35,13 @@ def _show_patch(page: Page, number: int, patch: Patch) -> None:
     where = f", at {at(finding.location)}" if finding.location else ""
     page.write(finding.headline + where, label="  mends: ", label_style="blue")
     page.write(patch.confirmation, label="  confirmed: ", label_style="blue")
-    if patch.changes_results:
-        text = "read it before you take it; `--apply` takes it only with `--unsafe`"
-        page.write(text, label="  changes results: ", label_style="bold yellow")
+    if not patch.changes_results:
+        page.write(patch.effect_reason, label="  harmless: ", label_style="blue")
+        return
+    label = "  not shown to be harmless: " if patch.effect == "unknown" else "  changes results: "
+    page.write(
+        f"{patch.effect_reason}; `--apply` takes it only with `--unsafe`", label=label, label_style="bold yellow"
+    )
 
 
 def show_rest(report: FixReport, page: Page) -> None:
@@ -50,7 +56,7 @@ def show_rest(report: FixReport, page: Page) -> None:
             reason = "no sure patch was found for what remains"
         advice.append(f"{reason}: each `fix:` line is a choice")
     if report.diff and not any(patch.applied for patch in report.patches):
-        unsafe = " --unsafe" * any(patch.changes_results for patch in report.patches)
+        unsafe = " --unsafe" if any(patch.changes_results for patch in report.patches) else ""
         advice.append(f"your files are unchanged: run again with `--apply{unsafe}`, or give the diff to `git apply`")
     terminal.show(dataclasses.replace(report, notes=(*report.notes, *advice)), page)
 
@@ -59,10 +65,9 @@ def _has_held_back(report: FixReport) -> bool:
     return any(patch.finding in report.findings and not patch.applied for patch in report.patches)
 
 
-def pointing_to_fix(report: Report) -> Report:
-    """A rehearsal's report, with a note if `fix` knows its first cause."""
-    first = next(iter(report.findings), None)
-    if first is None or first.confidence == "possible" or not has_patcher(first.cause):
+def pointing_to_fix(report: Report, run: Run) -> Report:
+    """A rehearsal's report, with a note if `fix` has patches to try for its first finding."""
+    if not report.findings or not is_within_reach(report.findings[0], run):
         return report
     note = "`cudamedic fix`, with the same arguments, looks for a patch and confirms it by rehearsing again"
     return dataclasses.replace(report, notes=(*report.notes, note))

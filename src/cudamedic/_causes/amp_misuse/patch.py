@@ -1,13 +1,14 @@
 """Leaves the weights in float32, mends BCE under autocast, or takes a constant from the tensor's own type."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
 from ..._fix import edits, logits
-from ..._fix.edits import Candidate
+from ..._fix.edits import Candidate, Edit
 from ..._fix.fault import Fault
+from .. import wording
 
 
 def candidates(fault: Fault) -> Iterator[Candidate]:
@@ -24,8 +25,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         changes += [
             edits.drop_keyword(call, "dtype") for call in casts if call.keyword("dtype") and len(call.node.args) > 1
         ]
-        description = "leave the weights in float32; autocast makes the 16-bit copies that it needs"
-        yield Candidate(description, changes, changes_results=True)
+        yield Candidate(_described(changes), changes, changes_results=True, describe_part=_described)
     elif "unsafe to autocast" in message:
         yield from logits.under_autocast(fault)
     elif "without overflow" in message:
@@ -38,3 +38,8 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         if scores and scores.is_a(cst.Name, cst.Attribute):
             changes = [edits.replace(code, f"torch.finfo({scores.text}.dtype).min") for code in large]
             yield Candidate(f"use the lowest value that the type of `{scores.text}` has", changes)
+
+
+def _described(changes: Sequence[Edit]) -> str:
+    places = wording.listed(dict.fromkeys(wording.at(change.code.place) for change in changes))
+    return f"drop the cast to float16 at {places}; autocast makes the 16-bit copies that it needs"

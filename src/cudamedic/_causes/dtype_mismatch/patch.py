@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
@@ -135,19 +135,23 @@ def _casting(
     alone = [[maker] for maker in makers] * (len(makers) > 1)
     origins = [makers, *alone, roots] if is_handed_over else [roots, makers, *alone]
     is_narrowing = "float" in dtype and "float" not in wanted
-    is_unseen = is_narrowing and any(not code.numbers for found in uses[:1] for code in found)
-    warning = "; it drops any fractions, and the values were not seen" * is_unseen
     for codes, is_at_use in (*((codes, False) for codes in (*origins, births)), *((codes, True) for codes in uses[:2])):
         if codes and not any(_would_truncate(code, wanted) or fault.is_written_to(code) for code in codes):
-            yield Candidate(
-                f"cast {tensors.names(codes)} to {wanted}{', where it is made' * (not is_at_use)}{warning}",
-                [
-                    tensors.here(code, f"{_METHODS[wanted]}()") if is_at_use else _cast(code, wanted)
-                    for code in dict.fromkeys(codes)
-                ],
-                changes_results=is_unseen,
-                objection=functools.partial(_truncation, codes if is_narrowing else [], _METHODS[wanted]),
+            changes = [
+                tensors.here(code, f"{_METHODS[wanted]}()") if is_at_use else _cast(code, wanted)
+                for code in dict.fromkeys(codes)
+            ]
+            describe = functools.partial(
+                _described, dict(zip(map(id, changes), dict.fromkeys(codes), strict=True)), wanted, is_at_use
             )
+            objection = functools.partial(_truncation, codes if is_narrowing else [], _METHODS[wanted])
+            yield Candidate(describe(changes), changes, objection=objection, describe_part=describe)
+
+
+def _described(cast: dict[int, Code], wanted: str, is_at_use: bool, changes: Sequence[Edit]) -> str:
+    """`cast` has what each edit casts, by the edit's id."""
+    where = "" if is_at_use else ", where it is made"
+    return f"cast {tensors.names(cast[id(change)] for change in changes)} to {wanted}{where}"
 
 
 def _truncation(cast: list[Code], method: str, after: Fault) -> str | None:

@@ -12,6 +12,6 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     if growth and growth.keeper and growth.keeper.package == "transformers":
         calls = fault.calls("TrainingArguments", "Seq2SeqTrainingArguments")
         changes = [edits.set_keyword(call, "eval_accumulation_steps", "1") for call in calls]
-        yield Candidate("have `Trainer` move each batch's logits to the CPU", changes, must_keep_results=True)
+        yield Candidate("have `Trainer` move each batch's logits to the CPU", changes, must_keep_gradients=True)
     elif growth:
         yield from keeping.storing_less(fault, growth)

@@ -37,7 +37,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         manager = f"torch.set_grad_enabled({model.text}.training)"
         changes.append((f"while `{model.text}` is in evaluation mode", edits.indent_under(statement, manager)))
     for where, change in changes:
-        yield Candidate(f"switch autograd off {where}", [change, *_idle_managers(function)], must_keep_results=True)
+        yield Candidate(f"switch autograd off {where}", [change, *_idle_managers(function)], must_keep_gradients=True)
 
 
 def _trains(fault: Fault, block: Code) -> bool:

@@ -24,4 +24,4 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     yield from state
     if statement and is_chain:
         change = edits.indent_under(statement, "torch.no_grad()")
-        yield Candidate("update it with autograd off", [change], must_keep_results=True)
+        yield Candidate("update it with autograd off", [change], must_keep_gradients=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from ..._facts import Holder, Tensor
-from ..._fix import edits, placing
+from ..._fix import edits, placing, tensors
 from ..._fix.code import Code
 from ..._fix.edits import Candidate, Edit
 from ..._fix.fault import Fault
@@ -27,9 +27,23 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
                 "that weight, or make it an `nn.Parameter` if it is to be trained by itself"
             )
             return
+        if values and holder.holds_modules and (frozen := _frozen_layer(fault, misplaced.stray.device)):
+            yield from device_mismatch.candidates(fault)
+            spelling = placing.spellings(fault, frozen, misplaced.partner.device)[0]
+            change = edits.call_on(frozen, placing.move_call(frozen, spelling))
+            yield Candidate(
+                f"put the frozen {tensors.names([frozen])} on `{spelling}`, and leave it unregistered", [change]
+            )
         if values:
             yield from _registering(fault, values, holder, misplaced.stray)
     yield from device_mismatch.candidates(fault)
+
+
+def _frozen_layer(fault: Fault, device: str) -> Code | None:
+    """One such as a teacher, which is kept in a list so that it is neither trained nor saved."""
+    called = (code for frame in fault.frames() for code in frame if code.value.kind == "module")
+    strays = [code for code in called if code.value.device == device and not code.value.container]
+    return strays[-1] if strays and strays[-1].value.is_frozen else None
 
 
 def _is_for(code: Code, holder: Holder) -> bool:
@@ -49,12 +63,14 @@ def _registering(fault: Fault, values: list[Code], holder: Holder, tensor: Tenso
         kind = ("Module" if holder.holds_modules else "Parameter") + ("Dict" if is_dict else "List")
         if holder.holds_modules or tensor.requires_grad:
             changes = [change for value in values for change in _container(value, f"{nn}.{kind}")]
-            yield Candidate(f"keep `{name}` in an `nn.{kind}`, so that it is moved, trained and saved", changes)
+            description = f"keep `{name}` in an `nn.{kind}`, so that it is moved, trained and saved"
+            yield Candidate(description, changes, may_change_results=True)
         return
     moves = [change for value in values for change in placing.left_on_cpu(value)]
     if tensor.requires_grad:
         wrapped = [edits.replace(value, f"{nn}.Parameter({{}})") for value in values if not value.calls("Parameter")]
-        yield Candidate(f"make `{name}` a parameter, so that it is moved, trained and saved", [*moves, *wrapped])
+        description = f"make `{name}` a parameter, so that it is moved, trained and saved"
+        yield Candidate(description, [*moves, *wrapped], may_change_results=True)
         return
     changes = [change for value in values for change in _buffer(value)]
     yield Candidate(f"register `{name}` as a buffer, so that it moves with its module", [*moves, *changes])

@@ -1,64 +1,94 @@
-"""Sums up a sample of the results of the job's forward passes, so that two runs can be compared.
+"""Sums up a tensor, an array or a number, in a form that is the same on any device and in any type that holds it."""
 
-Gradients and the optimizer's work are left out: a difference there shows in the next forward pass. It stops once the
-run no longer follows the real job: when a loop is cut, or a placeholder is read.
-"""
-
+import ctypes
+import functools
 import math
+import sys
+import zlib
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ..._facts import Place
 from ..._facts.testimony import Digest
-from ..._virtual import costs, host
-from ..._virtual.operators import Operator
+from ..._virtual import host
 from ..._virtual.unknown import Unknowns
-from ..activity import Context
-from ..meter import Meter
 from ..origins import is_plain
-from ..recorder import Recorder
 
-_MAX_DIGESTS = 4000
-_MAX_ELEMENTS = 1 << 21
-# A patch adds and removes these, and what they leave unwritten is stale.
-_MOVES = ("copy", "fill", "zero", "set", "index_put", "_index_put_impl", "record_stream")
+_MAX_ELEMENTS = 1 << 18
+_PROJECTIONS = 3
+# Each holds all the whole numbers up to its limit.
+_FLOAT_LIMITS = {torch.bfloat16: 1 << 8, torch.float16: 1 << 11, torch.float32: 1 << 24}
+_LARGEST = 1e100  # stands for inf, and half of it for nan
 
 
-class Digests:
-    def __init__(self, unknowns: Unknowns, meter: Meter, recorder: Recorder) -> None:
-        self._unknowns = unknowns
-        self._meter = meter
-        self._recorder = recorder
-        self._last_steps: dict[tuple[Any, ...], tuple[int, int]] = {}  # and in how many steps each has come
-        self.found: list[Digest] = []
+def is_numpy(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and (type(value) is numpy.ndarray or isinstance(value, numpy.number))
 
-    def note(self, operator: Operator, outputs: list[Tensor], context: Context) -> None:
-        """Takes the first result of each line, operator and shape in the 1st, 2nd, 4th, 8th... step that has one."""
-        if context.phase in ("backward", "optimizer") or not outputs or not context.line or operator.name in _MOVES:
-            return
-        output, caller, step = outputs[0], context.site and context.site.line, self._meter.steps
-        if not is_plain(output) or not self._is_faithful():
-            return
-        key = context.line, caller, operator.name, output.shape, output.device
-        last_step, steps = self._last_steps.get(key, (None, 0))
-        if step == last_step:
-            return
-        self._last_steps[key] = step, steps + 1
-        is_known = self._unknowns.get(output) is None and not output.is_complex() and not output.is_quantized
-        if steps & (steps + 1) or not is_known or not 0 < output.numel() <= _MAX_ELEMENTS:
-            return
+
+def digest(value: Any, unknowns: Unknowns) -> Digest | None:
+    """None for anything else. Of a large tensor it reads evenly spaced rows."""
+    with torch._C.DisableTorchFunction():
+        if type(value) in (int, float):
+            if not abs(value) < _LARGEST:
+                return None
+            return Digest("number", "float64", (), abs(float(value)), (float(value),))
+        if is_numpy(value):
+            return _of_array(value)
+        if not is_plain(value) or value.is_quantized or value.is_meta:
+            return None
+        dtype, shape = str(value.dtype)[6:], tuple(value.shape)
+        if (value.is_cuda and torch.cuda._is_in_bad_fork()) or unknowns.get(value):
+            return Digest("tensor", dtype, shape)
         with host.plain_dispatch():
-            values = host.lower(output).double()
-            total, magnitude = values.sum().item(), values.abs().sum().item()
-        if math.isfinite(magnitude):
-            places = Place(*context.line), Place(*caller) if caller else None
-            is_arithmetic = costs.is_dense_arithmetic(operator)
-            self.found.append(
-                Digest(*places, operator.name, tuple(output.shape), step, is_arithmetic, total, magnitude)
-            )
+            return _of_values("tensor", dtype, shape, _sample(host.lower(value)))
 
-    def _is_faithful(self) -> bool:
-        facts = self._recorder.facts
-        has_strayed = self._meter.is_cutting or self._meter.is_measuring or facts.placeholder_reads
-        return not has_strayed and len(self.found) < _MAX_DIGESTS
+
+def _of_array(array: Any) -> Digest | None:
+    if array.dtype.kind not in "biuf":
+        return None
+    values = _sample(sys.modules["numpy"].asarray(array)).astype("float64" if array.dtype.kind == "f" else "int64")
+    with host.plain_dispatch():
+        return _of_values("array", array.dtype.name, array.shape, torch.from_numpy(values))
+
+
+def _sample(values: Any) -> Any:
+    """Whole rows where it can, since each column of a table is a thing of its own."""
+    for dimension, size in enumerate(values.shape):
+        elements = math.prod(values.shape)
+        if elements > _MAX_ELEMENTS:
+            step = min(-(-elements // _MAX_ELEMENTS), size)
+            values = values[(slice(None),) * dimension + (slice(None, None, step),)]
+    return values
+
+
+def _of_values(kind: str, dtype: str, shape: tuple[int, ...], values: Tensor) -> Digest:
+    if values.is_complex():
+        values = torch.view_as_real(values.resolve_conj())
+    flat = values.reshape(-1)
+    floats = flat.double().nan_to_num(_LARGEST / 2, _LARGEST, -_LARGEST).clamp(-_LARGEST, _LARGEST)
+    is_whole = not flat.is_floating_point() or not floats.frac().any()
+    checksum = _checksum(flat.to(torch.int64, copy=True)) if is_whole else None
+    too_coarse = tuple(str(each)[6:] for each in _FLOAT_LIMITS if _is_too_coarse(each, floats))
+    floats = floats.where(floats.abs() < _LARGEST / 2, floats / _LARGEST)  # or they would drown the others
+    sums = tuple(floats.tolist()) if len(floats) == 1 else tuple((_directions()[:, : len(floats)] @ floats).tolist())
+    return Digest(kind, dtype, shape, floats.norm().item(), sums, checksum, too_coarse)
+
+
+def _checksum(whole: Tensor) -> int:
+    return zlib.crc32(ctypes.string_at(whole.data_ptr(), whole.nbytes))
+
+
+def _is_too_coarse(dtype: torch.dtype, floats: Tensor) -> bool:
+    """Whether it would make another number of an id, a count or a time. The lowest float, as a mask, is none."""
+    sizes = floats.abs()
+    large = floats[(sizes > _FLOAT_LIMITS[dtype]) & (sizes < 2.0**63)]
+    return bool(((large.to(dtype).double() - large).abs() >= 0.5).any())
+
+
+@functools.cache
+def _directions() -> Tensor:
+    """Random, so that two tensors' sums along one lie about as far apart as the tensors do."""
+    source = torch.Generator(host.CPU).manual_seed(0)
+    return torch.randn(_PROJECTIONS, 4 * _MAX_ELEMENTS, generator=source, device=host.CPU, dtype=torch.float32).double()

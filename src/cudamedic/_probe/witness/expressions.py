@@ -5,6 +5,7 @@ Blind spots: annotations, decorators, patterns, functions that a compiler reads,
 
 import ast
 import itertools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -20,14 +21,16 @@ _PLAIN = (int, float, bool, str, bytes, type(None))
 _ALWAYS_DESCRIBED = 4  # evaluations of an expression that gives plain values
 _MAX_VALUES = 6  # of one expression
 _MAX_READINGS = 32  # of the numbers in one expression
+_UNFILLED = ("empty", "empty_like", "new_empty", "empty_strided")
+_LEGACY_MAKER = re.compile(r"(Float|Double|Half|Long|Int|Byte|Bool)?Tensor")
 _NUMBERS = ("", "binary", "whole", "fractions")
 
 
 class _Record:
-    __slots__ = ("count", "file", "numbers", "span", "time", "values")
+    __slots__ = ("count", "file", "is_unfilled", "numbers", "span", "time", "values")
 
-    def __init__(self, file: str, span: Span) -> None:
-        self.file, self.span = file, span
+    def __init__(self, file: str, span: Span, is_unfilled: bool | None) -> None:
+        self.file, self.span, self.is_unfilled = file, span, is_unfilled
         self.count = self.time = 0
         self.values: dict[Description, None] = {}
         self.numbers = ""
@@ -41,14 +44,18 @@ class Expressions:
         # Until torch is imported there is nothing to tell.
         self.describe: Callable[[Any, int], Description] = lambda _value, _number: ("other",)
         self.numbers_in: Callable[[Any], str] = lambda _value: ""
+        # Only in a reference run.
+        self.note_result: Callable[[int, int, Any], None] = lambda _number, _turn, _value: None
+        self.clear: Callable[[Any], None] = lambda _value: None
+        self._was_size = False  # the value before this one
 
     def edit(self, tree: ast.Module, file: str) -> None:
-        _Wrapper(lambda span: self._number(file, span), _imported_names(tree)).visit(tree)
+        _Wrapper(lambda node, span: self._number(file, node, span), _imported_names(tree)).visit(tree)
 
-    def _number(self, file: str, span: Span) -> int:
+    def _number(self, file: str, node: ast.AST, span: Span) -> int:
         if (file, span) not in self._numbers:
             self._numbers[file, span] = len(self._records)
-            self._records.append(_Record(file, span))
+            self._records.append(_Record(file, span, _is_unfilled(node)))
         return self._numbers[file, span]
 
     def seen(self, number: int, value: Any) -> Any:
@@ -57,6 +64,10 @@ class Expressions:
         record = self._records[number]
         record.count += 1
         record.time = next(self._clock)
+        if record.is_unfilled or (record.is_unfilled is None and self._was_size):
+            self.clear(value)
+        self._was_size = type(value).__name__ in ("int", "Size")
+        self.note_result(number, record.count, value)
         if type(value) in _PLAIN and record.count > _ALWAYS_DESCRIBED:
             return value
         description = _plain(value) if type(value) in _PLAIN else self.describe(value, number)
@@ -93,6 +104,20 @@ def _plain(value: Any) -> Description:
     return ("number",) if type(value) is float else ("other",)
 
 
+def _is_unfilled(node: ast.AST) -> bool | None:
+    """Whether it makes a tensor and leaves its elements unset. None for `Tensor(x)`, which does if `x` is a size."""
+    if not isinstance(node, ast.Call):
+        return False
+    called = node.func.args[1] if _is_seen(node.func) else node.func  # type: ignore[attr-defined]
+    name = getattr(called, "attr", None) or getattr(called, "id", "")
+    if not _LEGACY_MAKER.fullmatch(name) or not node.args:
+        return name in _UNFILLED
+    first = node.args[0]
+    if len(node.args) > 1 or isinstance(first, (ast.Starred, ast.Constant)):
+        return True
+    return None if _is_seen(first) else False
+
+
 def _imported_names(tree: ast.AST) -> set[str]:
     """Those of modules. What `from` brings may be anything, such as the project's own `device`."""
     imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import))
@@ -100,7 +125,7 @@ def _imported_names(tree: ast.AST) -> set[str]:
 
 
 class _Wrapper(ast.NodeTransformer):
-    def __init__(self, number: Callable[[Span], int], modules: set[str]) -> None:
+    def __init__(self, number: Callable[[ast.AST, Span], int], modules: set[str]) -> None:
         self._number = number
         self._modules = modules
 
@@ -130,7 +155,7 @@ class _Wrapper(ast.NodeTransformer):
         is_ours = root == HOOKS or (isinstance(node, ast.IfExp) and _root(node.test) == HOOKS)
         if has_slice or is_ours or node.end_lineno is None or node.end_col_offset is None:
             return node
-        number = self._number((node.lineno, node.col_offset, node.end_lineno, node.end_col_offset))
+        number = self._number(node, (node.lineno, node.col_offset, node.end_lineno, node.end_col_offset))
         return hook_call("seen", node, number, node)
 
 

@@ -33,7 +33,9 @@ class Describer:
                 traits = str(value.device), str(value.dtype)[6:], value.dim(), value.requires_grad
             return ("tensor", *traits, container, None, self._birth(value, number))
         if issubclass(kind, nn.Module):
-            return ("module", *_weights_of(value), 0, False, container, None, self._birth(value, number))
+            device, dtype, is_learnt = _weights_of(value)
+            is_frozen = not is_learnt or not vars(value).get("training", True)
+            return ("module", device, dtype, 0, False, container, None, self._birth(value, number), is_frozen)
         if issubclass(kind, (list, tuple, deque, dict, UserDict)):
             return self._describe_items(value, number, container, depth) if depth else _OTHER
         if kind.__name__ == "ndarray":
@@ -91,15 +93,15 @@ class Describer:
                 return "whole" if (values * (values - 1)).any() else "binary"
 
 
-def _weights_of(module: nn.Module) -> tuple[str, str]:
-    """The device and the dtype of the first weight, looked for among the first few layers."""
+def _weights_of(module: nn.Module) -> tuple[str, str, bool]:
+    """The device, the dtype and `requires_grad` of the first weight, looked for among the first few layers."""
     modules = [module]
     for each in modules:
         own = vars(each)
         for weight in (*own.get("_parameters", {}).values(), *own.get("_buffers", {}).values()):
             if weight is not None:
                 with torch._C.DisableTorchFunction():
-                    return str(weight.device), str(weight.dtype)[6:]
+                    return str(weight.device), str(weight.dtype)[6:], weight.requires_grad
         if len(modules) < 32:
             modules += [child for child in own.get("_modules", {}).values() if child is not None]
-    return "", ""
+    return "", "", True
