@@ -79,6 +79,15 @@ class GpuMemory:
 
 
 @dataclass(frozen=True)
+class HeldBack:
+    """Something that the job did, and that a rehearsal kept from having any effect."""
+
+    kind: str  # "file", "request", "command", "connection" or "datagram"
+    what: str
+    host: str | None = None  # what `--allow-host` would take to let it through
+
+
+@dataclass(frozen=True)
 class Node:
     """The part of a job that one `watch` saw, so that `explain` can tell which part failed first."""
 
@@ -105,6 +114,7 @@ class Report:
     memory: tuple[GpuMemory, ...] = ()
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
+    held_back: tuple[HeldBack, ...] | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
     node: Node | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from ._facts.watching import RealRun
 from ._virtual.machine import Machine
 
 if TYPE_CHECKING:  # the guard needs Linux
-    from ._guard.session import GuardSummary
+    from ._guard.summary import GuardSummary
 
 # How a launcher says that one of its processes has failed.
 LAUNCHER_FAILURES = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException")

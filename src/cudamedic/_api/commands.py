@@ -36,6 +36,7 @@ def rehearse(
     values: Literal["auto", "exact"] = "auto",
     full: bool = False,
     keep_writes: bool = False,
+    allow_host: str | Sequence[str] = (),
     time_limit: float | None = None,
     python: str | os.PathLike[str] | None = None,
     world_size: int | None = None,
@@ -50,7 +51,7 @@ def rehearse(
     flags = _flags(
         gpu=gpu, busy=_pairs("busy", busy, '{0: "15GiB"}'), values=values, time_limit=time_limit, python=python
     )
-    flags += _flags(full=full, keep_writes=keep_writes, world_size=world_size)
+    flags += _flags(full=full, keep_writes=keep_writes, allow_host=_several(allow_host), world_size=world_size)
     return _run("rehearse", [*flags, *_job(target)], verbose)
 
 
@@ -64,6 +65,7 @@ def fit(
     values: Literal["auto", "exact"] = "auto",
     full: bool = False,
     keep_writes: bool = False,
+    allow_host: str | Sequence[str] = (),
     time_limit: float | None = None,
     python: str | os.PathLike[str] | None = None,
     world_size: int | None = None,
@@ -78,7 +80,7 @@ def fit(
     flags += _flags(
         gpu=gpu, busy=_pairs("busy", busy, '{0: "15GiB"}'), values=values, time_limit=time_limit, python=python
     )
-    flags += _flags(full=full, keep_writes=keep_writes, world_size=world_size)
+    flags += _flags(full=full, keep_writes=keep_writes, allow_host=_several(allow_host), world_size=world_size)
     return cast(FitReport, _run("fit", [*flags, *_job(target)], verbose))
 
 
@@ -95,6 +97,10 @@ def _flags(**options: Word | list[str] | None) -> list[str]:
             if value is not None and value is not False:
                 flags.append(flag if value is True else f"{flag}={_word(value)}")
     return flags
+
+
+def _several(given: str | Sequence[str]) -> list[str]:
+    return [_word(each) for each in (given if isinstance(given, list | tuple) else [given])]
 
 
 def _pairs(option: str, given: object, example: str) -> list[str]:

@@ -70,7 +70,13 @@ _REHEARSAL_OPTIONS = (
         help="auto (the default) skips a large job's heavy arithmetic; exact computes everything.",
     ),
     click.option("--full", is_flag=True, help="Cut no loop short."),
-    click.option("--keep-writes", is_flag=True, help="Let the job's file writes stand."),
+    click.option("--keep-writes", is_flag=True, help="Let the job's file writes stand, if nothing was cut or skipped."),
+    click.option(
+        "--allow-host",
+        metavar="HOST[:PORT]",
+        multiple=True,
+        help="Let the job connect there, as to a database that it reads. All that it sends there arrives. Repeatable.",
+    ),
     click.option(
         "--time-limit",
         type=float,
@@ -98,6 +104,7 @@ def rehearsal_options(command: Callable[..., T]) -> Callable[..., T]:
         values: str,
         full: bool,
         keep_writes: bool,
+        allow_host: tuple[str, ...],
         time_limit: float | None,
         python: str | None,
         world_size: int | None,
@@ -106,10 +113,20 @@ def rehearsal_options(command: Callable[..., T]) -> Callable[..., T]:
         machine, is_this_machine = choose_machine(gpu, busy)
         if time_limit is not None and (math.isnan(time_limit) or time_limit <= 0):
             raise MisuseError("--time-limit must be a positive number of seconds")
+        from .._guard.network.hosts import parse_allowed_host
         from .._launcher.stage import Options
         from .._launcher.target import parse_target
 
-        options = Options(machine, is_this_machine, values == "exact", full, keep_writes, time_limit, world_size or 0)
+        options = Options(
+            machine,
+            is_this_machine,
+            exact_values=values == "exact",
+            full=full,
+            keep_writes=keep_writes,
+            time_limit=time_limit,
+            world_size=world_size or 0,
+            allowed_hosts=tuple(map(parse_allowed_host, allow_host)),
+        )
         why = " (this machine's, as they are now)" if is_this_machine else "" if gpu else " (choose another with --gpu)"
         if target and target[0] != "--":
             python = announced_python(python)

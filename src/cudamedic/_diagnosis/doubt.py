@@ -53,7 +53,7 @@ def our_limit(run: Run) -> str | None:
     if failure is None or run.assertion:
         return None
     if failure.is_guards_doing:
-        return f"the rehearsal refused a write or an upload, and the job could not go on ({wording.message(failure)})"
+        return f"the rehearsal held back a write or an upload, and the job could not go on ({wording.message(failure)})"
     if failure.package in _GPU_COMPILERS or (
         _LIBRARY_ERROR.search(failure.message) and not _TRUE_TO_LIFE.search(failure.message)
     ):

@@ -9,8 +9,10 @@ from .._causes.arch_unsupported import in_run as arch_unsupported
 from .._causes.memory_growth.in_run import training_growth
 from .._facts import Cut, Limit, Stop
 from .._facts.process import UNCOMPUTED
+from .._findings import HeldBack
 from .._run import Run
 from .._sizes import format_size
+from . import network
 
 _CACHE = re.compile(r"/\.?cache/(fontconfig|matplotlib|pip)/|/\.(triton|nv)/")  # of no interest to the user
 _SMALL_BATCH = 4
@@ -39,14 +41,32 @@ def notes(run: Run, causes: list[str]) -> Iterator[str]:
             f"torch {process.torch_version} has no kernels for the {card.name}; it was rehearsed as a wheel that suits "
             f"it would run. On that machine: {arch_unsupported.install_command(card)}"
         )
+    yield from _guard_notes(run)
+
+
+def held_back(run: Run) -> tuple[HeldBack, ...]:
+    return (*(HeldBack("file", file) for file in _written(run)), *network.held_back(run))
+
+
+def _written(run: Run) -> list[str]:
+    files = (wording.short_path(file) for file in run.guard.held_back if not _CACHE.search(file))
+    return sorted(files, key=os.path.isabs)
+
+
+def _guard_notes(run: Run) -> Iterator[str]:
     guard = run.guard
-    if written := [wording.short_path(file) for file in guard.held_back if not _CACHE.search(file)]:
-        files = wording.some(sorted(written, key=os.path.isabs))
-        yield f"the job's writes were discarded ({files}); `--keep-writes` lets them stand"
+    if written := _written(run):
+        if guard.why_not_kept:
+            copies = f". Copies of what it wrote are in {guard.set_aside_in}" if guard.set_aside_in else ""
+            yield f"`--keep-writes` kept nothing ({wording.some(written)}), because {guard.why_not_kept}{copies}"
+        else:
+            yield f"the job's writes were discarded ({wording.some(written)}); `--keep-writes` lets real results stand"
     if guard.downloads_kept:
-        yield f"downloads were kept: {wording.some([wording.short_path(file) for file in guard.downloads_kept])}"
-    if guard.uploads_refused:
-        yield f"uploads were refused: {wording.some(guard.uploads_refused)}"
+        files = wording.some([wording.short_path(file) for file in guard.downloads_kept])
+        yield f"downloads were kept in the Hugging Face cache: {files}"
+    if guard.downloads_cached:
+        yield f"cudamedic's cache keeps {wording.counted(guard.downloads_cached, 'download')} for later rehearsals"
+    yield from network.notes(run)
     if guard.trackers_off:
         yield f"experiment tracking was switched off: {wording.some(guard.trackers_off)}"
     if guard.is_in_python:

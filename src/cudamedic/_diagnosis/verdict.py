@@ -7,7 +7,7 @@ from .._causes.script_error.in_run import signal_name
 from .._findings import Finding, Fix, Report, Verdict
 from .._run import Run
 from .._sizes import format_size
-from . import doubt, notebooks, on_cpu, ranks, remarks, surroundings
+from . import doubt, network, notebooks, on_cpu, ranks, remarks, surroundings
 from .memory import memory
 
 # A loop that was cut, or a placeholder, can lead to these.
@@ -21,18 +21,22 @@ def diagnose(run: Run) -> Report:
     verdict: Verdict
     if errors:
         verdict, summary = "fail", f"the job would fail: {errors[0].cause}"
-    elif reason := limit or _reason_for_doubt(run, findings):
+    elif (
+        reason := network.why_stuck(run, findings, is_explained=bool(limit))
+        or limit
+        or _reason_for_doubt(run, findings)
+    ):
         verdict, summary = "inconclusive", reason
     else:
         verdict, summary = "pass", _passed(run) + _warned(findings)
-    not_checked = [*remarks.not_checked(run), *ranks.not_checked(run), *notebooks.not_checked(run)]
+    not_checked = [gap for source in (remarks, network, ranks, notebooks) for gap in source.not_checked(run)]
     if verdict == "inconclusive":
         not_checked.insert(0, f"whether the job would succeed: {summary}")
     notes = tuple(remarks.notes(run, [finding.cause for finding in findings]))
     report = Report(
         "rehearse", verdict, summary, run.machine.describe(), tuple(findings), memory(run), notes, tuple(not_checked)
     )
-    return on_cpu.revise(run, report)
+    return on_cpu.revise(run, dataclasses.replace(report, held_back=remarks.held_back(run)))
 
 
 def apply_rules(run: Run) -> list[Finding]:
@@ -47,7 +51,7 @@ def apply_rules(run: Run) -> list[Finding]:
         if run.failure and run.failure.caught_at and not run.assertion:
             caught = f"the job catches this at {wording.at(run.failure.caught_at)}, but does no work on a GPU after it"
             finding = dataclasses.replace(finding, evidence=(*finding.evidence, caught))
-        findings.append(ranks.attributed(run, _doubted(run, finding)))
+        findings.append(ranks.attributed(run, network.doubted(run, finding) or _doubted(run, finding)))
         # The job has failed once, so one cause explains it. An unsuitable wheel is a matter apart.
         if cause != arch_unsupported.CAUSE.id:
             break

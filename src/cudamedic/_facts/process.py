@@ -80,6 +80,7 @@ class Process:
     out_of_memory: OutOfMemory | None = None  # the last one, which the job may have survived
     died_of_memory: bool = False  # nothing could catch it, so the process went on only to be measured
     cuts: tuple[Cut, ...] = ()
+    has_forced_conditions: bool = False  # such as `step % 1000 == 0`, in a loop that was about to be cut
     untaken_branches: tuple[Place, ...] = ()
     stop: Stop | None = None
     limits: tuple[Limit, ...] = ()

@@ -58,7 +58,7 @@ def fit(
                 report = dataclasses.replace(report, remedies=measure_remedies(bench, as_written, as_written.load))
             if options.keep_writes and (answer := _answer(searches)):
                 kept = bench.rehearse(dataclasses.replace(answer.change, label="keeping its writes"), keep_writes=True)
-                report = dataclasses.replace(report, notes=kept.report.notes)
+                report = dataclasses.replace(report, notes=kept.report.notes, held_back=kept.report.held_back)
     load = as_written.load
     return dataclasses.replace(
         _on_whole_cards(report, options.machine),

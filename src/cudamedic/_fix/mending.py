@@ -213,7 +213,6 @@ def _keep_writes(mended: Mended, runner: TrialRunner, target: Target, options: O
         note = "`--keep-writes` kept nothing: the job in your files is not one that was confirmed"
         return dataclasses.replace(mended, report=dataclasses.replace(report, notes=(note, *report.notes)))
     _source.forget()
-    notes = diagnose(runner.run(target, options, TrialSettings(), is_silent=True)[0]).notes
-    return dataclasses.replace(
-        mended, report=dataclasses.replace(report, notes=notes, rehearsals=report.rehearsals + 1)
-    )
+    kept = diagnose(runner.run(target, options, TrialSettings(), is_silent=True)[0])
+    report = dataclasses.replace(report, notes=kept.notes, held_back=kept.held_back, rehearsals=report.rehearsals + 1)
+    return dataclasses.replace(mended, report=report)

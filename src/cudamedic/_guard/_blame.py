@@ -12,8 +12,8 @@ import traceback
 
 from .._tracebacks import chain
 from . import _journal
+from ._patching import BLAME
 from ._trackers import PACKAGES
-from ._uploads import BLAME, UploadRefusedError
 
 NEARLY_FULL_BYTES = 1 << 20
 # How libraries that drop the errno word a failed write: torch.save, NumPy, SQLite and libc.
@@ -44,7 +44,7 @@ def _raised_in(error: BaseException) -> tuple[str, str]:
 
 def _is_remote(error: BaseException) -> bool:
     # A tracker that is off lacks runs, models and artifacts that its server has.
-    return isinstance(error, UploadRefusedError) or hasattr(error, BLAME) or _raised_in(error)[0] in PACKAGES
+    return hasattr(error, BLAME) or _raised_in(error)[0] in PACKAGES
 
 
 def _is_about_files(error: BaseException, state: str) -> bool:

@@ -14,13 +14,21 @@ CREATED = "C"
 MODIFIED = "M"
 NAMED = "N"
 REFUSED = "X"  # FIRST is the errno
+FILE_EVENTS = (CREATED, MODIFIED, NAMED, REFUSED)
 # Written by the hooks.
-DOWNLOAD_BEGAN = "B"  # FIRST and SECOND identify the archive being unpacked, or are 0
-DOWNLOAD_COPIES = "S"  # FIRST and SECOND identify a cached file that it uses in place of the network
+DOWNLOAD_BEGAN = "B"  # PATH is the cache of the library that downloads, if it has one
 DOWNLOAD_ENDED = "E"  # FIRST is the time by the scratch disk's clock, in nanoseconds
 DOWNLOAD_FAILED = "F"
-UPLOAD = "U"  # TEXT describes it
 TRACKER = "T"  # TEXT names it
+# TEXT is a host, or nothing, then a space and a description. PATH and FIRST are the user's file and line, if known.
+REQUEST = "Q"  # it got a made-up answer
+COMMAND = "P"  # likewise
+READ_BACK = "R"  # it was sent, but asks for what an earlier request only seemed to write
+# Written by the gatekeeper. TEXT is a host with its port, or a socket's path.
+CONNECTION = "K"  # refused
+VACANT = "V"  # refused, at a port of this machine where nothing listened
+DATAGRAM = "D"  # dropped
+REACHED = "O"  # TEXT is a port where one of the job's own processes listened
 
 
 class Record:
@@ -38,8 +46,8 @@ class Record:
         self.text = os.fsdecode(text)
 
 
-def append(state: str, kind: str, text: str = "", numbers: tuple[int, int] = (0, 0)) -> None:
-    record = f"{kind} {os.getpid()} {_thread.get_native_id()} {numbers[0]} {numbers[1]}\0\0{text}\0"
+def append(state: str, kind: str, text: str = "", numbers: tuple[int, int] = (0, 0), path: str = "") -> None:
+    record = f"{kind} {os.getpid()} {_thread.get_native_id()} {numbers[0]} {numbers[1]}\0{path}\0{text}\0"
     try:
         with open(os.path.join(state, "journal"), "ab", buffering=0) as journal:
             journal.write(record.encode(errors="replace"))

@@ -12,7 +12,10 @@ from pathlib import Path
 
 SHM = "/dev/shm"
 RESERVED = ".cudamedic-"
-_ORIGIN = RESERVED + "origin"
+ORIGIN = RESERVED + "origin"
+ATTRIBUTES = RESERVED + "attributes"
+DELETED_MARK = f"/{RESERVED}deleted"
+MOVED_MARK = f"/{RESERVED}moved"
 _ABANDONED_AFTER_SECONDS = 60
 
 
@@ -26,13 +29,14 @@ class Change:
 
 def make_tree(upper: Path, lower: str) -> None:
     upper.mkdir()
-    (upper / _ORIGIN).symlink_to(lower)
+    (upper / ORIGIN).symlink_to(lower)
 
 
 def changes(upper: str, path: str) -> Iterator[Change]:
     """Every entry of an upper tree, each folder before its contents."""
     with suppress(OSError):
-        os.chmod(upper, os.stat(upper).st_mode | stat.S_IRWXU)  # the job may have locked us out
+        if not os.access(upper, os.R_OK | os.W_OK | os.X_OK):  # the job has locked us out
+            os.chmod(upper, os.stat(upper).st_mode | stat.S_IRWXU)
         for entry in sorted(os.scandir(upper), key=lambda each: each.name):
             if entry.name.startswith(RESERVED):
                 continue

@@ -8,6 +8,8 @@ from .._imports import when_imported
 
 Function = Callable[..., Any]
 
+BLAME = "cudamedic_refusal"  # a replacement sets this attribute on an exception that is the guard's doing
+
 
 def replace(owner: Any, dotted_name: str, wrap: Callable[[Function], Function]) -> None:
     *parents, name = dotted_name.split(".")

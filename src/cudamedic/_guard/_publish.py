@@ -1,4 +1,4 @@
-"""Works out from the journal which files are untouched downloads, and gives them their place among the real files.
+"""Works out from the journal which files are untouched downloads, and gives those of a hub's cache their place there.
 
 A download is known by its inode, so it is followed through renames, and is lost once anything opens it for writing.
 Nothing that exists is ever replaced, and a file appears whole or not at all.
@@ -11,22 +11,22 @@ import shutil
 import stat
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from . import _journal
 from ._layers import RESERVED, Change
 
 Inode = tuple[int, int]
-_NETWORK = (0, 0)
-_HUB_METADATA = re.compile(r"(.*)/\.cache/huggingface/download/(.*)\.metadata")
+# What a hub's cache addresses by content: a repository's folder, or a file that is named for its URL and version.
+_CACHE_ENTRY = r"/((models|datasets|spaces|kernels)--[^/]+(/.*)?|[0-9a-f]{64}(\.\w+)*)"
 
 
 @dataclass
 class _Download:
-    is_genuine: bool  # from the network, or from an archive that was
-    created: set[Inode] = field(default_factory=set)  # by any thread of the process: hf_xet writes from its own
+    created: set[Inode] = field(default_factory=set)  # by any thread of the process
     handled: set[Inode] = field(default_factory=set)  # by the thread that is downloading
 
 
@@ -34,24 +34,19 @@ def find_downloads(records: Iterable[_journal.Record]) -> dict[Inode, int]:
     """The inodes that hold a finished download, each with the time in nanoseconds when it finished."""
     finished: dict[Inode, int] = {}
     running: defaultdict[tuple[int, int], list[_Download]] = defaultdict(list)  # a stack for each process and thread
-    written: set[Inode] = set()
     for record in records:
         caller = (record.process, record.thread)
         if record.kind == _journal.DOWNLOAD_BEGAN:
-            running[caller].append(_Download(record.numbers == _NETWORK or record.numbers in finished))
-        elif record.kind == _journal.DOWNLOAD_COPIES:
-            for download in running.get(caller, []):
-                download.is_genuine &= record.numbers in finished or record.numbers not in written
+            running[caller].append(_Download())
         elif record.kind in (_journal.DOWNLOAD_ENDED, _journal.DOWNLOAD_FAILED) and caller in running:
             download = running[caller].pop()
             if not running[caller]:
                 del running[caller]
-            if record.kind == _journal.DOWNLOAD_ENDED and download.is_genuine:
+            if record.kind == _journal.DOWNLOAD_ENDED:
                 finished.update(dict.fromkeys(download.created & download.handled, record.numbers[0]))
         elif record.kind in (_journal.CREATED, _journal.MODIFIED, _journal.NAMED):
             if record.kind != _journal.NAMED:
                 finished.pop(record.numbers, None)
-                written.add(record.numbers)
             for owner, stack in running.items():
                 for download in stack:
                     _note(download, record, owner)
@@ -81,13 +76,19 @@ def is_download(change: Change, downloads: dict[Inode, int]) -> bool:
     )
 
 
-def publish(downloads: Iterable[Change]) -> list[str]:
+def hub_caches(records: Iterable[_journal.Record], usual_folders: Sequence[Path]) -> set[str]:
+    """Those that may be filled. A new folder anywhere else could pass for proof that the job's data is ready."""
+    named = {record.path for record in records if record.kind == _journal.DOWNLOAD_BEGAN and record.path}
+    return {each for each in named if os.path.isdir(each) or any(map(Path(each).is_relative_to, usual_folders))}
+
+
+def publish(downloads: Iterable[Change], caches: Iterable[str]) -> list[str]:
     """Returns the paths of the files and links that were placed."""
     placed: dict[str, None] = {}
-    # Links, and the hub's notes about a file, come after the files that they vouch for.
-    for change in sorted(downloads, key=lambda each: (stat.S_ISLNK(each.status.st_mode), ".metadata" in each.path)):
-        notes = _HUB_METADATA.fullmatch(change.path)
-        if os.path.lexists(change.path) or (notes and os.path.join(*notes.groups()) not in placed):
+    patterns = [re.compile(re.escape(cache) + _CACHE_ENTRY) for cache in caches]
+    # Links come after the files that they vouch for.
+    for change in sorted(downloads, key=lambda each: stat.S_ISLNK(each.status.st_mode)):
+        if os.path.lexists(change.path) or not any(pattern.fullmatch(change.path) for pattern in patterns):
             continue
         with suppress(OSError):  # a download that cannot be kept is only fetched again
             if _place(change):

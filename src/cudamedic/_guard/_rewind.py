@@ -6,7 +6,7 @@ from pathlib import Path
 
 from . import _layers
 
-_TREES = ("upper", "shm", "tmp")
+_TREES = ("upper", "shm", "tmp", "downloads")
 
 
 class SavedOverlay:

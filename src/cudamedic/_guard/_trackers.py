@@ -11,7 +11,7 @@ from typing import Any
 
 from .._imports import when_imported
 from . import _journal
-from ._patching import Function, arguments_by_name, positional_names, replace_on_import
+from ._patching import BLAME, Function, arguments_by_name, positional_names, replace_on_import
 
 PACKAGES = (
     "aim",
@@ -114,8 +114,6 @@ def _run_sweep_once(agent: Function) -> Function:
             try:
                 function()
             except (AttributeError, KeyError) as error:
-                from ._uploads import BLAME
-
                 setattr(error, BLAME, True)  # most likely a parameter that the sweep's server would have chosen
                 raise
 

@@ -1,4 +1,4 @@
-"""The guard's part inside each Python process of a job: hooks on downloads, uploads and trackers.
+"""The guard's part inside each Python process of a job: hooks on downloads, the network and trackers.
 
 The files themselves are guarded by the preloaded library, which needs nothing from here.
 """
@@ -6,9 +6,10 @@ The files themselves are guarded by the preloaded library, which needs nothing f
 import os
 from typing import Any
 
-from . import _downloads, _trackers, _uploads
+from . import _downloads, _trackers
 from ._journal import GUARD_VARIABLE, OVERLAY_VARIABLE
 from ._patching import Function, replace_on_import
+from .network import clients, gate, hub, native
 
 # Read once, because the job may clear its environment.
 _state = os.environ.get(GUARD_VARIABLE, "")
@@ -17,7 +18,10 @@ _guards_files = bool(_state) and os.environ.get(OVERLAY_VARIABLE) == _state
 
 def install() -> None:
     _trackers.install(_state)
-    _uploads.install(_state)
+    gate.install(has_library=_guards_files)
+    clients.install(_state)
+    native.install(_state)
+    hub.install(_state)
     if _guards_files:
         _downloads.install(_state)
         replace_on_import("safetensors", "serialize_file", _save_by_way_of_scratch)

@@ -3,20 +3,29 @@
 It guards against accidents, not against a job that means harm. docs/guard.md lists what it cannot hold back.
 """
 
+import functools
 import os
 import re
+import shutil
 import stat
 import sys
+import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from .._errors import CannotRunError
-from . import _blame, _commands, _journal, _landlock, _layers, _publish, _substitutes, _trackers
+from . import _blame, _commit, _journal, _landlock, _layers, _publish, _substitutes, _trackers
+from ._downloads import CACHE_VARIABLE
 from ._journal import GUARD_VARIABLE, OVERLAY_VARIABLE
 from ._rewind import SavedOverlay
+from .cache import Cache, user_cache
+from .network import GATE_VARIABLE, native, stand_ins
+from .network.gatekeeper import Gatekeeper
+from .network.hosts import AllowedHost
+from .summary import GuardSummary, Withheld, find_withheld
 
 LIBRARY = Path(__file__).with_name("libcudamedic_guard.so")
 
@@ -28,17 +37,6 @@ _BOOKKEEPING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class GuardSummary:
-    enforced: bool  # the kernel stood behind the overlay; otherwise the guard was best effort, or off
-    held_back: tuple[str, ...] = ()  # files written or deleted, as the job named them
-    downloads_kept: tuple[str, ...] = ()
-    uploads_refused: tuple[str, ...] = ()
-    trackers_off: tuple[str, ...] = ()  # those that the job imported
-    scratch_full: bool = False
-    is_in_python: bool = False  # only Python's own writes were held back
-
-
 def is_built() -> bool:
     return sys.platform == "linux" and LIBRARY.exists()
 
@@ -46,10 +44,10 @@ def is_built() -> bool:
 class Guard:
     """Guards one run of a job. `scratch` is an existing private folder, which the caller deletes after `finish`.
 
-    With `files=False` the job's writes are real, but trackers are still off and uploads still refused.
+    With `files=False` the library is not loaded: the job's writes are real, and only Python's own network is guarded.
     """
 
-    def __init__(self, scratch: Path, *, files: bool = True) -> None:
+    def __init__(self, scratch: Path, *, files: bool = True, allowed_hosts: Sequence[AllowedHost] = ()) -> None:
         if files and not is_built():
             raise CannotRunError(f"the file guard is not built ({LIBRARY} is missing); reinstall cudamedic")
         self._files = files
@@ -60,12 +58,22 @@ class Guard:
         self._substituted: set[str] = set()
         self._state.mkdir()
         (self._state / "journal").touch()
+        self._began_ns = time.time_ns()
+        self._find_caches(os.environ)
         if files:
             self._lay_out_overlay()
+        self._gatekeeper = Gatekeeper(str(self._state), allowed_hosts)
+        self._close_gate = weakref.finalize(self, self._gatekeeper.close)
+
+    def _find_caches(self, environment: Mapping[str, str]) -> None:
+        self._cache = Cache(environment)
+        chosen = filter(None, map(environment.get, ("HF_HOME", "HF_HUB_CACHE")))
+        self._usual_caches = [user_cache(environment), *(Path(each).expanduser().resolve() for each in chosen)]
 
     def _lay_out_overlay(self) -> None:
         (self._state / "shared").touch()
         (self._state / "tmp").mkdir()
+        (self._state / "downloads").mkdir()
         _layers.make_tree(self._state / "upper", "/")
         if self._abi >= _landlock.USABLE_VERSION:
             (self._state / "landlock").touch()
@@ -95,11 +103,13 @@ class Guard:
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         """A copy of `base` that turns the guard on. An outer guard's overlay gives way to this one, if there is one."""
-        environment = {**base, GUARD_VARIABLE: str(self._state)}
+        environment = {**base, GUARD_VARIABLE: str(self._state), GATE_VARIABLE: self._gatekeeper.address}
+        self._find_caches(base)
+        native.choose_python_clients(environment)
         _trackers.switch_off(environment, str(self._state))
         outer_stand_ins = os.path.join(base.get(GUARD_VARIABLE, self._state), "bin") + os.pathsep
         search_path = base.get("PATH", os.defpath).replace(outer_stand_ins, "")
-        if _commands.make_stand_ins(self._state / "bin", self._state, search_path):
+        if stand_ins.make(self._state / "bin", self._state, search_path):
             environment["PATH"] = f"{self._state / 'bin'}{os.pathsep}{search_path}"
         if self._files:
             preloaded = re.findall(r"[^\s:]+", base.get("LD_PRELOAD", ""))
@@ -108,7 +118,7 @@ class Guard:
             environment["LD_PRELOAD"] = ":".join([*others, str(self._library)])
             environment[OVERLAY_VARIABLE] = str(self._state)
             environment["TMPDIR"] = str(self._temporary)
-            environment["HF_XET_CACHE"] = str(self._state / "xet")  # hf_xet is Rust, and may bypass libc
+            environment[CACHE_VARIABLE] = str(self._cache.folder)
         return environment
 
     def substitute(self, contents: Mapping[str, bytes]) -> None:
@@ -118,18 +128,44 @@ class Guard:
 
     def restrict(self) -> None:
         """Call in the forked child, just before exec. It cannot be undone."""
+        if self._files:
+            self._gatekeeper.trap_other_connections()
         if self._abi >= _landlock.USABLE_VERSION:
             _landlock.restrict([str(each) for each in (self._state.parent, self._shm_folder) if each], self._abi)
 
-    def finish(self) -> GuardSummary:
-        """Call once all the job's processes are dead. Publishes the downloads and frees the job's shared memory."""
+    def withheld(self) -> tuple[Withheld, ...]:
+        return find_withheld(_journal.read(str(self._state)))
+
+    def finish(self, *, keeps_writes: bool = False, why_not_real: str = "") -> GuardSummary:
+        """Call once all the job's processes are dead. Saves the downloads and frees the job's shared memory.
+
+        With `keeps_writes` the job's changes are made real, or if there is a `why_not_real`, copied to the cache.
+        """
         if self._summary is None:
             try:
-                self._summary = self._sum_up()
+                self._summary = self._keep_writes(why_not_real) if keeps_writes and self._files else self._sum_up()
             finally:
+                self._close_gate()
                 if self._shm_folder:
                     self._release_shm()
         return self._summary
+
+    def _keep_writes(self, why_not: str) -> GuardSummary:
+        if self._has_filled_scratch():
+            why_not = "the temporary folder filled up: set TMPDIR to a roomier one"
+        if not why_not:
+            try:
+                _commit.commit(self._trees(), self._began_ns)
+                return self._sum_up(with_files=False)
+            except OSError as error:
+                why_not = f"they could not all be put in place ({error.strerror or error})"
+        summary = self._sum_up()
+        files = (each for each in self._changes() if stat.S_ISREG(each.status.st_mode))
+        written = [each for each in files if not _BOOKKEEPING.search(each.path)]
+        name = f"writes-{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
+        size_bytes = sum(each.status.st_size for each in written)
+        is_saved = bool(written) and self._cache.add(name, size_bytes, functools.partial(_copy_changes, written))
+        return replace(summary, why_not_kept=why_not, set_aside_in=str(self._cache.folder / name) if is_saved else "")
 
     def save(self) -> None:
         """Remember the job's files as they are now, for `rewind`. The job must be at rest."""
@@ -140,37 +176,64 @@ class Guard:
         """Like `finish`, but the job's files go back to what `save` found, and the guard stays for another run."""
         summary = self._sum_up()
         self._saved.restore()
+        self._gatekeeper.forget()
         return replace(summary, trackers_off=_unique((*self._trackers_at_save, *summary.trackers_off)))
 
-    def _sum_up(self) -> GuardSummary:
-        records = _journal.read(str(self._state))
-        uploads = _unique(record.text for record in records if record.kind == _journal.UPLOAD)
-        trackers = _unique(record.text for record in records if record.kind == _journal.TRACKER)
-        was_full = _blame.is_full(str(self._state))
-        if not self._files:
-            return GuardSummary(enforced=False, uploads_refused=uploads, trackers_off=trackers, scratch_full=was_full)
+    def _trees(self) -> list[tuple[str, str]]:
+        return [(str(self._state / "upper"), "/"), (str((self._state / "shm").resolve()), _layers.SHM)]
 
-        changes = [
-            *_layers.changes(str(self._state / "upper"), "/"),
-            *_layers.changes(str(self._state / "shm"), _layers.SHM),
-        ]
-        with open(self._state / "shared", "rb") as shared:
-            was_full |= shared.read(1) == b"\1"
-        downloads = _publish.find_downloads(records)
-        kept = _publish.publish(
-            each for each in changes if _publish.is_download(each, downloads) and "/__pycache__" not in each.path
+    def _changes(self) -> list[_layers.Change]:
+        return [change for upper, real in self._trees() for change in _layers.changes(upper, real)]
+
+    def _has_filled_scratch(self) -> bool:
+        if self._files:
+            with open(self._state / "shared", "rb") as shared:
+                if shared.read(1) == b"\1":
+                    return True
+        return _blame.is_full(str(self._state))
+
+    def _sum_up(self, *, with_files: bool = True) -> GuardSummary:
+        records = _journal.read(str(self._state))
+        summary = GuardSummary(
+            enforced=self._abi >= _landlock.COMPLETE_VERSION,
+            withheld=find_withheld(records),
+            trackers_off=_unique(record.text for record in records if record.kind == _journal.TRACKER),
+            scratch_full=self._has_filled_scratch(),
         )
+        if not (self._files and with_files):
+            return summary
+        changes = self._changes()
+        downloads = _publish.find_downloads(records)
+        untouched = [each for each in changes if _publish.is_download(each, downloads)]
+        kept = _publish.publish(untouched, _publish.hub_caches(records, self._usual_caches))
+        placed = {each.status.st_ino for each in untouched if each.path in kept}
+        offered = _layers.changes(str(self._state / "downloads"), "")
+        cached = [
+            self._cache.add(
+                os.path.basename(each.path), each.status.st_size, functools.partial(shutil.copyfile, each.upper)
+            )
+            for each in offered
+            if _publish.is_download(each, downloads) and each.status.st_ino not in placed
+        ]
         not_held = {*kept, *self._substituted}
         held = [each.path for each in changes if _is_file(each) and each.path not in not_held]
-        spellings = {record.path: record.text for record in reversed(records) if record.path and record.text}
-        return GuardSummary(
-            enforced=self._abi >= _landlock.COMPLETE_VERSION,
+        named = (each for each in reversed(records) if each.kind in _journal.FILE_EVENTS and each.text)
+        spellings = {record.path: record.text for record in named}
+        return replace(
+            summary,
             held_back=_as_the_job_named(held, spellings),
             downloads_kept=_as_the_job_named(kept, spellings),
-            uploads_refused=uploads,
-            trackers_off=trackers,
-            scratch_full=was_full,
+            downloads_cached=sum(cached),
         )
+
+
+def _copy_changes(changes: Iterable[_layers.Change], folder: Path) -> None:
+    """What the job wrote under the current folder keeps its relative path, and the rest its whole one."""
+    for change in changes:
+        path = Path(change.path)
+        copy = folder / path.relative_to(Path.cwd() if path.is_relative_to(Path.cwd()) else "/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(change.upper, copy)
 
 
 def _unique(items: Iterable[str]) -> tuple[str, ...]:

@@ -56,4 +56,4 @@ def _run_once(
         streams = silent if only_measures else display.streams if display else (None, None, None)
         job = start(stage.job(target, streams, only_measures=only_measures))
         ending = supervise(job, options.seconds_allowed, interruptions, display, tick)
-        return stage.gather(ending, stage.guard.finish())
+        return stage.finish(ending)

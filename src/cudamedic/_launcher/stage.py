@@ -14,11 +14,13 @@ from .._errors import CannotRunError
 from .._facts import ProbeSettings
 from .._facts.settings import PretendedGpu
 from .._guard import session
+from .._guard.network.hosts import AllowedHost
 from .._guard.portable.session import PythonGuard
-from .._guard.session import Guard, GuardSummary
+from .._guard.session import Guard
+from .._guard.summary import GuardSummary
 from .._run import Ending, Run
 from .._virtual.machine import Machine, driver_environment, why_no_driver
-from . import gather, scratch, surroundings
+from . import gather, keeping, scratch, surroundings
 from .keeper import Job, Keeper, Streams
 from .portable import PortableJob
 from .supervisor import Running
@@ -38,6 +40,7 @@ class Options:
     world_size: int = 0
     keeps_snapshot: bool = False
     needs_memory: bool = False  # so it is of no use to send the CUDA calls to the CPU
+    allowed_hosts: tuple[AllowedHost, ...] = ()
 
     @property
     def seconds_allowed(self) -> float:
@@ -54,8 +57,13 @@ class Stage:
         self._needs_virtual_gpus = options.needs_memory or bool(options.world_size)
         if self._no_driver and self._needs_virtual_gpus:
             raise CannotRunError(f"`fit` and `--world-size` cannot run on the CPU, and {self._no_driver}")
-        is_in_python = not options.keep_writes and not session.is_built()
-        self.guard = PythonGuard(folder) if is_in_python else Guard(folder, files=not options.keep_writes)
+        if session.is_built():
+            self.guard = Guard(folder, allowed_hosts=options.allowed_hosts)
+        elif options.keep_writes:  # nothing can be taken back afterwards, so nothing may be made up
+            self._options = dataclasses.replace(options, full=True, exact_values=True)
+            self.guard = Guard(folder, files=False, allowed_hosts=options.allowed_hosts)
+        else:
+            self.guard = PythonGuard(folder, options.allowed_hosts)
 
     def job(
         self,
@@ -99,6 +107,13 @@ class Stage:
     def _clean_up(self) -> None:
         self.guard.finish()
         scratch.remove(self._folder)
+
+    def finish(self, ending: Ending) -> Run:
+        """Call once the job has ended. It is here that `--keep-writes` takes effect."""
+        run = self.gather(ending, GuardSummary(enforced=False, withheld=self.guard.withheld()))
+        why_not_real = keeping.why_not_real(run, pretends_ranks=bool(self._options.world_size))
+        summary = self.guard.finish(keeps_writes=self._options.keep_writes, why_not_real=why_not_real)
+        return dataclasses.replace(run, guard=summary)
 
     def gather(self, ending: Ending, guard: GuardSummary) -> Run:
         processes, crash = gather.read_processes(self.facts), gather.read_crash(self.facts)

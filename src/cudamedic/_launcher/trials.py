@@ -83,7 +83,7 @@ class TrialRunner:
             variables = {TRIAL_VARIABLE: json.dumps(dataclasses.asdict(settings))}
             job = stage.job(target, (subprocess.DEVNULL, output, output), trial_variables=variables)
             ending = supervise(start(job), options.seconds_allowed, self._interruptions)
-            return stage.gather(ending, stage.guard.finish()), gather.read_surveys(stage.facts)
+            return stage.finish(ending), gather.read_surveys(stage.facts)
 
 
 def _stage(folder: Path, options: Options) -> Stage:

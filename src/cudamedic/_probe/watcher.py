@@ -108,6 +108,7 @@ class Watcher(Listener):
             "visible_gpus": tuple(self._gpus.visible()),
             "operators": self._meter.operators,
             "whole_steps": self._meter.whole_steps,
+            "has_forced_conditions": bool(self._meter.novelties),
             "untaken_branches": branches.never_taken(self._meter),
             **self._sightings.facts(),
             **({} if self._meter.is_measuring else {"cuts": tuple(self._meter.cuts.values())}),

@@ -8,7 +8,7 @@ from .. import _source
 from .._causes.machine_wording import holders
 from .._facts import Assertion, Place, Process
 from .._facts.watching import Census, RealRun, SeenGpu
-from .._guard.session import GuardSummary
+from .._guard.summary import GuardSummary
 from .._inspector import facts
 from .._inspector.host import read_host, with_holders_named
 from .._inspector.mask import read_mask

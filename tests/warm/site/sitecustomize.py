@@ -27,6 +27,7 @@ def inherited_descriptors():
 
 
 def hand_over():
+    import contextlib
     import json
     import posix
     import signal
@@ -36,7 +37,9 @@ def hand_over():
         environment = dict(os.fsdecode(entry).split("=", 1) for entry in original.read().split(b"\0") if entry)
     descriptors = inherited_descriptors()
     server = socket.socket(socket.AF_UNIX)
-    server.connect(environment.pop("WARM_SERVER"))
+    gate = sys.modules.get("_cudamedic._guard.network.gate")
+    with gate.admitted() if gate else contextlib.nullcontext():
+        server.connect(environment.pop("WARM_SERVER"))
     socket.send_fds(server, [b"\0"], descriptors)
     server.sendall(json.dumps([sys.argv, sys.orig_argv, os.getcwd(), environment, descriptors]).encode() + b"\n")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

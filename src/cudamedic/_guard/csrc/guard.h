@@ -40,6 +40,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -206,6 +207,14 @@ long guard_rename(int old_folder, const char *old_path, int new_folder, const ch
 long guard_chmod(int folder, const char *path, mode_t mode, int flags);
 long guard_chown(int folder, const char *path, uid_t owner, gid_t group, int flags);
 long guard_utimens(int folder, const char *path, const struct timespec times[2], int flags);
+
+/* network.c. `caller` is an address in the code that called the exported function. */
+#define CALLER __builtin_return_address(0)
+void find_gate(void);
+long real_connect(int socket, const void *address, socklen_t length);
+bool admits_path(const char *path, const void *caller);
+bool admits_connection(int socket, const struct sockaddr *address, socklen_t length, const void *caller);
+bool admits_datagram(int socket, const struct sockaddr *address, socklen_t length, const void *caller);
 
 /* listing.c */
 long check_empty(const struct entry *folder);

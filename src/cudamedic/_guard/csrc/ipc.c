@@ -8,7 +8,6 @@
 #include <semaphore.h>
 #include <stddef.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/un.h>
 
 #define PATH_OFFSET offsetof(struct sockaddr_un, sun_path)
@@ -59,10 +58,12 @@ EXPORT(int, bind, int socket, const struct sockaddr_un *address, socklen_t lengt
 
 /* Returns a descriptor that the address depends on, for the caller to close. Not inlined, so that network sockets do
  * not pay for its stack. */
-__attribute__((noinline)) static long find_peer(const char *path, struct sockaddr_un *address) {
+__attribute__((noinline)) static long find_peer(const char *path, struct sockaddr_un *address, const void *caller) {
     struct entry entry;
     char link[32];
     TRY(resolve_existing(AT_FDCWD, path, FOLLOW, &entry));
+    if (is_original(&entry) && S_ISSOCK(entry.status.st_mode) && !admits_path(entry.view, caller))
+        return -ECONNREFUSED;
     long peer = real_open(entry.real, O_PATH | O_CLOEXEC, 0);
     descriptor_link(link, (int)peer);
     make_address(address, link);
@@ -73,8 +74,10 @@ EXPORT(int, connect, int socket, const struct sockaddr_un *address, socklen_t le
     char path[SOCKET_PATH_BYTES + 1];
     struct sockaddr_un real;
     if (!socket_path(address, length, path))
-        return NEXT(connect)(socket, address, length);
-    long peer = find_peer(path, &real), result = peer < 0 ? peer : CALL(SYS_connect, socket, &real, sizeof real);
+        return to_libc(admits_connection(socket, (const void *)address, length, CALLER)
+                           ? real_connect(socket, address, length)
+                           : -ECONNREFUSED);
+    long peer = find_peer(path, &real, CALLER), result = peer < 0 ? peer : real_connect(socket, &real, sizeof real);
     real_close(peer);
     return to_libc(result);
 }
@@ -84,8 +87,10 @@ EXPORT(ssize_t, sendto, int socket, const void *data, size_t size, int flags, co
     char path[SOCKET_PATH_BYTES + 1];
     struct sockaddr_un real;
     if (!socket_path(address, length, path))
-        return NEXT(sendto)(socket, data, size, flags, address, length);
-    long peer = find_peer(path, &real);
+        return admits_datagram(socket, (const void *)address, length, CALLER)
+                   ? NEXT(sendto)(socket, data, size, flags, address, length)
+                   : (ssize_t)size;
+    long peer = find_peer(path, &real, CALLER);
     long result = peer < 0 ? peer : CALL(SYS_sendto, socket, data, size, flags, &real, sizeof real);
     real_close(peer);
     return to_libc(result);

@@ -55,6 +55,7 @@ __attribute__((constructor)) static void start(void) {
     read_link(shm_upper, shm_upper); /* a link when /dev/shm could hold the tree, and otherwise the tree itself */
     map_shared();
     remember_environment();
+    find_gate();
     mark(scratch, CHANGED);
     mark(SHM, MIRRORED);
 }

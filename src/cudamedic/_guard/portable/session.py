@@ -7,7 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._errors import CannotRunError
-from ..session import Guard, GuardSummary
+from ..network.hosts import AllowedHost
+from ..session import Guard
+from ..summary import GuardSummary
 from . import FOLDER_VARIABLE
 from .overlay import Overlay
 
@@ -15,8 +17,8 @@ _SHELL = re.compile(r"(?i)((ba|da|z|k|c|tc|fi)?sh|cmd|powershell|pwsh|make)(\.ex
 
 
 class PythonGuard(Guard):
-    def __init__(self, scratch: Path) -> None:
-        super().__init__(scratch, files=False)
+    def __init__(self, scratch: Path, allowed_hosts: Sequence[AllowedHost] = ()) -> None:
+        super().__init__(scratch, files=False, allowed_hosts=allowed_hosts)
         self._folder = scratch / "overlay"
         self._overlay = Overlay(str(self._folder))
         self._overlay.make()
@@ -39,6 +41,6 @@ class PythonGuard(Guard):
         for file, content in contents.items():
             Path(self._overlay.to_write(os.path.realpath(file), keeps_contents=False)).write_bytes(content)
 
-    def finish(self) -> GuardSummary:
+    def finish(self, **_: object) -> GuardSummary:
         held = sorted(set(self._overlay.held_back()) - self._substituted)
         return replace(super().finish(), held_back=tuple(held), is_in_python=True)
