@@ -1,7 +1,8 @@
 """Runs real processes under a real guard, and serves them from local HTTP servers."""
 
 import pytest
-from guard.harness import Rehearsals, Server
+from guard.harness import Rehearsals
+from guard.servers import Server
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Downloads stay, and nothing else does."""
+"""Downloads stay in a hub's cache or in cudamedic's own, and never in the user's folders."""
 
 import errno
 import io
@@ -7,9 +7,13 @@ import os
 import pickle
 import signal
 import tarfile
+from pathlib import Path
 
 import pytest
-from guard.harness import COMMIT
+from guard.servers import COMMIT
+
+from cudamedic._errors import MisuseError
+from cudamedic._guard.cache import Cache
 
 
 def archive(files):
@@ -22,23 +26,23 @@ def archive(files):
     return buffer.getvalue()
 
 
-def test_only_whole_untouched_downloads_stay(guarded, server):
-    server.files = {"/data": b"data", "/cut-short": b"half", "/set.tgz": archive({"set/a": b"a"})}
+def test_only_whole_untouched_downloads_are_cached(guarded, server):
+    names = ("kept", "renamed", "existing", "deleted", "overwritten", "edited", "still-open", "cut-short")
+    server.files = {f"/{name}": name.encode() for name in names}
     guarded.make({"existing": "old"})
     outcome = guarded.python(
         """
-        import tarfile, time
+        import time
         from urllib.request import urlretrieve
-        url = os.environ["URL"]
-        os.mkdir("data")
-        for name in ("kept", "data/part", "existing", "overwritten", "edited", "replaced", "deleted"):
-            urlretrieve(url + "/data", name)
-        error_of(urlretrieve, url + "/cut-short", "cut-short")
-        os.rename("data/part", "data/renamed")
-        os.rename(urlretrieve(url + "/data")[0], "data/from-tmp")
+        fetch = lambda name: urlretrieve(f"{os.environ['URL']}/{name}", name)
+        for name in ("kept", "renamed", "existing", "deleted", "overwritten", "edited"):
+            fetch(name)
+        error_of(fetch, "cut-short")
+        os.rename("renamed", "other")
+        os.remove("deleted")
 
         with open("still-open", "w") as file:
-            urlretrieve(url + "/data", "still-open")
+            fetch("still-open")
             time.sleep(0.02)  # a tick of the clock that stamps files
             file.write("junk")
         Path("overwritten").write_text("junk")
@@ -46,42 +50,52 @@ def test_only_whole_untouched_downloads_stay(guarded, server):
         with open("edited", "r+") as file:
             file.write("junk")
         os.utime("edited", ns=(status.st_atime_ns, status.st_mtime_ns))
-        os.remove("deleted")
-        Path("data/junk").write_text("junk")
-        os.replace(shutil.copy("data/junk", "copy"), "replaced")
-        urlretrieve(Path("data/junk").absolute().as_uri(), "copied-junk")
-
-        tarfile.open(urlretrieve(url + "/set.tgz", "set.tgz")[0]).extractall("data")
-        shutil.unpack_archive(shutil.make_archive("junk", "tar", "data"), "unpacked-junk")
+        urlretrieve(Path("edited").absolute().as_uri(), "copied-junk")
         os.kill(os.getpid(), 9)
         """,
         variables=server.variables,
         exit_code=-signal.SIGKILL,
     )
-    kept = {"kept", "data/renamed", "data/from-tmp", "set.tgz", "data/set/a"}
-    assert set(outcome.summary.downloads_kept) == kept
-    assert guarded.files() == kept | {"existing"}
+    assert {path.read_text() for path in guarded.cached()} == {"kept", "renamed", "existing", "deleted"}
+    assert (outcome.summary.downloads_cached, guarded.files()) == (4, {"existing"})
     assert (guarded.work / "existing").read_text() == "old"
-    assert (guarded.work / "data/renamed").read_text() == "data"
-    assert not kept & set(outcome.summary.held_back)
 
 
-def test_what_another_thread_saves_meanwhile_is_not_a_download(guarded, server):
+def test_a_later_rehearsal_is_served_from_the_cache_while_the_file_is_the_same(guarded, server):
     server.files = {"/data": b"data"}
-    guarded.python(
-        """
-        from concurrent.futures import ThreadPoolExecutor
-        from urllib.request import urlretrieve
-        save = lambda *progress: ThreadPoolExecutor().submit(Path("model.pt").write_text, "junk").result()
-        urlretrieve(os.environ["URL"] + "/data", "data", save)
-        """,
-        variables=server.variables,
-    )
-    assert guarded.files() == {"data"}
+    job = f"from urllib.request import urlretrieve; print(open(urlretrieve('{server.url}/data', 'data')[0]).read())"
+    guarded.python(job)
+    [entry] = guarded.cached()
+    entry.write_text("DATA")
+    assert guarded.python(job).output == "DATA\n"
+    server.files = {"/data": b"news"}
+    assert guarded.python(job).output == "news\n"
+    server.files = {}
+    guarded.python(job, exit_code=1)
+
+
+def test_what_was_used_longest_ago_leaves_the_cache(tmp_path):
+    cache = Cache({"HOME": str(tmp_path), "CUDAMEDIC_CACHE_LIMIT": "1MiB"})
+
+    def add(name, size_bytes=400_000):
+        return cache.add(name, size_bytes, lambda path: path.write_bytes(bytes(size_bytes)))
+
+    for age, name in enumerate("ab"):
+        assert add(name)
+        os.utime(cache.folder / name, (age, age))
+    assert (add("a"), add("c"), add("too-large", 1 << 20)) == (True, True, False)
+    assert sorted(os.listdir(cache.folder)) == ["a", "c"]
+
+
+def test_the_cache_can_be_switched_off(tmp_path):
+    assert not Cache({"HOME": str(tmp_path), "CUDAMEDIC_CACHE_LIMIT": "0"}).add("a", 0, Path.touch)
+    assert list(tmp_path.iterdir()) == []
+    with pytest.raises(MisuseError, match="CUDAMEDIC_CACHE_LIMIT must be a size"):
+        Cache({"CUDAMEDIC_CACHE_LIMIT": "lots"})
 
 
 @pytest.mark.parametrize("has_hard_links", [True, False])
-def test_downloads_reach_another_disk(guarded, server, monkeypatch, has_hard_links):
+def test_downloads_reach_a_hub_cache_on_another_disk(guarded, server, monkeypatch, has_hard_links):
     link = os.link
 
     def link_within_a_folder(source, target):
@@ -90,10 +104,10 @@ def test_downloads_reach_another_disk(guarded, server, monkeypatch, has_hard_lin
         link(source, target)
 
     monkeypatch.setattr(os, "link", link_within_a_folder)
-    server.files = {"/data": b"data"}
-    guarded.python(f"from urllib.request import urlretrieve; urlretrieve('{server.url}/data', 'data')")
-    assert guarded.files() == {"data"}
-    assert (guarded.work / "data").read_text() == "data"
+    server.files = {f"/org/net/resolve/{revision}/data": b"data" for revision in ("main", COMMIT)}
+    job = "from huggingface_hub import hf_hub_download; hf_hub_download('org/net', 'data')"
+    [kept] = guarded.python(job, variables=server.variables).summary.downloads_kept
+    assert (guarded.work / kept).read_text() == "data"
 
 
 def test_torch_hub_and_torchvision(guarded, server):
@@ -113,7 +127,8 @@ def test_torch_hub_and_torchvision(guarded, server):
         """,
         variables=server.variables,
     )
-    assert guarded.files() == {".cache/torch/hub/checkpoints/net.pth", "data/set.tar.gz", "data/set/train"}
+    assert guarded.files() == set()
+    assert {path.read_bytes() for path in guarded.cached()} == set(server.files.values())
 
 
 def test_hugging_face_files_are_fetched_once(guarded, server):
@@ -135,11 +150,10 @@ def test_hugging_face_files_are_fetched_once(guarded, server):
     summary = guarded.python(job, variables=server.variables).summary
     snapshot = guarded.work / ".cache/huggingface/hub/models--org--net/snapshots" / COMMIT
     kept = {guarded.work / name for name in summary.downloads_kept}
-    assert kept == {snapshot / "config.json", snapshot / "weights.bin", guarded.work / "local/config.json"}
+    assert kept == {snapshot / "config.json", snapshot / "weights.bin"}
     assert sorted(os.listdir(snapshot)) == ["config.json", "weights.bin"]
     assert not any((guarded.work / name).read_bytes() == b"junk" for name in guarded.files())
-    # Its notes would tell the real run that the older file is up to date.
-    assert "local/.cache/huggingface/download/weights.bin.metadata" not in guarded.files()
+    assert {name for name in guarded.files() if not name.startswith(".cache/")} == {"local/weights.bin"}
 
     server.fetched.clear()
     guarded.python(job, variables=server.variables)
@@ -160,3 +174,12 @@ def test_a_hugging_face_snapshot_can_be_used_offline(guarded, server):
         """
     guarded.python(job, variables=server.variables)
     assert guarded.python(job, variables=server.variables | {"HF_HUB_OFFLINE": "1"}, files=False).output == "{}\n"
+
+
+def test_a_hub_cache_among_the_users_folders_is_not_begun(guarded, server):
+    """The job may take that folder for proof that its data is ready."""
+    server.files = {f"/org/net/resolve/{revision}/data": b"data" for revision in ("main", COMMIT)}
+    job = "from huggingface_hub import hf_hub_download; hf_hub_download('org/net', 'data', cache_dir='data')"
+    for _ in range(2):
+        guarded.python(job, variables=server.variables)
+    assert (guarded.files(), len([path for path in server.fetched if "/resolve/" in path])) == (set(), 1)

@@ -75,6 +75,6 @@ def test_a_full_scratch_disk_is_a_refusal(tmp_path, monkeypatch):
 
 def test_a_record_cut_short_does_not_hide_later_ones(tmp_path):
     (tmp_path / "journal").write_bytes(b"C 1 1 5 6\0/some/pa")
-    _journal.append(str(tmp_path), _journal.UPLOAD, "first")
-    _journal.append(str(tmp_path), _journal.UPLOAD, "second")
+    _journal.append(str(tmp_path), _journal.REQUEST, "first")
+    _journal.append(str(tmp_path), _journal.REQUEST, "second")
     assert _journal.read(str(tmp_path))[-1].text == "second"
