@@ -29,10 +29,11 @@ class Ending:
     timed_out: bool = False
     stop_time: float = math.inf  # when the job was told to stop, as `time.time` gives it
     waited_for_input: bool = False  # when the time limit came
+    host_shortage: str = ""  # why it was killed, if this machine was about to run out of RAM
 
     @property
     def was_stopped(self) -> bool:
-        return self.was_interrupted or self.timed_out
+        return self.was_interrupted or self.timed_out or bool(self.host_shortage)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from .._causes.script_error.in_run import signal_name
 from .._findings import Finding, Fix, Report, Verdict
 from .._run import Run
 from .._sizes import format_size
-from . import doubt, notebooks, on_cpu, ranks, remarks, surroundings
+from . import doubt, host_memory, notebooks, on_cpu, ranks, remarks, surroundings
 from .memory import memory
 
 # A loop that was cut, or a placeholder, can lead to these.
@@ -16,12 +16,13 @@ _MAY_BE_ARTEFACTS = ("script-error", "shape-mismatch", "batchnorm-single-sample"
 
 def diagnose(run: Run) -> Report:
     limit = surroundings.our_limit(run) or doubt.our_limit(run) or ranks.our_limit(run) or notebooks.our_limit(run)
+    limit = host_memory.our_limit(run) or limit
     findings = [] if limit else apply_rules(run)
     errors = [finding for finding in findings if finding.severity == "error"]
     verdict: Verdict
     if errors:
         verdict, summary = "fail", f"the job would fail: {errors[0].cause}"
-    elif reason := limit or _reason_for_doubt(run, findings):
+    elif reason := limit or host_memory.doubt(run) or _reason_for_doubt(run, findings):
         verdict, summary = "inconclusive", reason
     else:
         verdict, summary = "pass", _passed(run) + _warned(findings)

@@ -36,6 +36,9 @@ class Stop:
 
 
 UNCOMPUTED = ("operator", "kernel", "runtime")  # the kinds of limit that leave values unknown
+HOST_IS_FULL = "host-memory"  # the kind of limit at which a process ended itself, with the figures as its name
+DROPPED_CHECK = "dropped-check"  # a kernel's assertion needed integers that were dropped to spare the host
+DROPPED_READ = "dropped-read"  # the job's own code read such integers
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .._causes import wording
+from .._diagnosis import host_memory
 from .._facts.trials import TrialSettings, plain_name
 from .._findings import Report, Verdict
 from .._launcher.stage import Options
@@ -107,6 +108,11 @@ def _searched(bench: Bench, searches: Sequence[Search], as_written: Trial, headr
         report = dataclasses.replace(report, not_checked=(summary,), notes=())
     else:
         report = _nothing_fits(bench, searches, headroom_percent)
+    if doubt := next(filter(None, map(_bounded_by_host, searches)), None):
+        summary = f"{report.summary}, and more may fit: {doubt}" if answer else doubt
+        report = dataclasses.replace(
+            report, verdict="inconclusive", summary=summary, not_checked=(doubt, *report.not_checked)
+        )
     return dataclasses.replace(
         report,
         fits={curve.name: curve.largest for curve in curves},
@@ -115,6 +121,16 @@ def _searched(bench: Bench, searches: Sequence[Search], as_written: Trial, headr
         advice=(*filter(None, [comparison]), *report.advice),
         notes=(*report.notes, *_other_loaders(searches)),
     )
+
+
+def _bounded_by_host(search: Search) -> str | None:
+    """Why the search ended at this machine's memory, and not at the card's; or None."""
+    largest = search.curve().largest or 0
+    beyond = [trial for value, trial in sorted(search.trials.items()) if value > largest and not is_hole(trial)]
+    if not beyond or beyond[0].outcome != "failed" or beyond[0].report.verdict != "inconclusive":
+        return None
+    reason = host_memory.doubt(beyond[0].run)
+    return f"with {beyond[0].change.label}, {reason}" if reason else None
 
 
 def _explore(bench: Bench, search: Search, as_written: Trial, *, compares: bool) -> Curve:

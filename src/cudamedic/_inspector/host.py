@@ -6,11 +6,12 @@ import platform
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
 
+from .._host_memory import Pool, cgroup_pools
 from .._launcher.surroundings import address_space_bytes
 from .facts import Driver, Holder, Host
 from .survey import ALLOCATOR_VARIABLES
@@ -38,7 +39,7 @@ def read_host(variables: Mapping[str, str], root: Path = Path("/")) -> Host:
     )
     if host.system != "Linux":
         return host
-    rooms = [(memory.total, memory.available), *_cgroup_rooms(root)]
+    pools = [Pool(memory.total, memory.available), *cgroup_pools(root)]
     module = re.search(r"\s([0-9]{3}\.[0-9.]+)\s", read_text(root / "proc/driver/nvidia/version"))
     shm_total_bytes, shm_free_bytes = _space(root / "dev/shm")
     open_file_limit, open_file_ceiling = _open_file_limits()
@@ -52,8 +53,8 @@ def read_host(variables: Mapping[str, str], root: Path = Path("/")) -> Host:
         kernel_module_version=module[1] if module else None,
         has_uvm_node=(root / "dev/nvidia-uvm").exists(),
         has_nvidia_modprobe=shutil.which("nvidia-modprobe", path=variables.get("PATH")) is not None,
-        memory_limit_bytes=min(limit for limit, _ in rooms),
-        memory_available_bytes=min(available for _, available in rooms),
+        memory_limit_bytes=min(pool.total_bytes for pool in pools),
+        memory_available_bytes=min(pool.available_bytes for pool in pools),
         shm_total_bytes=shm_total_bytes,
         shm_free_bytes=shm_free_bytes,
         open_file_limit=open_file_limit,
@@ -91,20 +92,6 @@ def _has_nvidia_card(root: Path) -> bool | None:
     devices = list(root.glob("sys/bus/pci/devices/*"))
     kinds = {(read_text(device / "vendor").strip(), read_text(device / "class")[:4]) for device in devices}
     return (_NVIDIA_VENDOR, _DISPLAY_CLASS) in kinds if devices else None
-
-
-def _cgroup_rooms(root: Path) -> Iterator[tuple[int, int]]:
-    """The limit, and what is left of it, for this process's memory cgroup and each one above it."""
-    for controller, group in re.findall(r"^\d+:(memory|):/(.*)", read_text(root / "proc/self/cgroup"), re.MULTILINE):
-        names = ("limit_in_bytes", "usage_in_bytes") if controller else ("max", "current")  # versions 1 and 2
-        for folder in (Path(group), *Path(group).parents):
-            here = root / "sys/fs/cgroup" / controller / folder
-            limit, used = (read_text(here / f"memory.{name}").strip() for name in names)
-            if limit.isdecimal() and used.isdecimal():
-                # The page cache counts as used, but gives way.
-                cache = rf"^{'total_' if controller else ''}(?:in)?active_file (\d+)"
-                cache_bytes = sum(map(int, re.findall(cache, read_text(here / "memory.stat"), re.MULTILINE)))
-                yield int(limit), max(0, int(limit) - int(used) + cache_bytes)
 
 
 def _space(folder: Path) -> tuple[int | None, int | None]:

@@ -93,7 +93,7 @@ def wait(job: "subprocess.Popen[bytes]", forwarder: Forwarder, seconds: float) -
     deadline = time.monotonic() + seconds
     while job.poll() is None and time.monotonic() < deadline:
         forwarder.forward(job)
-        time.sleep(_POLL_SECONDS)
+        time.sleep(min(_POLL_SECONDS, seconds))
     return job.returncode is not None
 
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from .. import _host_memory
 from .._errors import CannotRunError
 from .._facts import ProbeSettings
 from .._facts.settings import PretendedGpu
@@ -46,6 +47,7 @@ class Options:
 
 class Stage:
     def __init__(self, folder: Path, options: Options) -> None:
+        _host_memory.chosen_limit_bytes()  # a bad one is refused before the job starts
         self._folder = folder
         self._options = options
         self.facts = folder / "facts"

@@ -1,4 +1,4 @@
-"""Waits for a job, and stops it at the time limit or when the user does."""
+"""Waits for a job, and stops it at the time limit, when the user does, or before this machine runs out of RAM."""
 
 import contextlib
 import math
@@ -10,10 +10,10 @@ from typing import Protocol
 
 from .._run import Ending
 from .surroundings import job_waits_for_input
+from .watchdog import Watchdog
 
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, SIGTERM cannot be caught
-_TICK_SECONDS = 0.1
 # After Ctrl-C the job has heard the terminal's signal already, unless it was sent to the launcher alone.
 _FORWARD_AFTER_SECONDS = 0.5
 _KILL_AFTER_SECONDS = 2.5
@@ -57,9 +57,13 @@ def supervise(
 ) -> Ending:
     started = time.monotonic()
     timed_out_at: float | None = None
+    watchdog, shortage, killed_at = Watchdog(), "", math.inf
     has_forwarded = waited_for_input = False
     watched = [job.fileno(), *([relay.fileno()] if relay else [])]
-    while job.fileno() not in (ready := select.select(watched, [], [], _TICK_SECONDS)[0]):
+    while job.fileno() not in (ready := select.select(watched, [], [], watchdog.pause_seconds)[0]):
+        if not shortage and (shortage := watchdog.shortage()):
+            killed_at = time.monotonic()
+            job.send(_KILL)
         if relay and ready:
             relay.forward()
         tick()
@@ -78,6 +82,14 @@ def supervise(
     while relay and select.select([relay], [], [], 0)[0]:
         relay.forward()
     now = time.monotonic()
-    stopped_at = min([*interruptions, timed_out_at or math.inf]) - _SIGNAL_DELAY_SECONDS
+    stopped_at = min([*interruptions, timed_out_at or math.inf, killed_at]) - _SIGNAL_DELAY_SECONDS
     stop_time = time.time() + stopped_at - now
-    return Ending(exit_code, now - started, bool(interruptions), timed_out_at is not None, stop_time, waited_for_input)
+    return Ending(
+        exit_code,
+        now - started,
+        was_interrupted=bool(interruptions),
+        timed_out=timed_out_at is not None,
+        stop_time=stop_time,
+        waited_for_input=waited_for_input,
+        host_shortage=shortage,
+    )

@@ -41,6 +41,7 @@ class GpuWatcher(Watcher):
 
         torch.cuda._lazy_call(record_architectures)  # once they have been asked for, no forked child may use CUDA
         self.executor = virtual.install(self, skips_heavy_values=self._settings.skips_heavy_values)
+        self._non_finites.is_deferred = self.executor.fills.covers
         ranks.install(self._settings, self._recorder, self._meter, self.executor)
         self._gauges.install()
         self._holdings.install(self._activity, self._graphs)

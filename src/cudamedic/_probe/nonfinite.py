@@ -61,6 +61,7 @@ class NonFinites:
         self._bad_losses: list[tuple[NonFinite, Scene]] = []
         self._learning_rate: float | None = None
         self._is_watching = True
+        self.is_deferred: Callable[[Tensor], bool] = lambda _tensor: False  # such a fill is finite, and costly to read
         self.last_read: NonFinite | None = None
         self.last_read_line: Line | None = None
 
@@ -84,7 +85,8 @@ class NonFinites:
     def _is_real(self, tensor: Tensor) -> bool:
         is_float = is_plain(tensor) and tensor.is_floating_point() and tensor.itemsize > 1
         # FSDP frees the storage under a tensor that it keeps.
-        return is_float and address_of(tensor) != 0 and self._unknowns.get(tensor) is None
+        is_real = is_float and address_of(tensor) != 0 and self._unknowns.get(tensor) is None
+        return is_real and not self.is_deferred(tensor)
 
     def note_operator(
         self, name: str, inputs: list[Tensor], outputs: list[Tensor], context: Context, *, is_dense: bool

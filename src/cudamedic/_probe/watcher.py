@@ -3,14 +3,14 @@
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .. import _facts
-from .._facts.process import UNCOMPUTED
+from .._facts.process import HOST_IS_FULL, UNCOMPUTED
 from .._virtual import checkpoints, costs
 from .._virtual.assertions import Violation
 from .._virtual.listener import Listener
@@ -225,6 +225,11 @@ class Watcher(Listener):
 
     def met_limit(self, kind: str, name: str) -> None:
         self._recorder.record_limit(kind, name)
+
+    def host_is_full(self, reason: str) -> NoReturn:
+        advice = "rehearse" if self._settings.skips_heavy_values else "drop `--values exact`, or rehearse"
+        self._recorder.record_limit(HOST_IS_FULL, f"{reason}; {advice} where there is more RAM")
+        self._recorder.exit(1)
 
     def asserted(self, operator: Operator, violation: Violation) -> None:
         if self._recorder.facts.assertion or self._meter.is_measuring:

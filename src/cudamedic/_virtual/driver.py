@@ -18,6 +18,7 @@ UNSUPPORTED = 4
 
 _MAX_GPUS = 16
 _LimitCallback = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
+_AccessCallback = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,19 @@ class Driver:
     def detach(self) -> None:
         """Stops the callbacks, as happens by itself at exit. CUDA calls go on working, for torch's destructors."""
         self._function("detach", None)()
+
+    def on_access(self, prepare: Callable[[int, int], None]) -> Callable[[bool], None]:
+        """Gives a switch. While it is on, `prepare(start, end)` runs before the driver itself touches device memory.
+
+        That is for a copy or a fill outside any section, and for an export to another process.
+        """
+        callback = _AccessCallback(prepare)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
+        return lambda is_on: self._function("on_access", None)(callback if is_on else None)
+
+    def is_shared(self, address: int) -> bool:
+        """Whether another process can see this device memory."""
+        return bool(self._function("is_shared", ctypes.c_bool)(ctypes.c_void_p(address)))
 
     def last_launch(self) -> tuple[int, int]:
         """While `on_limit` hears of a kernel: the address of its arguments' array, or 0, and of the caller's stack."""

@@ -16,10 +16,13 @@ from torch import Tensor
 from . import compute, costs, host, partial, readback
 from .allocations import Allocations, Contents
 from .driver import READ_BACK, UNSUPPORTED, Driver
+from .fills import Fills
+from .headroom import Headroom
 from .listener import Listener
 from .operators import Arguments, Keywords, Operator, tensors_in, without
+from .rations import Rations
 from .skipping import Skipper
-from .unknown import ORDINARY, Unknowns, plain_placeholder
+from .unknown import Unknowns, is_integral, plain_placeholder
 
 __all__ = ["Executor", "Listener", "is_out_of_memory"]
 
@@ -47,7 +50,10 @@ class Executor:
         self.allocations = Allocations()
         self.record: Callable[..., None] | None = None  # set while a CUDA graph is being captured
         self.trusts_empty = True  # false once kernels that are not seen may fill what `empty` makes
+        self._headroom = Headroom(listener)
+        self.fills = Fills(driver, self._headroom)
         self._skipper = Skipper(self.unknowns, listener)
+        self.rations = Rations(self._headroom, self.unknowns, self._skipper)
         self._thread = _PerThread()
 
     @property
@@ -119,8 +125,7 @@ class Executor:
     ) -> Any:
         record = self.recorder()
         if operator.name == "copy" and not record and self._skipper.is_skipped_upload(*args[:2]):
-            self.listener.skipped()
-            self.unknowns.mark(args[0], ORDINARY)
+            self._skipper.skip_upload(*args[:2])
             return args[0]
 
         is_drawn = operator.is_random and not record
@@ -142,7 +147,7 @@ class Executor:
             for output in fresh:
                 self.unknowns.mark(output, plain_placeholder(output))
         else:
-            self._give_values(operator, args, kwargs, result, inputs, fresh, seed)
+            self._give_values(operator, args, kwargs, result, inputs, fresh, seed, may_defer=True)
         return result
 
     def _replay(self, operator: Operator, args: Arguments, kwargs: Keywords, result: Any) -> None:
@@ -162,6 +167,8 @@ class Executor:
         inputs: list[Tensor],
         fresh: list[Tensor],
         seed: int,
+        *,
+        may_defer: bool = False,
     ) -> None:
         for output in fresh:
             self.unknowns.clear(output)
@@ -177,9 +184,12 @@ class Executor:
         if self.unknowns.among(read):
             if not partial.move(self.unknowns, operator, args, kwargs, result):
                 self._skipper.skip(operator, args, kwargs, outputs)
-        elif not self._is_affordable(operator, args, read, outputs):
+        elif not self._is_affordable(operator, args, read, outputs) and not _uploads_integers(operator, args):
             self._skipper.skip(operator, args, kwargs, outputs)
-        elif any(output.numel() for output in outputs):
+        elif may_defer and not (self.budget or read or fresh) and self.fills.defer(operator, args, kwargs, seed):
+            self._skipper.note_computed(overwritten)
+        elif any(output.numel() for output in outputs) and self._admit(operator, args, kwargs, fresh, written):
+            self.fills.cancel(overwritten, read)
             try:
                 with host.plain_dispatch():
                     compute.store(result, compute.on_cpu(operator, args, kwargs, seed))
@@ -187,9 +197,21 @@ class Executor:
                 self.listener.met_limit("operator", operator.qualified_name)
                 self._skipper.skip(operator, args, kwargs, outputs)
             else:
-                for tensor in overwritten:
-                    if self.unknowns.get(tensor) is not None and host.covers_storage(tensor):
-                        self.unknowns.clear(tensor)
+                self._skipper.note_computed(overwritten)
+                if self.budget:
+                    self.rations.trim(outputs)
+
+    def _admit(
+        self, operator: Operator, args: Arguments, kwargs: Keywords, fresh: list[Tensor], written: list[Tensor]
+    ) -> bool:
+        """Whether to compute these outputs. If not, they have been marked, or in exact mode the process has ended."""
+        needed_bytes = self._headroom.lacks(fresh, written)
+        outputs = fresh + written
+        if self.budget and outputs[0].is_cuda:
+            return self.rations.admit(operator, args, kwargs, outputs, has_room=not needed_bytes)
+        if needed_bytes:
+            self._headroom.refuse(f"the values of `{operator.name}`", needed_bytes)
+        return True
 
     def _compute_then_allocate(
         self, operator: Operator, args: Arguments, kwargs: Keywords, inputs: list[Tensor]
@@ -222,6 +244,8 @@ class Executor:
                 compute.store(result, values)
             for output in tensors_in([result]):
                 self.unknowns.clear(output)
+            if self.budget:
+                self.rations.trim(tensors_in([result]))
         else:
             self._skipper.skip(operator, args, kwargs, tensors_in([result]))
         return result
@@ -244,6 +268,11 @@ class Executor:
         if at_once:
             torch._C._cuda_synchronize()
         return True
+
+
+def _uploads_integers(operator: Operator, args: Arguments) -> bool:
+    """However many they are, their span is worth having."""
+    return operator.name == "copy" and isinstance(args[1], Tensor) and not args[1].is_cuda and is_integral(args[0])
 
 
 def _device(inputs: list[Tensor], kwargs: Keywords) -> torch.device:

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -28,6 +28,10 @@ _HUGE_PAGE_BYTES = 2 << 20
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None)
     _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    _libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p]
+
+# Hears the first and the end address of what is about to be viewed, while there are fills to be made: see fills.py.
+before_access: Callable[[int, int], None] | None = None
 
 
 def view(tensor: Tensor) -> Tensor:
@@ -36,13 +40,46 @@ def view(tensor: Tensor) -> Tensor:
     address = tensor.data_ptr()
     if not address:
         return torch.empty(tensor.shape, dtype=dtype, device=CPU)
-    if dtype not in _typed:
-        with torch.inference_mode(False):
-            _typed[dtype] = torch.empty(0, dtype=dtype, device=CPU).set_(_EVERYTHING)
-    result = _typed[dtype].as_strided(tensor.shape, tensor.stride(), (address - _FIRST_ADDRESS) // dtype.itemsize)
+    if (prepare := before_access) is not None:
+        prepare(*extent(tensor))
+    result = _everything_as(dtype).as_strided(
+        tensor.shape, tensor.stride(), (address - _FIRST_ADDRESS) // dtype.itemsize
+    )
     if dtype.is_complex and tensor.is_conj():
         result = result._conj()
     return result._neg_view() if tensor.is_neg() else result
+
+
+def at(address: int, size_bytes: int, dtype: torch.dtype) -> Tensor:
+    """A CPU vector over these bytes, just as they are."""
+    offset = (address - _FIRST_ADDRESS) // dtype.itemsize
+    return _everything_as(dtype).as_strided((size_bytes // dtype.itemsize,), (1,), offset)
+
+
+def _everything_as(dtype: torch.dtype) -> Tensor:
+    if dtype not in _typed:
+        with torch.inference_mode(False):
+            _typed[dtype] = torch.empty(0, dtype=dtype, device=CPU).set_(_EVERYTHING)
+    return _typed[dtype]
+
+
+def extent(tensor: Tensor) -> tuple[int, int]:
+    """The address of the tensor's first byte, and the one after its last."""
+    start = tensor.data_ptr()
+    if tensor.is_contiguous():  # as one with no elements is
+        return start, start + tensor.nbytes
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return start, start + (last + 1) * tensor.itemsize
+
+
+def absent_bytes(tensor: Tensor) -> int:
+    """How much more RAM the host would hold if all of the tensor were written."""
+    start, end = extent(tensor)
+    start -= start % mmap.PAGESIZE
+    pages = ctypes.create_string_buffer(-((start - end) // mmap.PAGESIZE))
+    if _libc.mincore(start, end - start, pages):
+        return tensor.nbytes
+    return min(pages.raw.count(0) * mmap.PAGESIZE, tensor.nbytes)
 
 
 def lower(value: Any) -> Any:
@@ -79,8 +116,12 @@ def expect_writing(tensor: Tensor) -> None:
     The driver forbids them elsewhere: with them, writing one number would cost the host 2 MiB.
     """
     if sys.platform == "linux" and tensor.nbytes >= 2 * _HUGE_PAGE_BYTES and tensor.is_cuda and tensor.is_contiguous():
-        start = tensor.data_ptr() // mmap.PAGESIZE * mmap.PAGESIZE
-        _libc.madvise(start, tensor.nbytes, mmap.MADV_HUGEPAGE)
+        expect_writing_at(tensor.data_ptr(), tensor.nbytes)
+
+
+def expect_writing_at(address: int, size_bytes: int) -> None:
+    if sys.platform == "linux":
+        _libc.madvise(address - address % mmap.PAGESIZE, size_bytes, mmap.MADV_HUGEPAGE)
 
 
 def can_zero_lazily(tensor: Tensor) -> bool:
@@ -89,7 +130,7 @@ def can_zero_lazily(tensor: Tensor) -> bool:
 
 
 def zero_lazily(tensor: Tensor) -> None:
-    """Make a CPU tensor read as zeros, while its pages stay out of RAM."""
+    """Make a tensor that covers its storage read as zeros, while its pages stay out of RAM."""
     if sys.platform != "linux":
         # Only Linux can be told to. A large block comes zeroed from the system, and the caller marks it unknown.
         return

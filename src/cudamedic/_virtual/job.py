@@ -50,7 +50,7 @@ def install(listener: Listener, *, skips_heavy_values: bool) -> Executor:
     collectives.install(executor)
     if skips_heavy_values:
         LargeWeights(interceptor, executor.unknowns, listener.skipped).install()
-        checkpoints.thin_torch_archives(executor.unknowns)
+        checkpoints.thin_torch_archives(executor.unknowns, executor.rations.covers_weights)
     _accept_any_architecture()
     Compilers(executor).install()
     graphs.install(executor)

@@ -17,6 +17,8 @@ from .cards import Card, find_card
 
 MAX_GPUS = 16
 
+REFUSAL_VARIABLE = "CUDAMEDIC_REFUSAL"  # names the file in which a process tells `emulate` why it has ended itself
+
 _DRIVER = "libcudamedic_driver"
 # The driver comes first: each alias needs it, and finds it among the libraries already loaded.
 _LIBRARIES = (

@@ -39,6 +39,8 @@ def move(unknowns: Unknowns, operator: Operator, args: Arguments, kwargs: Keywor
 def _shared_placeholder(unknowns: Unknowns, sources: list[Tensor]) -> Placeholder | None:
     """One that no assertion can object to, as a label, an index or a probability."""
     marks = [mark for source in sources if (mark := unknowns.get(source)) is not None]
+    if any(mark.span for mark in marks):  # its span says more than a placeholder would
+        return None
     is_harmless = all(not isinstance(mark.value, complex) and 0 <= mark.value < 1 for mark in marks)
     return marks[-1] if marks and is_harmless else None
 

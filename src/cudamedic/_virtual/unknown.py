@@ -16,12 +16,26 @@ from . import host
 from .operators import Arguments, Keywords, Operator, map_values
 
 
+class Span(NamedTuple):
+    """No value in a storage, read as `dtype`, lies outside [low, high]. See spans.py."""
+
+    dtype: torch.dtype
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.low > -math.inf and self.high < math.inf
+
+
 class Placeholder(NamedTuple):
     value: Any
     # True where any healthy run gives this very value, as for `isnan(x)`; false for a guess, as for `x > 0.9`.
     certain: bool = False
     # For a prediction: how many it could have been. Copied to the CPU, its elements vary, so that no metric is 0.
     choices: int = 0
+    # Set if the values are unknown only because the host could not keep them.
+    span: Span | None = None
 
 
 ORDINARY = Placeholder(0.5)
@@ -41,8 +55,18 @@ _ATTRIBUTE = "_cudamedic_placeholder"
 storage_id = torch._C._storage_address  # type: ignore[attr-defined]
 
 
+def is_integral(tensor: Tensor) -> bool:
+    return not tensor.is_floating_point() and not tensor.is_complex()
+
+
 def plain_placeholder(tensor: Tensor) -> Placeholder:
-    return ORDINARY if tensor.is_floating_point() or tensor.is_complex() else FIRST_INDEX
+    return FIRST_INDEX if is_integral(tensor) else ORDINARY
+
+
+def dropped_placeholder(span: Span) -> Placeholder:
+    """Bytes may turn out to be floats, and the ordinary float reads as 0 where they do not."""
+    is_float = span.dtype == torch.uint8 or span.dtype.is_floating_point
+    return (ORDINARY if is_float else FIRST_INDEX)._replace(span=span)
 
 
 class Unknowns:
@@ -53,6 +77,7 @@ class Unknowns:
         self._known_in_part: set[int] = set()  # see partial.py
         self._downloads = 0
         self.any_marked = False
+        self.any_dropped = False
 
     def get(self, tensor: Tensor) -> Placeholder | None:
         if tensor.is_cuda:
@@ -77,6 +102,7 @@ class Unknowns:
 
     def mark(self, tensor: Tensor, placeholder: Placeholder) -> None:
         self.any_marked = True
+        self.any_dropped = self.any_dropped or placeholder.span is not None
         if tensor.is_cuda:
             self.mark_storage(storage_id(tensor), placeholder)
         else:

@@ -26,6 +26,8 @@ static Status copy_rows(char *to, size_t to_pitch, const char *from, size_t from
     if (reads_back) note_read_back();
 
     if (!muted() || !(from_device || to_device)) {
+        before_access(from, (rows - 1) * from_pitch + row_bytes);
+        before_access(to, (rows - 1) * to_pitch + row_bytes);
         for (size_t row = 0; row < rows; row++) memmove(to + row * to_pitch, from + row * from_pitch, row_bytes);
     } else if (reads_back && row_bytes * rows <= LARGEST_ZEROED_BYTES) {
         for (size_t row = 0; row < rows; row++) memset(to + row * to_pitch, 0, row_bytes);
@@ -60,7 +62,10 @@ static bool may_fill(const void *start) { return !muted() || !on_device(start); 
 
 EXPORT Status cudaMemset(void *start, int byte, size_t bytes) {
     Status status = start || !bytes ? check_health() : ERROR_INVALID_VALUE;
-    if (!status && bytes && may_fill(start)) memset(start, byte, bytes);
+    if (!status && bytes && may_fill(start)) {
+        before_access(start, bytes);
+        memset(start, byte, bytes);
+    }
     return remember(status);
 }
 ALIAS(cudaMemsetAsync, cudaMemset)
@@ -68,6 +73,7 @@ ALIAS(cudaMemsetAsync, cudaMemset)
 EXPORT Status cuMemsetD32Async(uint32_t *start, uint32_t word, size_t words) {
     Status status = check_health();
     if (status || !may_fill(start)) return status;
+    before_access(start, words * sizeof word);
     for (size_t i = 0; i < words; i++) start[i] = word;
     return SUCCESS;
 }

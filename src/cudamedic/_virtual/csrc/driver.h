@@ -120,6 +120,8 @@ void note_launch(const void *kernel, const char *name); /* One of the two is nul
 void note_launch_with(const void *kernel, const char *name, void **arguments);
 void note_foreign_runtime(const char *library);
 void note_read_back(void);
+/* Lets the executor write out the fills that it has put off. Call it with no lock held. */
+void before_access(const void *start, size_t bytes);
 void note_address_space(const char *call);
 void note_unsupported(const char *call);
 

@@ -11,9 +11,11 @@
 enum { LAUNCHED = 1, READ_BACK = 2, UNSUPPORTED = 4 };
 
 typedef void (*LimitCallback)(const char *kind, const char *name);
+typedef void (*AccessCallback)(uintptr_t start, uintptr_t end);
 
 static atomic_bool attached;
 static _Atomic(LimitCallback) on_limit;
+static _Atomic(AccessCallback) on_access;
 
 /* Sections nested deeper than this share the innermost one's flags. */
 #define MAX_DEPTH 256
@@ -25,7 +27,17 @@ EXPORT void cudamedic_attach(LimitCallback callback) {
     attached = true;
 }
 
-EXPORT void cudamedic_detach(void) { on_limit = NULL; }
+EXPORT void cudamedic_detach(void) {
+    on_limit = NULL;
+    on_access = NULL;
+}
+
+EXPORT void cudamedic_on_access(AccessCallback callback) { on_access = callback; }
+
+void before_access(const void *start, size_t bytes) {
+    AccessCallback callback = on_access;
+    if (callback && on_device(start)) callback((uintptr_t)start, (uintptr_t)start + bytes);
+}
 
 EXPORT void cudamedic_enter(void) {
     if (depth < MAX_DEPTH) {

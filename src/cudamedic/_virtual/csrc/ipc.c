@@ -39,9 +39,16 @@ static bool move_to_file(Range *range) {
     return true;
 }
 
+EXPORT bool cudamedic_is_shared(const void *address) {
+    Range range;
+    return find_range(address, &range) && (range.shared_fd >= 0 || range.kind == IMPORTED_MEMORY);
+}
+
 EXPORT Status cudaIpcGetMemHandle(IpcHandle *handle, void *pointer) {
     Status status = check_health();
     if (status) return remember(status);
+    Range exported;
+    if (find_range(pointer, &exported)) before_access(exported.start, exported.bytes);
     struct stat file;
     lock();
     Range *range = range_at(pointer);

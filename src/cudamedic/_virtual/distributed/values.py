@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import host
-from ..unknown import ORDINARY, Placeholder
+from ..unknown import ORDINARY, Placeholder, Span, dropped_placeholder
 from .calls import flat
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -43,6 +43,8 @@ def common_placeholder(reduction: str, marks: Sequence[Placeholder | None], dtyp
     present = [mark for mark in marks if mark is not None]
     if not present:
         return ORDINARY if dtype.is_floating_point or dtype.is_complex else Placeholder(0)
+    if any(mark.span for mark in present):  # one rank's span says nothing of the others' values
+        return ORDINARY if dtype.is_floating_point or dtype.is_complex else dropped_placeholder(Span(dtype))
     first = ORDINARY if present[0] == ORDINARY else present[0]  # it is known by its identity, which pickling loses
     is_certain = all(mark is not None and mark.certain for mark in marks)
     if reduction in _ON_NUMBERS and (first.certain or not dtype.is_floating_point) and not dtype.is_complex:
