@@ -31,10 +31,12 @@ _SAFETENSORS_TYPES = {
 }
 
 
-def stored_type(source: Any) -> torch.dtype | None:
-    """`torch.load` uploads each storage as bare bytes. For those, this is the type that they will be read as."""
-    is_bare = isinstance(source, Tensor) and source.is_cpu and source.dtype == torch.uint8
-    return getattr(source.untyped_storage(), _ATTRIBUTE, None) if is_bare else None
+def stored_type(destination: Tensor, source: Any) -> torch.dtype | None:
+    """`torch.load` uploads each storage as bare bytes. For such a copy, this is the type that they will be read as."""
+    is_bare = isinstance(source, Tensor) and source.is_cpu and source.dtype == destination.dtype == torch.uint8
+    if not is_bare or source.dim() != 1 or not (host.covers_storage(source) and host.covers_storage(destination)):
+        return None
+    return getattr(source.untyped_storage(), _ATTRIBUTE, None)
 
 
 def thin_torch_archives(unknowns: Unknowns, gpu_keeps: Callable[[int], bool] = lambda _size_bytes: True) -> None:

@@ -5,7 +5,6 @@ The budget bounds floats, but for those of a checkpoint: `torch.load` uploads th
 
 import weakref
 
-import torch
 from torch import Tensor
 
 from .._sizes import GIB, MIB
@@ -45,7 +44,7 @@ class Rations:
         self, operator: Operator, args: Arguments, kwargs: Keywords, outputs: list[Tensor], *, has_room: bool
     ) -> bool:
         """Whether to compute these outputs, if only to see their span. If not, they have been marked."""
-        stored = stored_type(args[1]) if operator.name == "copy" and outputs[0].dtype == torch.uint8 else None
+        stored = stored_type(*args[:2]) if operator.name == "copy" else None
         is_weights = stored is not None and (stored.is_floating_point or stored.is_complex)
         if has_room and (not is_weights or self.covers_weights(outputs[0].nbytes)) and self._keeps(outputs):
             return True
