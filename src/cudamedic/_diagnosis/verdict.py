@@ -7,7 +7,7 @@ from .._causes.script_error.in_run import signal_name
 from .._findings import Finding, Fix, Report, Verdict
 from .._run import Run
 from .._sizes import format_size
-from . import doubt, network, notebooks, on_cpu, ranks, remarks, surroundings
+from . import doubt, host_memory, network, notebooks, on_cpu, ranks, remarks, surroundings
 from .memory import memory
 
 # A loop that was cut, or a placeholder, can lead to these.
@@ -16,6 +16,7 @@ _MAY_BE_ARTEFACTS = ("script-error", "shape-mismatch", "batchnorm-single-sample"
 
 def diagnose(run: Run) -> Report:
     limit = surroundings.our_limit(run) or doubt.our_limit(run) or ranks.our_limit(run) or notebooks.our_limit(run)
+    limit = host_memory.our_limit(run) or limit
     findings = [] if limit else apply_rules(run)
     errors = [finding for finding in findings if finding.severity == "error"]
     verdict: Verdict
@@ -24,6 +25,7 @@ def diagnose(run: Run) -> Report:
     elif (
         reason := network.why_stuck(run, findings, is_explained=bool(limit))
         or limit
+        or host_memory.doubt(run)
         or _reason_for_doubt(run, findings)
     ):
         verdict, summary = "inconclusive", reason
