@@ -36,6 +36,9 @@ class Stop:
 
 
 UNCOMPUTED = ("operator", "kernel", "runtime")  # the kinds of limit that leave values unknown
+HOST_IS_FULL = "host-memory"  # the kind of limit at which a process ended itself, with the figures as its name
+DROPPED_CHECK = "dropped-check"  # a kernel's assertion needed integers that were dropped to spare the host
+DROPPED_READ = "dropped-read"  # the job's own code read such integers
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Process:
     out_of_memory: OutOfMemory | None = None  # the last one, which the job may have survived
     died_of_memory: bool = False  # nothing could catch it, so the process went on only to be measured
     cuts: tuple[Cut, ...] = ()
+    has_forced_conditions: bool = False  # such as `step % 1000 == 0`, in a loop that was about to be cut
     untaken_branches: tuple[Place, ...] = ()
     stop: Stop | None = None
     limits: tuple[Limit, ...] = ()
