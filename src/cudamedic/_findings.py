@@ -82,7 +82,7 @@ class GpuMemory:
 class HeldBack:
     """Something that the job did, and that a rehearsal kept from having any effect."""
 
-    kind: str  # "file", "request", "command", "connection" or "datagram"
+    kind: str  # "file", "request", "command", "connection", "datagram" or "signal"
     what: str
     host: str | None = None  # what `--allow-host` would take to let it through
 

@@ -177,3 +177,21 @@ def test_a_file_that_the_job_takes_to_be_uploaded_is_not_deleted(work, server, v
     done = rehearse(work, STEP + source, "--keep-writes", env=variables).passed()
     assert (work / "best.pt").exists()
     assert f"--allow-host {server.host}" in done.notes
+
+
+def test_only_the_jobs_own_processes_get_its_signals(work):
+    """Launch scripts often begin with `pkill python`."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as real_run:
+        source = f"""
+    import os, psutil, subprocess
+    own = subprocess.Popen(["sleep", "100"], start_new_session=True)
+    for pid in ({real_run.pid}, *(each.pid for each in psutil.Process().parents()[:2])):
+        subprocess.run(f"kill -9 {{pid}}", shell=True, check=True)
+    os.killpg({real_run.pid}, 15)
+    subprocess.run(f"kill {{own.pid}}", shell=True, check=True)
+    print(own.wait())
+    """
+        done = rehearse(work, source + STEP, is_cold=True).passed()
+        assert (real_run.poll(), done.printed) == (None, ["-15"])
+    assert [each["kind"] for each in done.report["held_back"]] == ["signal"] * 4
+    assert f"signal 9 to process {real_run.pid} (cat)" in done.notes

@@ -25,6 +25,7 @@ _NOTES = {
     "command": "commands were not run, and seemed to succeed: {}",
     "connection": "connections were refused: {}",
     "datagram": "datagrams were not sent to {}",
+    "signal": "signals to processes outside the job were not sent: {}",
 }
 
 
@@ -73,7 +74,7 @@ def _may_have_caused(withheld: "Withheld", failure: Failure | None, cause: str) 
         return cause == "script-error" and (failure is None or bool(_ABOUT_CONNECTING.search(failure.message)))
     if withheld.kind == "connection":
         return cause != "shape-mismatch"
-    if withheld.kind == "datagram" or cause in ("port-in-use", "collective-timeout"):
+    if withheld.kind in ("datagram", "signal") or cause in ("port-in-use", "collective-timeout"):
         return False
     if withheld.file and failure:
         return reaches([_source.place(withheld.file, withheld.line)], failure.scene.stack)

@@ -1,4 +1,4 @@
-"""Has the kernel refuse every write outside the scratch folder, to a process and all its descendants.
+"""Has the kernel refuse a process and its descendants every write outside the scratch folder, and signals to others.
 
 Landlock needs no privileges. It says nothing about modes, owners, times or xattrs, or about descriptors already open.
 """
@@ -20,9 +20,11 @@ _WRITE_FILE = 1 << 1
 _REMOVE_AND_MAKE = 0x1FF0
 _REFER = 1 << 13
 _TRUNCATE = 1 << 14
+_SCOPE_SIGNAL = 1 << 1
 
 USABLE_VERSION = 2  # Linux 5.19; version 1 forbids every rename between folders, which the overlay needs
 COMPLETE_VERSION = 3  # Linux 6.2; earlier ones allow truncation
+_SCOPES_VERSION = 6  # Linux 6.12
 
 if sys.platform == "linux":
     _libc = ctypes.CDLL(None, use_errno=True)
@@ -36,7 +38,8 @@ def version() -> int:
 def restrict(writable_folders: Iterable[str], abi: int) -> None:
     write = _WRITE_FILE | (_TRUNCATE if abi >= COMPLETE_VERSION else 0)
     everything = write | _REMOVE_AND_MAKE | _REFER
-    ruleset = _checked(_system_call(_CREATE_RULESET, struct.pack("=Q", everything), 8, 0))
+    attributes = struct.pack("=QQQ", everything, 0, _SCOPE_SIGNAL if abi >= _SCOPES_VERSION else 0)
+    ruleset = _checked(_system_call(_CREATE_RULESET, attributes, len(attributes), 0))
     try:
         for folder in writable_folders:
             _allow(ruleset, folder, everything)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from . import _journal
 
-Kind = Literal["request", "command", "connection", "datagram", "vacant", "read-back"]
+Kind = Literal["request", "command", "connection", "datagram", "vacant", "read-back", "signal"]
 _KINDS: dict[str, Kind] = {
     _journal.REQUEST: "request",
     _journal.COMMAND: "command",
@@ -14,6 +14,7 @@ _KINDS: dict[str, Kind] = {
     _journal.DATAGRAM: "datagram",
     _journal.VACANT: "vacant",
     _journal.READ_BACK: "read-back",
+    _journal.SIGNAL: "signal",
 }
 
 
@@ -51,6 +52,8 @@ def find_withheld(records: Iterable[_journal.Record]) -> tuple[Withheld, ...]:
         if kind in ("connection", "datagram", "vacant"):
             if kind != "vacant" or record.text.rpartition(":")[2] not in own_ports:  # it only came too early
                 found.append(Withheld(kind, record.text, record.text))
+        elif kind == "signal":
+            found.append(Withheld(kind, record.text))
         elif kind:
             host, _, text = record.text.partition(" ")
             found.append(Withheld(kind, text, host, record.path, record.numbers[0]))

@@ -8,6 +8,8 @@ import os
 from .._facts.process import UNCOMPUTED
 from .._run import Run
 
+_UNANSWERED = ("datagram", "signal", "vacant")  # holding these back tells the job nothing untrue
+
 
 def why_not_real(run: Run, *, pretends_ranks: bool) -> str:
     """The reason with its remedy, or nothing."""
@@ -28,7 +30,7 @@ def why_not_real(run: Run, *, pretends_ranks: bool) -> str:
     if run.ending.was_stopped or run.ending.exit_code < 0:
         return "the job was stopped before its end"
     # It may have deleted a file that it takes to be uploaded, or saved an answer that was made up.
-    if withheld := next((each for each in run.guard.withheld if each.kind not in ("datagram", "vacant")), None):
+    if withheld := next((each for each in run.guard.withheld if each.kind not in _UNANSWERED), None):
         remedy = f"`--allow-host {withheld.host}` lets it through" if withheld.host else "`emulate` holds nothing back"
         return f"the job's {withheld.kind} was held back ({withheld.text}): {remedy}"
     return ""

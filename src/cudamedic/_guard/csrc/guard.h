@@ -212,6 +212,7 @@ long guard_utimens(int folder, const char *path, const struct timespec times[2],
 #define CALLER __builtin_return_address(0)
 void find_gate(void);
 long real_connect(int socket, const void *address, socklen_t length);
+bool ask(const char *kind, const char *address, unsigned port, const char *name);
 bool admits_path(const char *path, const void *caller);
 bool admits_connection(int socket, const struct sockaddr *address, socklen_t length, const void *caller);
 bool admits_datagram(int socket, const struct sockaddr *address, socklen_t length, const void *caller);

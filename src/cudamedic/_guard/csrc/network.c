@@ -64,7 +64,7 @@ long real_connect(int socket, const void *address, socklen_t length) {
 }
 
 /* No answer is a refusal. */
-static bool ask(const char *kind, const char *address, unsigned port, const char *name) {
+bool ask(const char *kind, const char *address, unsigned port, const char *name) {
     char question[PATH_MAX + 320], answer = 0;
     int length = snprintf(question, sizeof question, "%ld%c%s%c%s%c%u%c%s", CALL(SYS_getpid), 0, kind, 0, address, 0,
                           port, 0, name);

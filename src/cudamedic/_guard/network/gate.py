@@ -2,6 +2,7 @@
 
 A question is `PID\\0KIND\\0ADDRESS\\0PORT\\0NAME`, and the answer is `y` or `n`. KIND is `tcp`, `udp` or `unix`; or
 `http`, for a request that will be answered in the job if it is not admitted. NAME is what the address was looked up by.
+For a `signal`, ADDRESS is the process that would get it, and PORT its number.
 """
 
 import contextlib

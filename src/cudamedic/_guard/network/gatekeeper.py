@@ -1,4 +1,4 @@
-"""Decides, in the launcher, which of the job's connections go through. gate.py describes the questions."""
+"""Decides, in the launcher, which of the job's connections and signals go through. gate.py describes the questions."""
 
 import contextlib
 import os
@@ -79,7 +79,21 @@ class Gatekeeper:
             else:
                 question = line.recv(_LONGEST_QUESTION_BYTES)
             asker, kind, host, port, name = map(os.fsdecode, question.split(b"\0"))
-            line.sendall(b"y" if self._admits(int(asker), kind, host, int(port), name) else b"n")
+            if kind == "signal":
+                is_admitted = self._admits_signal(int(asker), int(host), int(port))
+            else:
+                is_admitted = self._admits(int(asker), kind, host, int(port), name)
+            line.sendall(b"y" if is_admitted else b"n")
+
+    def _admits_signal(self, asker: int, target: int, number: int) -> bool:
+        try:
+            process = psutil.Process(target)
+            if process.status() == psutil.STATUS_ZOMBIE or self._listeners.is_jobs_process(asker, process):
+                return True
+            self._note(_journal.SIGNAL, f"signal {number} to process {target} ({process.name()})")
+        except psutil.Error:
+            return True  # it has gone, or is another user's, and the kernel will say so
+        return False
 
     def _admits(self, asker: int, kind: str, host: str, port: int, name: str = "") -> bool:
         if port in _DNS_PORTS or (kind == "unix" and _HARMLESS_SOCKETS.search(host)) or self._allows(host, port, name):

@@ -32,6 +32,13 @@ class Listeners:
             yield psutil.Process(asker)
         yield from (each for each in psutil.Process().children(recursive=True) if each not in self._strangers)
 
+    def is_jobs_process(self, asker: int, process: psutil.Process) -> bool:
+        """The launcher's fork, which keeps the job, is not."""
+        line, launcher = [process, *process.parents()], psutil.Process()
+        if any(each.pid == asker for each in line):
+            return True
+        return launcher in line and self._strangers.isdisjoint(line) and process.cmdline() != launcher.cmdline()
+
 
 def is_vacant(host: str, port: int) -> bool:
     """Whether the port is on this machine, and nothing listens there, so that a real run would be refused too."""
