@@ -35,6 +35,8 @@ class _NotifyingLoader:
 
 
 class _Finder:
+    is_cudamedics = True
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in _waiting:
             return None
@@ -54,9 +56,12 @@ _find_spec = _bootstrap._find_spec
 
 
 def _find_spec_with_ours_first(name: str, *args: Any, **kwargs: Any) -> Any:
-    """The job may have put a finder of its own in front. Ours asks that one in turn."""
-    if name in _waiting and sys.meta_path and sys.meta_path[0] is not _finder:
-        sys.meta_path[:] = [_finder, *(finder for finder in sys.meta_path if finder is not _finder)]
+    """The job may have put a finder of its own in front. Ours asks that one in turn.
+
+    This module may be loaded twice, as `_cudamedic` too. The copies keep their order, and so do their hooks.
+    """
+    if name in _waiting and sys.meta_path:
+        sys.meta_path[:] = sorted(sys.meta_path, key=lambda finder: not hasattr(finder, "is_cudamedics"))
     return _find_spec(name, *args, **kwargs)
 
 
@@ -80,4 +85,5 @@ def stop_waiting(name: str, callback: Callback) -> None:
         _waiting[name] = others
     if not _waiting and _finder in sys.meta_path:
         sys.meta_path.remove(_finder)
-        _bootstrap._find_spec = _find_spec
+        if _bootstrap._find_spec is _find_spec_with_ours_first:  # or the other copy has wrapped it since
+            _bootstrap._find_spec = _find_spec

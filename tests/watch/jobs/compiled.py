@@ -1,5 +1,6 @@
 """Prints all that Dynamo did with a few jobs, with their results and peak memory. `watch` must change none of it."""
 
+import gc
 import json
 import os
 import warnings
@@ -88,6 +89,7 @@ def segment():
     return F.nll_loss(torch.ones(8, 2, 512, 512, device="cuda"), labels, ignore_index=255).item()
 
 
+gc.disable()  # or the peak would depend on when Dynamo's cycles are collected
 torch.manual_seed(0)
 for job in (tie_weights, train, import_and_build_between_graphs, pass_messages, gather_by_a_slice, segment):
     torch.cuda.reset_peak_memory_stats()

@@ -12,11 +12,12 @@ from .hosts import addresses_of
 
 
 class Listeners:
-    """Make it before the job starts: the job is whatever descends from this process afterwards."""
+    """Make it before the job starts: the job is whatever descends from this process afterwards, or asks."""
 
     def __init__(self) -> None:
         self._strangers = set(psutil.Process().children(recursive=True))
         self._last_owners: dict[tuple[str, int], psutil.Process] = {}
+        self._askers: set[psutil.Process] = set()
 
     def is_jobs_own(self, asker: int, kind: str, host: str, port: int) -> bool:
         earlier = self._last_owners.get((host, port))
@@ -29,8 +30,11 @@ class Listeners:
 
     def _family(self, asker: int) -> Iterator[psutil.Process]:
         with contextlib.suppress(psutil.Error):
-            yield psutil.Process(asker)
+            self._askers.add(process := psutil.Process(asker))
+            yield process
         yield from (each for each in psutil.Process().children(recursive=True) if each not in self._strangers)
+        self._askers -= {each for each in self._askers.copy() if not each.is_running()}
+        yield from self._askers.copy()
 
     def is_jobs_process(self, asker: int, process: psutil.Process) -> bool:
         """The launcher's fork, which keeps the job, is not."""
