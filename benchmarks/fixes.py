@@ -9,7 +9,7 @@ its other files with `## file PATH`. A line that starts with `-|` is only in the
 right       `--apply` patches the job, which then has no finding and prints what the reference prints
 held        the same, but only with `--unsafe`
 missed      a finding remains, and `fix` says so
-held-wrong  with `--unsafe` the job prints something else, or gets a patch that it should not have; `--apply` holds it back
+held-wrong  with `--unsafe` the job prints something else, or gets a patch that it should not have
 wrong       `--apply` alone does that
 """
 

@@ -1,8 +1,6 @@
 """A job reaches its own processes and what the user allows, and nothing else."""
 
 import os
-import shutil
-import subprocess
 import uuid
 
 import pytest
@@ -19,17 +17,6 @@ SEND = """
             line.connect(address)
             line.sendall(b"junk")
     """
-# Like a Go program, it calls the kernel with no library in between.
-STATIC_CLIENT = """
-#include <arpa/inet.h>
-#include <stdlib.h>
-#include <unistd.h>
-int main(int count, char **words) {
-    struct sockaddr_in address = {AF_INET, htons(atoi(words[1])), {htonl(INADDR_LOOPBACK)}};
-    int line = socket(AF_INET, SOCK_STREAM, 0);
-    return connect(line, (void *)&address, sizeof address) != 0 || write(line, "junk", 4) != 4;
-}
-"""
 
 
 @pytest.fixture(params=["tcp", "path", "abstract"])
@@ -79,13 +66,9 @@ def test_datagrams_are_dropped(guarded):
         assert daemon.received() == [b"one", b"two", b"three"]
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_a_program_that_bypasses_libc_is_refused_too(guarded, tmp_path):
-    line = ["cc", "-static", "-x", "c", "-", "-o", tmp_path / "client"]
-    if subprocess.run(line, input=STATIC_CLIENT, text=True).returncode:
-        pytest.skip("needs a static libc")
+def test_a_program_that_bypasses_libc_is_refused_too(guarded, static_client):
     with Daemon("tcp") as daemon:
-        command = [tmp_path / "client", str(daemon.address[1])]
+        command = [static_client, str(daemon.address[1])]
         outcome = guarded.run(command, exit_code=1)
         assert (daemon.received(), outcome.withheld("connection")) == ([], [daemon.name])
         guarded.run(command, allow=[daemon.name])

@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from guard.harness import needs_landlock
 from guard.servers import Daemon
 from product import cudamedic, rehearse, write
 
@@ -195,3 +196,11 @@ def test_only_the_jobs_own_processes_get_its_signals(work):
         assert (real_run.poll(), done.printed) == (None, ["-15"])
     assert [each["kind"] for each in done.report["held_back"]] == ["signal"] * 4
     assert f"signal 9 to process {real_run.pid} (cat)" in done.notes
+
+
+@needs_landlock
+def test_a_downloader_that_cannot_write_is_not_the_jobs_fault(work, database, static_client):
+    program = static_client.rename(static_client.with_name("aria2c"))
+    source = f"import subprocess\n    subprocess.run(['{program}', '{database.address[1]}', 'data'], check=True)"
+    rehearse(work, STEP + source, is_cold=True).inconclusive("kept `aria2c` from writing files")
+    assert os.listdir(work) == ["train.py"]

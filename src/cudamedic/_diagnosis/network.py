@@ -72,6 +72,8 @@ def _suspect(run: Run, cause: str) -> "Withheld | None":
 def _may_have_caused(withheld: "Withheld", failure: Failure | None, cause: str) -> bool:
     if withheld.kind == "vacant":  # the real machine may have a server there
         return cause == "script-error" and (failure is None or bool(_ABOUT_CONNECTING.search(failure.message)))
+    if withheld.kind == "bypass":
+        return cause == "script-error"
     if withheld.kind == "connection":
         return cause != "shape-mismatch"
     if withheld.kind in ("datagram", "signal") or cause in ("port-in-use", "collective-timeout"):
@@ -91,12 +93,16 @@ def _is_named(withheld: "Withheld", failure: Failure | None) -> bool:
 def _described(withheld: "Withheld") -> str:
     if withheld.kind in ("connection", "vacant"):
         return f"the rehearsal refused a connection to {withheld.text}"
+    if withheld.kind == "bypass":
+        return f"the rehearsal kept `{withheld.text}` from writing files, since it bypasses libc"
     if withheld.kind == "read-back":
         return f"it read back what the rehearsal had not sent ({withheld.text})"
     return f"the rehearsal made up the answer to `{withheld.text}`"
 
 
 def _remedy(withheld: "Withheld") -> str:
+    if withheld.kind == "bypass":
+        return "run that step by itself first, and leave it out of the rehearsal"
     if not withheld.host:
         return "leave that step out of the rehearsal (`--allow-host` does not let it through)"
     return f"add `--allow-host {withheld.host}` if made-up results can do no harm there"

@@ -66,6 +66,7 @@ class Outcome:
     results: tuple[Result, ...] = ()
     trained_shapes: tuple[tuple[tuple[int, ...], ...], ...] = ()  # for each optimizer, of the weights that it updated
     saved_keys: tuple[str, ...] = ()
+    needed_digits: tuple[tuple[int, str], ...] = ()  # an expression, and a type that would lose digits that are used
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,10 @@ class Pair:
             if (twin := new.results.get(key._replace(line=self._moved(key.file, key.line))))
             if (result.digest.kind, twin.digest.kind) != ("number", "number")  # such as times, and sizes of memory
         }
-        self._differences = {key: how for key, both in self._matches.items() if (how := _difference(*both))}
+        needed = [set(outcome.needed_digits) for outcome in old.outcomes]
+        self._differences = {
+            key: how for key, both in self._matches.items() if (how := _difference(*both, needed[key.process]))
+        }
 
     def _moved(self, file: str, line: int) -> int:
         lines = self._maps.get(self._real_path(file)) if file else None
@@ -229,10 +232,12 @@ def _may_lose_much(old: Result, new: Result) -> bool:
     return is_narrow and new.digest.kind != "number" and old.digest.dtype in ("float32", "float64")
 
 
-def _difference(old: Result, new: Result) -> str | None:
+def _difference(old: Result, new: Result, needed_digits: set[tuple[int, str]]) -> str | None:
     one, other = old.digest, new.digest
     if other.dtype != one.dtype and other.dtype in one.too_coarse:
         return f"is then {other.dtype}, which cannot hold its large numbers exactly"
+    if other.dtype != one.dtype and old.source == "expression" and (old.number, other.dtype) in needed_digits:
+        return f"is then rounded to {other.dtype}, and the job uses the digits that are lost"
     if old.position != new.position:
         return None
     if one.shape != other.shape and (math.prod(one.shape), math.prod(other.shape)) != (1, 1):

@@ -29,6 +29,7 @@ CONNECTION = "K"  # refused
 VACANT = "V"  # refused, at a port of this machine where nothing listened
 DATAGRAM = "D"  # dropped
 REACHED = "O"  # TEXT is a port where one of the job's own processes listened
+BYPASS = "G"  # TEXT names a program that was let fetch, and that bypasses libc, so that it cannot write
 SIGNAL = "S"  # dropped; TEXT names it and the process
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from . import _journal
 
-Kind = Literal["request", "command", "connection", "datagram", "vacant", "read-back", "signal"]
+Kind = Literal["request", "command", "connection", "datagram", "vacant", "read-back", "signal", "bypass"]
 _KINDS: dict[str, Kind] = {
     _journal.REQUEST: "request",
     _journal.COMMAND: "command",
@@ -15,6 +15,7 @@ _KINDS: dict[str, Kind] = {
     _journal.VACANT: "vacant",
     _journal.READ_BACK: "read-back",
     _journal.SIGNAL: "signal",
+    _journal.BYPASS: "bypass",
 }
 
 
@@ -52,7 +53,7 @@ def find_withheld(records: Iterable[_journal.Record]) -> tuple[Withheld, ...]:
         if kind in ("connection", "datagram", "vacant"):
             if kind != "vacant" or record.text.rpartition(":")[2] not in own_ports:  # it only came too early
                 found.append(Withheld(kind, record.text, record.text))
-        elif kind == "signal":
+        elif kind in ("signal", "bypass"):
             found.append(Withheld(kind, record.text))
         elif kind:
             host, _, text = record.text.partition(" ")

@@ -31,6 +31,8 @@ def why_not_real(run: Run, *, pretends_ranks: bool) -> str:
         return "the job was stopped before its end"
     # It may have deleted a file that it takes to be uploaded, or saved an answer that was made up.
     if withheld := next((each for each in run.guard.withheld if each.kind not in _UNANSWERED), None):
+        if withheld.kind == "bypass":
+            return f"`{withheld.text}` could not write its files"
         remedy = f"`--allow-host {withheld.host}` lets it through" if withheld.host else "`emulate` holds nothing back"
         return f"the job's {withheld.kind} was held back ({withheld.text}): {remedy}"
     return ""

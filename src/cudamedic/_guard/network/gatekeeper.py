@@ -74,7 +74,7 @@ class Gatekeeper:
                     return
                 question, descriptors, _, _ = socket.recv_fds(line, _LONGEST_QUESTION_BYTES, 1)
                 if descriptors:
-                    seccomp.serve(descriptors[0], self._admits, _in_thread)
+                    seccomp.serve(descriptors[0], self._admits_trapped, _in_thread)
                     return
             else:
                 question = line.recv(_LONGEST_QUESTION_BYTES)
@@ -84,6 +84,12 @@ class Gatekeeper:
             else:
                 is_admitted = self._admits(int(asker), kind, host, int(port), name)
             line.sendall(b"y" if is_admitted else b"n")
+
+    def _admits_trapped(self, asker: int, kind: str, host: str, port: int) -> bool:
+        if kind == "tcp" and self._is_vouched_for(asker):
+            with contextlib.suppress(psutil.Error):
+                self._note(_journal.BYPASS, psutil.Process(asker).name())
+        return self._admits(asker, kind, host, port)
 
     def _admits_signal(self, asker: int, target: int, number: int) -> bool:
         try:

@@ -20,18 +20,18 @@ class Listeners:
         self._askers: set[psutil.Process] = set()
 
     def is_jobs_own(self, asker: int, kind: str, host: str, port: int) -> bool:
-        earlier = self._last_owners.get((host, port))
-        for process in itertools.chain(filter(None, [earlier]), self._family(asker)):
+        likeliest = [self._last_owners.get((host, port))]
+        with contextlib.suppress(psutil.Error):
+            self._askers.add(asking := psutil.Process(asker))
+            likeliest.append(asking)
+        for process in itertools.chain(filter(None, likeliest), self._family()):
             with contextlib.suppress(psutil.Error):
                 if _any_listens(process.net_connections(kind), host, port):
                     self._last_owners[host, port] = process
                     return True
         return False
 
-    def _family(self, asker: int) -> Iterator[psutil.Process]:
-        with contextlib.suppress(psutil.Error):
-            self._askers.add(process := psutil.Process(asker))
-            yield process
+    def _family(self) -> Iterator[psutil.Process]:
         yield from (each for each in psutil.Process().children(recursive=True) if each not in self._strangers)
         self._askers -= {each for each in self._askers.copy() if not each.is_running()}
         yield from self._askers.copy()

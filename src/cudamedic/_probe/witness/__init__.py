@@ -63,7 +63,7 @@ class Witness:
         results.install()
         self._expressions.note_result, self._expressions.clear = results.note_expression, results.clear
         patching.after(watcher, "read_unknown", results.note_placeholder_read)
-        Reconciler(unknowns, forgets_freed_graphs=self._settings.forgets_freed_graphs).install()
+        Reconciler(unknowns, results.precision, forgets_freed_graphs=self._settings.forgets_freed_graphs).install()
 
     def _record(self) -> None:
         testimony = Testimony(self._expressions.facts())

@@ -39,10 +39,25 @@ def digest(value: Any, unknowns: Unknowns) -> Digest | None:
         if not is_plain(value) or value.is_quantized or value.is_meta:
             return None
         dtype, shape = str(value.dtype)[6:], tuple(value.shape)
-        if (value.is_cuda and torch.cuda._is_in_bad_fork()) or unknowns.get(value):
+        if not _is_readable(value, unknowns):
             return Digest("tensor", dtype, shape)
         with host.plain_dispatch():
             return _of_values("tensor", dtype, shape, _sample(host.lower(value)))
+
+
+def rounding_types(tensor: Tensor, unknowns: Unknowns) -> list[str]:
+    """The narrower float types that would change one of its elements, or may."""
+    with torch._C.DisableTorchFunction():
+        types = [each for each in _FLOAT_LIMITS if each.itemsize < tensor.itemsize]
+        if not tensor.is_meta and _is_readable(tensor, unknowns):
+            with host.plain_dispatch():
+                values = _sample(host.lower(tensor)).nan_to_num(0, 0, 0)
+                types = [each for each in types if not torch.equal(values.to(each).to(values.dtype), values)]
+        return [str(each)[6:] for each in types]
+
+
+def _is_readable(tensor: Tensor, unknowns: Unknowns) -> bool:
+    return not (tensor.is_cuda and torch.cuda._is_in_bad_fork()) and not unknowns.get(tensor)
 
 
 def _of_array(array: Any) -> Digest | None:

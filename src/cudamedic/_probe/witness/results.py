@@ -19,6 +19,7 @@ from ..._virtual.unknown import Unknowns
 from ..meter import Meter
 from ..origins import is_plain
 from .digests import digest, is_numpy
+from .reference.precision import Precision
 
 _MAX_RESULTS = 8000  # after which only the first of each kind is taken
 _MAX_TENSORS = 64  # of one optimizer's step, or of one checkpoint
@@ -42,6 +43,7 @@ class Results:
         self._turns: Counter[tuple[str, int]] = Counter()
         self._has_read_placeholder = False
         self._uses_halves = False
+        self.precision = Precision(unknowns)
 
     def install(self) -> None:
         register_optimizer_step_post_hook(self._note_step)
@@ -50,13 +52,14 @@ class Results:
 
     def outcome(self) -> Outcome:
         trained = tuple(tuple(shapes[position] for position in sorted(shapes)) for shapes in self._trained)
-        return Outcome(tuple(self._found), trained, tuple(self._saved_keys))
+        return Outcome(tuple(self._found), trained, tuple(self._saved_keys), tuple(sorted(self.precision.needed)))
 
     def note_placeholder_read(self) -> None:
         """From now on any value may have been made of it."""
         self._has_read_placeholder = True
 
     def note_expression(self, number: int, turn: int, value: Any) -> None:
+        self.precision.note_expression(number, value)
         if _is_sampled(turn):
             self._note("expression", number, "", turn, value)
 
@@ -114,6 +117,7 @@ class Results:
         self._saved_keys.update(dict.fromkeys(key for key, _ in entries if key))
         if _is_sampled(turn := self._next_turn("saved", 0)):
             for key, value in _spread([entry for entry in entries if isinstance(entry[1], Tensor)]):
+                self.precision.note_read(value)
                 self._note("saved", 0, key, turn, value)
 
 

@@ -17,6 +17,7 @@ from ...origins import is_plain
 from . import devices, dtypes
 from .call import Call
 from .draws import Draws
+from .precision import Precision
 
 _FREED = "cudamedic: freed"
 # These take a target of a wider type, and fail only in the backward pass.
@@ -24,9 +25,10 @@ _LENIENT_LOSSES = ("mse_loss", "smooth_l1_loss", "huber_loss")
 
 
 class Reconciler(TorchFunctionMode):
-    def __init__(self, unknowns: Unknowns, *, forgets_freed_graphs: bool) -> None:
+    def __init__(self, unknowns: Unknowns, precision: Precision, *, forgets_freed_graphs: bool) -> None:
         super().__init__()
         self._unknowns = unknowns
+        self._precision = precision
         self._forgets_freed_graphs = forgets_freed_graphs
         self._draws = Draws()
 
@@ -55,10 +57,15 @@ class Reconciler(TorchFunctionMode):
         call = Call(function, tuple(args), kwargs or {})
         if call.name in ("__get__", "__set__", "backward", "grad"):
             return call.run()
+        result = self._reconciled(call)
+        self._precision.note_call(call, result)
+        return result
+
+    def _reconciled(self, call: Call) -> Any:
         if call.name in ("numpy", "__array__"):
             return self._as_array(call)
-        if call.name == "pin_memory" and args[0].is_cuda:
-            return args[0]
+        if call.name == "pin_memory" and call.args[0].is_cuda:
+            return call.args[0]
         if self._forgets_freed_graphs and not call.is_in_place:
             call = call.with_tensors(_without_freed_graph)
         if call.name in _LENIENT_LOSSES:
@@ -98,4 +105,5 @@ class Reconciler(TorchFunctionMode):
 
 def _without_freed_graph(tensor: Tensor) -> Tensor:
     """What an earlier step computed is a constant to this one."""
-    return tensor.detach() if tensor.grad_fn is not None and _FREED in tensor.grad_fn.metadata else tensor
+    node: Any = tensor.grad_fn
+    return tensor.detach() if node is not None and _FREED in node.metadata else tensor
