@@ -1,11 +1,13 @@
 """Runs the real `fix` on a job that a test writes."""
 
 import json
+import re
 import subprocess
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-from product import cudamedic, write
+from product import PREAMBLE, cudamedic, write
 
 MISMATCH = """
     model = nn.Linear(4, 2).cuda()
@@ -59,3 +61,12 @@ def fix_target(folder, *arguments, **keywords):
 def fix(folder, source, *options, **keywords):
     write(folder / "train.py", source)
     return fix_target(folder, *options, "train.py", **keywords)
+
+
+def patched_as_shown(folder, source, *options):
+    """A line that starts with `-|` is only in the faulty job, and one with `+|` only in the patched one."""
+    source = textwrap.dedent(source)
+    faulty, mended = (re.sub(rf"(?m)^[{gone}]\|.*\n|^[-+]\|", "", source) for gone in "+-")
+    fixed = fix(folder, faulty, "--apply", *options)
+    assert (folder / "train.py").read_text() == PREAMBLE + mended, fixed.process.stderr
+    return fixed.passed()
