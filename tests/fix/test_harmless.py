@@ -81,7 +81,6 @@ def test_an_edit_that_the_job_does_without_is_left_out(tmp_path):
     source = """
         base, head = nn.Linear(4, 4).cuda().half().requires_grad_(False), nn.Linear(4, 1).cuda()
         -|head = head.half()
-        +|head = head
         optimizer, scaler = torch.optim.SGD(head.parameters(), 0.1), torch.amp.GradScaler()
         with torch.autocast("cuda"):
             loss = head(base(torch.ones(2, 4).cuda())).mean()

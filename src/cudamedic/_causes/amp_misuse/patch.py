@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 
 from ..._fix import edits, logits
+from ..._fix.code import Code
 from ..._fix.edits import Candidate, Edit
 from ..._fix.fault import Fault
 from .. import wording
@@ -18,7 +19,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
             call for call in fault.calls("half", "to") if call.value.kind == "module" and call.value.dtype == "float16"
         ]
         changes = [
-            edits.remove(call) if call.parent.is_a(cst.Expr) else edits.without_call(call)
+            edits.remove(call) if _is_whole_statement(call) else edits.without_call(call)
             for call in casts
             if call.callee == "half" or (len(call.node.args) == 1 and re.search("float16|half", call.operands[-1].text))
         ]
@@ -38,6 +39,12 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         if scores and scores.is_a(cst.Name, cst.Attribute):
             changes = [edits.replace(code, f"torch.finfo({scores.text}.dtype).min") for code in large]
             yield Candidate(f"use the lowest value that the type of `{scores.text}` has", changes)
+
+
+def _is_whole_statement(call: Code) -> bool:
+    """As `model.half()` and `model = model.half()` are."""
+    target, receiver = call.assigned_to, call.receiver
+    return call.parent.is_a(cst.Expr) or bool(target and receiver and target.text == receiver.text)
 
 
 def _described(changes: Sequence[Edit]) -> str:
