@@ -43,7 +43,8 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
 
 def _is_whole_statement(call: Code) -> bool:
     """As `model.half()` and `model = model.half()` are."""
-    target, receiver = call.assigned_to, call.receiver
+    is_sole_value = call.parent.is_a(cst.Assign) and len(call.parent.node.targets) == 1
+    target, receiver = call.assigned_to if is_sole_value else None, call.receiver
     return call.parent.is_a(cst.Expr) or bool(target and receiver and target.text == receiver.text)
 
 
