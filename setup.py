@@ -19,7 +19,7 @@ STRICT = os.environ.get("CUDAMEDIC_WERROR") == "1"
 COMPILE_ARGS = ["-std=gnu11", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden", *(["-Werror"] if STRICT else [])]
 
 DRIVER = "libcudamedic_driver"
-DRIVER_SOURCES = Path("src/cudamedic/_virtual/csrc")
+DRIVER_SOURCES = Path("src/cudamedic/_job/virtual_gpu/csrc")
 GUARD_SOURCES = Path("src/cudamedic/_guard/csrc")
 # The names that programs give to dlopen. csrc/alias/alias.c says how an alias works; machine.py lists the files.
 ALIASES = {
@@ -48,10 +48,12 @@ def library(name: str, folder: Path, link_args: list[str]) -> Extension:
 def libraries() -> list[Extension]:
     if sys.platform != "linux":
         return []
-    found = [library(f"cudamedic._virtual.{DRIVER}", DRIVER_SOURCES, [f"-Wl,-soname,{DRIVER}.so", "-Wl,-Bsymbolic"])]
+    found = [
+        library(f"cudamedic._job.virtual_gpu.{DRIVER}", DRIVER_SOURCES, [f"-Wl,-soname,{DRIVER}.so", "-Wl,-Bsymbolic"])
+    ]
     for key, soname in ALIASES.items():
         link_args = [f"-Wl,-soname,{soname}", f"-Wl,--version-script={DRIVER_SOURCES}/alias/versions.map"]
-        found.append(library(f"cudamedic._virtual.{DRIVER}_{key}", DRIVER_SOURCES / "alias", link_args))
+        found.append(library(f"cudamedic._job.virtual_gpu.{DRIVER}_{key}", DRIVER_SOURCES / "alias", link_args))
     found.append(library("cudamedic._guard.libcudamedic_guard", GUARD_SOURCES, []))
     return [extension for extension in found if extension.sources]
 
@@ -78,7 +80,7 @@ class BuildLibraries(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         if f"{DRIVER}_" in ext.name:
-            driver = self.get_ext_fullpath(f"cudamedic._virtual.{DRIVER}")
+            driver = self.get_ext_fullpath(f"cudamedic._job.virtual_gpu.{DRIVER}")
             ext.extra_link_args = [*ext.extra_link_args, "-Wl,--no-as-needed", driver, "-Wl,-rpath,$ORIGIN"]
         super().build_extension(ext)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness import ROOT, markdown_table, run, show_progress
 
-from cudamedic._selftest.tried import TRIED
+from cudamedic._job.selftest.tried import TRIED
 
 CHECKS = {
     "self-test": "tests/install/test_self_test.py",

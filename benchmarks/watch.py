@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import markdown_table, run
 
-from cudamedic._virtual.machine import driver_environment, parse_machine
+from cudamedic._core.hardware.machine import driver_environment, parse_machine
 
 MODELS = ("resnet50", "transformer")
 MAX_RATIO = 1.03

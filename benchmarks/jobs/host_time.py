@@ -13,8 +13,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from cudamedic._virtual.driver import Driver
-from cudamedic._watch.observer import Observer
+from cudamedic._api.in_process import Observer
+from cudamedic._job.virtual_gpu.driver import Driver
 
 VOCABULARY, WIDTH, LENGTH = 32_000, 768, 256
 STEPS_PER_TURN = 5

@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from ._api.reading import explain, load_report
     from ._api.splitter import BatchSplitter
     from ._api.watching import Watch, watch
-    from ._errors import CannotRunError, MisuseError
-    from ._facts import Place
-    from ._findings import Finding, Fix, Report
-    from ._fit.results import FitReport
+    from ._core.errors import CannotRunError, MisuseError
+    from ._core.facts import Place
+    from ._core.findings import Finding, Fix, Report
+    from ._core.results.fit import FitReport
 else:
     _HOMES = {
         "._api.commands": ("env", "fit", "rehearse"),
@@ -42,10 +42,10 @@ else:
         "._api.reading": ("explain", "load_report"),
         "._api.splitter": ("BatchSplitter",),
         "._api.watching": ("Watch", "watch"),
-        "._errors": ("CannotRunError", "MisuseError"),
-        "._facts": ("Place",),
-        "._findings": ("Finding", "Fix", "Report"),
-        "._fit.results": ("FitReport",),
+        "._core.errors": ("CannotRunError", "MisuseError"),
+        "._core.facts": ("Place",),
+        "._core.findings": ("Finding", "Fix", "Report"),
+        "._core.results.fit": ("FitReport",),
     }
 
     def __getattr__(name):
@@ -62,12 +62,12 @@ else:
 
 def load_ipython_extension(shell: object) -> None:
     """What `%load_ext cudamedic` calls."""
-    from ._notebooks import extension
+    from ._api.ipython import extension
 
     extension.load_ipython_extension(shell)
 
 
 def unload_ipython_extension(shell: object) -> None:
-    from ._notebooks import extension
+    from ._api.ipython import extension
 
     extension.unload_ipython_extension(shell)

@@ -94,7 +94,7 @@ class TestInAJob:
 
 @pytest.mark.parametrize("method", ["start", "diagnose", "stop"])
 def test_a_fault_of_ours_reaches_neither_the_block_nor_its_error(method, monkeypatch):
-    from cudamedic._watch.observer import Observer
+    from cudamedic._api.in_process import Observer
 
     def broken(self, *arguments):
         original(self, *arguments)

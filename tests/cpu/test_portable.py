@@ -99,7 +99,7 @@ def test_the_job_side_starts_without_posix(tmp_path, without_libraries):
         sys.modules["posix"] = None
         from cudamedic._guard import job
         from cudamedic._guard.portable import hooks
-        from cudamedic._probe import job
+        from cudamedic._job.probe import job
         job.install(json.dumps(dict(folder=".", skips_heavy_values=True, cuts_loops=True)))
         1 / 0
     """

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-VIRTUAL = Path(importlib.util.find_spec("cudamedic").origin).parent / "_virtual"
+VIRTUAL = Path(importlib.util.find_spec("cudamedic").origin).parent / "_job" / "virtual_gpu"
 SOURCES = VIRTUAL / "csrc"
 TORCH = Path(importlib.util.find_spec("torch").origin).parent
 HEADERS = """

@@ -8,10 +8,10 @@ import pytest
 import torch
 from driver.virtual_job import in_child, on_gpu
 
-from cudamedic._inspector.twin import local_machine
-from cudamedic._sizes import GIB, MIB
-from cudamedic._virtual.cards import find_card
-from cudamedic._virtual.machine import Gpu, _encode
+from cudamedic._collect.machine.as_virtual import local_machine
+from cudamedic._core.hardware.cards import find_card
+from cudamedic._core.hardware.machine import Gpu, _encode
+from cudamedic._core.sizes import GIB, MIB
 
 
 @on_gpu("4xt4")

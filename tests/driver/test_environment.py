@@ -9,11 +9,11 @@ import pytest
 from driver.virtual_job import environment, run_python
 
 import cudamedic
-from cudamedic._errors import CannotRunError
-from cudamedic._virtual import machine
-from cudamedic._virtual.machine import driver_environment, parse_machine
+from cudamedic._core.errors import CannotRunError
+from cudamedic._core.hardware import machine
+from cudamedic._core.hardware.machine import driver_environment, parse_machine
 
-DESCRIBE = "from cudamedic._inspector.twin import local_machine; print(local_machine().describe())"
+DESCRIBE = "from cudamedic._collect.machine.as_virtual import local_machine; print(local_machine().describe())"
 
 
 def test_other_programs_are_not_disturbed(tmp_path):
@@ -70,6 +70,6 @@ def test_an_installation_without_the_library(tmp_path, monkeypatch):
 
 
 def test_the_driver_class_needs_the_library():
-    script = "from cudamedic._virtual.driver import Driver; Driver()"
+    script = "from cudamedic._job.virtual_gpu.driver import Driver; Driver()"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "the virtual GPU driver is not loaded" in result.stderr

@@ -11,7 +11,7 @@ from driver.virtual_job import environment, on_gpu, run_python
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from cudamedic._virtual.driver import LAUNCHED, READ_BACK, UNSUPPORTED
+from cudamedic._job.virtual_gpu.driver import LAUNCHED, READ_BACK, UNSUPPORTED
 
 
 def empty(*shape, **options):
@@ -90,7 +90,7 @@ def test_an_assertion_surfaces_at_a_muted_read(driver):
 def test_the_interpreter_exits_normally_after_an_assertion(backend, tmp_path):
     script = """
 import torch
-from cudamedic._virtual.driver import Driver
+from cudamedic._job.virtual_gpu.driver import Driver
 driver = Driver()
 driver.attach(lambda kind, name: None)
 pinned = torch.ones(4, 4).pin_memory()

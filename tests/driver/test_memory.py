@@ -11,9 +11,9 @@ import pytest
 import torch
 from driver.virtual_job import in_child, on_gpu
 
-from cudamedic._sizes import GIB, MIB
-from cudamedic._virtual.cards import find_card
-from cudamedic._virtual.driver import Usage
+from cudamedic._core.hardware.cards import find_card
+from cudamedic._core.sizes import GIB, MIB
+from cudamedic._job.virtual_gpu.driver import Usage
 
 T4 = find_card("t4")
 

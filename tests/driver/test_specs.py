@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudamedic._errors import MisuseError
-from cudamedic._sizes import GIB, KIB, MIB, TIB, format_size, parse_size
-from cudamedic._virtual.cards import CARDS, estimate_context_bytes, find_card
-from cudamedic._virtual.machine import Gpu, Machine, parse_machine, with_busy
+from cudamedic._core.errors import MisuseError
+from cudamedic._core.hardware.cards import CARDS, estimate_context_bytes, find_card
+from cudamedic._core.hardware.machine import Gpu, Machine, parse_machine, with_busy
+from cudamedic._core.sizes import GIB, KIB, MIB, TIB, format_size, parse_size
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 

@@ -11,8 +11,8 @@ import sys
 import traceback
 from pathlib import Path
 
-from cudamedic._virtual.driver import Driver
-from cudamedic._virtual.machine import driver_environment, parse_machine
+from cudamedic._core.hardware.machine import driver_environment, parse_machine
+from cudamedic._job.virtual_gpu.driver import Driver
 
 
 def environment(scratch, gpu="t4", busy=(), **options):

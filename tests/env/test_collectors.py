@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from product import write
 
-from cudamedic._inspector.facts import Device, Gpu, Holder
-from cudamedic._inspector.host import read_host
-from cudamedic._inspector.library_path import read_library_path
-from cudamedic._inspector.mask import confirmed, read_mask
-from cudamedic._inspector.nvml import read_driver
-from cudamedic._inspector.toolkit import read_toolkit
-from cudamedic._sizes import GIB
+from cudamedic._collect.machine.host import read_host
+from cudamedic._collect.machine.library_path import read_library_path
+from cudamedic._collect.machine.mask import confirmed, read_mask
+from cudamedic._collect.machine.nvml import read_driver
+from cudamedic._collect.machine.toolkit import read_toolkit
+from cudamedic._core.facts.machine import Device, Gpu, Holder
+from cudamedic._core.sizes import GIB
 
 GPUS = [Gpu(index, "T4", uuid) for index, uuid in enumerate(["GPU-aa1", "GPU-aa2", "GPU-b"])]
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from product import COMMAND, cudamedic, write
 
-from cudamedic._inspector.nvml import read_driver
+from cudamedic._collect.machine.nvml import read_driver
 
 # These depend on the machine that runs the tests.
 HOST_CAUSES = ("shared-memory", "open-file-limit", "host-oom")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from product import cudamedic
 
-from cudamedic._causes import IDS, page
+from cudamedic._diagnose.causes import IDS, page
 
 
 def test_no_section_is_empty_and_no_reference_dangles():

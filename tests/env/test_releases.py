@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from cudamedic import _releases as releases
-from cudamedic._virtual.cards import CARDS
+from cudamedic._core.hardware import releases
+from cudamedic._core.hardware.cards import CARDS
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from cudamedic import _causes
-from cudamedic._inspector.facts import (
+from cudamedic._collect.machine.mask import read_mask
+from cudamedic._core.facts.machine import (
     Device,
     Driver,
     Gpu,
@@ -20,12 +20,12 @@ from cudamedic._inspector.facts import (
     Torch,
     Trial,
 )
-from cudamedic._inspector.mask import read_mask
-from cudamedic._inspector.report import diagnose
-from cudamedic._inspector.survey import COMPUTATIONS, Survey
-from cudamedic._reports import inventory, terminal
-from cudamedic._reports.json_report import to_json
-from cudamedic._sizes import GIB, MIB
+from cudamedic._core.facts.machine_survey import COMPUTATIONS, Survey
+from cudamedic._core.results.json_report import to_json
+from cudamedic._core.sizes import GIB, MIB
+from cudamedic._diagnose import causes
+from cudamedic._diagnose.machine.verdict import diagnose
+from cudamedic._render import inventory, terminal
 
 HOST = Host(
     "Linux",
@@ -307,7 +307,7 @@ def test_a_near_miss_is_a_note_at_most(says, survey):
 
 
 def test_every_rule_has_a_case():
-    assert set(_causes.rules("on_machine")) == {cause for cause, *_ in FAULTS}
+    assert set(causes.rules("on_machine")) == {cause for cause, *_ in FAULTS}
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from cudamedic._logs.explaining import explain
+from cudamedic._diagnose.log.verdict import explain
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import string
 
 import pytest
 
-from cudamedic._logs.skimming import Skimmer
+from cudamedic._collect.logs.skimming import Skimmer
 
 OOM = "RuntimeError: CUDA error: out of memory\n"
 

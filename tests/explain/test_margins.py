@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudamedic._logs.explaining import explain
+from cudamedic._diagnose.log.verdict import explain
 
 RICH = """\
 ╭──────────────── Traceback (most recent call last) ────────────────╮

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from product import cudamedic
 
-from cudamedic._facts import Place
-from cudamedic._findings import Finding, Fix, Node, Report
-from cudamedic._logs.explaining import explain
+from cudamedic._core.facts import Place
+from cudamedic._core.findings import Finding, Fix, Node, Report
+from cudamedic._diagnose.log.verdict import explain
 
 SAVED = Path(__file__).parents[1] / "api" / "reports" / "schema-1"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"

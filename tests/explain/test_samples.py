@@ -13,9 +13,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudamedic._errors import MisuseError
-from cudamedic._logs.explaining import explain
-from cudamedic._reports.json_report import to_json
+from cudamedic._core.errors import MisuseError
+from cudamedic._core.results.json_report import to_json
+from cudamedic._diagnose.log.verdict import explain
 
 LOGS = Path(__file__).parent / "logs"
 LABELS = json.loads((LOGS / "labels.json").read_text())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudamedic import _causes
+from cudamedic._diagnose import causes as _causes
 
 KERNEL = (
     "/pytorch/aten/src/ATen/native/cuda/Kernel.cu:9: kernel: block: [0,0,0], thread: [3,0,0] Assertion `{}` failed."

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudamedic._fit.advice import plan_accumulation
-from cudamedic._fit.aim import TOLERANCE, Sample, bracket, next_value
-from cudamedic._fit.ranges import Range
+from cudamedic._search.fit.advice import plan_accumulation
+from cudamedic._search.fit.next_value import TOLERANCE, Sample, bracket, next_value
+from cudamedic._search.fit.ranges import Range
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 

@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from product import cudamedic
 
-from cudamedic._errors import MisuseError
-from cudamedic._facts.trials import Survey, TrialSettings, plain_name
-from cudamedic._fit.levers import find_lever
-from cudamedic._fit.ranges import Range, parse_ranges
-from cudamedic._probe.rewrite import HOOKS
-from cudamedic._probe.trials.definitions import Definitions
-from cudamedic._probe.trials.surveyor import Surveyor
+from cudamedic._core.errors import MisuseError
+from cudamedic._core.facts.trials import Survey, TrialSettings, plain_name
+from cudamedic._job.probe.loops.rewrite import HOOKS
+from cudamedic._job.rehearse.fit_trial.definitions import Definitions
+from cudamedic._job.rehearse.fit_trial.survey_file import Surveyor
+from cudamedic._search.fit.ranges import Range, parse_ranges
+from cudamedic._search.fit.variables import find_lever
 
 
 @pytest.fixture

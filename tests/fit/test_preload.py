@@ -9,7 +9,7 @@ from product import write
 PRELOAD = """
 import os, sys, types
 sys.modules["torch"] = sys.modules["torch._dynamo"] = types.ModuleType("torch")
-from cudamedic._probe.trials.preload import Preloader
+from cudamedic._job.rehearse.fit_trial.preload import Preloader
 Preloader().preload("train.py", None)
 print(*sorted({"colorsys", "wave", "helper"} & set(sys.modules)), os.environ.get("MODE", ""))
 """

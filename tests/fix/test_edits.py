@@ -7,10 +7,10 @@ import textwrap
 import libcst as cst
 import pytest
 
-from cudamedic._facts.testimony import Expression
-from cudamedic._fix import edits, flow
-from cudamedic._fix.code import Script
-from cudamedic._fix.files import UnpatchableError
+from cudamedic._core.facts.fix_trace import Expression
+from cudamedic._diagnose.edits import edits, flow
+from cudamedic._diagnose.edits.code import Script
+from cudamedic._diagnose.edits.files import UnpatchableError
 
 
 def edited(text, make):

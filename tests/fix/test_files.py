@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from cudamedic._errors import MisuseError
-from cudamedic._fix import diffs
-from cudamedic._fix.fault import is_patchable
-from cudamedic._fix.files import UnpatchableError, Version
+from cudamedic._core.errors import MisuseError
+from cudamedic._diagnose.edits import diffs
+from cudamedic._diagnose.edits.fault import is_patchable
+from cudamedic._diagnose.edits.files import UnpatchableError, Version
 
 NAMES = ["train.py", "my model.py", "src/é.py", 'a"b.py', "tab\t.py", "back\\slash.py"]
 LINES = [b"x = 1", b"", b"  ", b"-- a", b"++ b", b"\\ c", b"@@", b"\xe9", b"\x0c", b"a\rb"]

@@ -6,7 +6,7 @@ import uuid
 import pytest
 from guard.servers import Daemon
 
-from cudamedic._errors import MisuseError
+from cudamedic._core.errors import MisuseError
 from cudamedic._guard.network.hosts import AllowedHost, parse_allowed_host
 
 SEND = """

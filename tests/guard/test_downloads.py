@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from guard.servers import COMMIT
 
-from cudamedic._errors import MisuseError
+from cudamedic._core.errors import MisuseError
 from cudamedic._guard.cache import Cache
 
 

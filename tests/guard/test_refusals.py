@@ -6,7 +6,7 @@ import tempfile
 
 from guard.harness import needs_landlock
 
-from cudamedic._guard import _blame, _journal
+from cudamedic._guard import blame, journal
 
 
 @needs_landlock
@@ -61,7 +61,7 @@ def test_a_full_scratch_disk_is_a_refusal(tmp_path, monkeypatch):
     (tmp_path / "journal").touch()
 
     def is_refusal(error):
-        return _blame.is_guards_doing(error, str(tmp_path), guards_files=True)
+        return blame.is_guards_doing(error, str(tmp_path), guards_files=True)
 
     from_torch = RuntimeError("[enforce fail at inline_container.cc:664] . unexpected pos 704 vs 598")
     assert not is_refusal(from_torch)
@@ -75,6 +75,6 @@ def test_a_full_scratch_disk_is_a_refusal(tmp_path, monkeypatch):
 
 def test_a_record_cut_short_does_not_hide_later_ones(tmp_path):
     (tmp_path / "journal").write_bytes(b"C 1 1 5 6\0/some/pa")
-    _journal.append(str(tmp_path), _journal.REQUEST, "first")
-    _journal.append(str(tmp_path), _journal.REQUEST, "second")
-    assert _journal.read(str(tmp_path))[-1].text == "second"
+    journal.append(str(tmp_path), journal.REQUEST, "first")
+    journal.append(str(tmp_path), journal.REQUEST, "second")
+    assert journal.read(str(tmp_path))[-1].text == "second"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from guard.harness import Rehearsals
 
-from cudamedic._errors import CannotRunError
-from cudamedic._guard import _landlock, _layers, session
+from cudamedic._core.errors import CannotRunError
+from cudamedic._guard import landlock, layers, session
 from cudamedic._guard.session import Guard
 
 
@@ -21,7 +21,7 @@ def test_an_unbuilt_library_is_reported(tmp_path, monkeypatch):
 
 
 def test_without_landlock_the_guard_is_best_effort(guarded, monkeypatch):
-    monkeypatch.setattr(_landlock, "version", lambda: 0)
+    monkeypatch.setattr(landlock, "version", lambda: 0)
     summary = guarded.shell("echo junk > model.pt").summary
     assert (summary.enforced, summary.held_back, guarded.files()) == (False, ("model.pt",), set())
 
@@ -66,13 +66,13 @@ def test_a_guard_runs_under_a_guard(guarded):
 
 
 def test_memory_left_by_a_killed_launcher_is_freed(tmp_path, monkeypatch):
-    monkeypatch.setattr(_layers, "SHM", str(tmp_path))
-    abandoned, lock = _layers.claim_shm_folder()
+    monkeypatch.setattr(layers, "SHM", str(tmp_path))
+    abandoned, lock = layers.claim_shm_folder()
     os.close(lock)
-    in_use, lock = _layers.claim_shm_folder()
+    in_use, lock = layers.claim_shm_folder()
     for folder in (abandoned, in_use):
         os.utime(folder, (0, 0))
-    _layers.release_shm_folder(*_layers.claim_shm_folder())
+    layers.release_shm_folder(*layers.claim_shm_folder())
     os.close(lock)
     assert list(tmp_path.iterdir()) == [in_use]
 

@@ -7,8 +7,8 @@ import venv
 
 import pytest
 
-from cudamedic._errors import MisuseError
-from cudamedic._launcher.interpreter import check_interpreter, make_choice
+from cudamedic._collect.launch.interpreter import check_interpreter, make_choice
+from cudamedic._core.errors import MisuseError
 
 
 @pytest.fixture

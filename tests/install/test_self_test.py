@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from product import cudamedic, rehearse_target, write
 
-from cudamedic._facts import Limit, Process
-from cudamedic._selftest.running import fault_in_facts
-from cudamedic._selftest.tried import TRIED, what_is_untried
+from cudamedic._core.facts import Limit, Process
+from cudamedic._job.selftest.running import fault_in_facts
+from cudamedic._job.selftest.tried import TRIED, what_is_untried
 
 # Makes the installed torch pass for a later release, which may have changed as well.
 LATER_TORCH = """
@@ -17,8 +17,8 @@ LATER_TORCH = """
     def change(torch):
         torch.__version__ = "2.99.0"
         {change}
-    if "_cudamedic._imports" in sys.modules:
-        sys.modules["_cudamedic._imports"]._waiting.setdefault("torch", []).insert(0, change)
+    if "_cudamedic._core.import_hooks" in sys.modules:
+        sys.modules["_cudamedic._core.import_hooks"]._waiting.setdefault("torch", []).insert(0, change)
 """
 JOB = """
     import os

@@ -6,9 +6,10 @@ import pytest
 from notebook_files import cell, document, write_notebook
 from product import cudamedic
 
-from cudamedic._errors import MisuseError
-from cudamedic._launcher.target import parse_target
-from cudamedic._notebooks import editing, joining, reading
+from cudamedic._collect.launch.target import parse_target
+from cudamedic._core.errors import MisuseError
+from cudamedic._core.source.notebook import joining, reading
+from cudamedic._diagnose.edits import notebook as editing
 
 FORMAT_3 = {
     "nbformat": 3,

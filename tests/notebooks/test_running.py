@@ -7,7 +7,7 @@ import sys
 import pytest
 from notebook_files import cell, write_notebook
 
-from cudamedic._launcher.target import parse_target
+from cudamedic._collect.launch.target import parse_target
 
 
 def run(folder, *cells, arguments=(), options=None):

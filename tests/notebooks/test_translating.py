@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from IPython.core.inputtransformer2 import TransformerManager
 from notebook_files import cell, document, write_notebook
 
-from cudamedic import _source
-from cudamedic._causes import wording
-from cudamedic._notebooks import commands, joining
-from cudamedic._notebooks.translating import translate
+from cudamedic._core import wording
+from cudamedic._core.source import syntax
+from cudamedic._core.source.notebook import joining
+from cudamedic._core.source.notebook.translating import translate
+from cudamedic._job.notebook import commands
 
 
 def python(text, variables=()):
@@ -88,11 +89,11 @@ def test_source_is_followed_across_cells_and_past_a_broken_one(tmp_path, monkeyp
     heading = cell("# Title\n## **Training**\n```\n# a comment\n```", "markdown")
     last = cell("!ls\n%time model(x)", prompt=12)
     file = str(write_notebook(tmp_path / "a.ipynb", "%cd .\nx = 1", "def broken(:", heading, last))
-    used = _source.first_line_with(file, r"model\(")
+    used = syntax.first_line_with(file, r"model\(")
     assert (wording.at(used), used.source) == ("a.ipynb cell 4 line 2", "%time model(x)")
     assert wording.landmarks(used) == 'In [12] as saved, under "Training", starts with `!ls`'
-    assert _source.names_at(file, used.line) == ["model", "x"]
-    assert wording.at(_source.assignment_before(file, used.line, "x")) == "a.ipynb cell 1 line 2"
+    assert syntax.names_at(file, used.line) == ["model", "x"]
+    assert wording.at(syntax.assignment_before(file, used.line, "x")) == "a.ipynb cell 1 line 2"
 
 
 @pytest.mark.parametrize(

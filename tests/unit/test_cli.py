@@ -6,8 +6,8 @@ import pytest
 from product import cudamedic, rehearse_target, write
 
 import cudamedic as package
-from cudamedic._causes import IDS
-from cudamedic._virtual.cards import CARDS
+from cudamedic._core.hardware.cards import CARDS
+from cudamedic._diagnose.causes import IDS
 
 
 @pytest.mark.parametrize(
@@ -84,5 +84,5 @@ def test_causes_lists_every_cause_and_shows_a_page():
 
 
 def test_the_launcher_never_imports_torch():
-    modules = "cudamedic._cli.main, cudamedic._launcher.rehearsal, cudamedic._diagnosis.verdict"
+    modules = "cudamedic._cli.main, cudamedic._collect.launch.rehearsal, cudamedic._diagnose.run.verdict"
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)

@@ -9,7 +9,7 @@ from product import rehearse
 
 import cudamedic as package
 from cudamedic._cli.main import cli
-from cudamedic._findings import Node
+from cudamedic._core.findings import Node
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,10 +6,10 @@ import sys
 import pytest
 from product import write
 
-from cudamedic import _host_memory
-from cudamedic._host_memory import LIMIT_VARIABLE, Pool
-from cudamedic._launcher.watchdog import Watchdog
-from cudamedic._sizes import GIB, MIB
+from cudamedic._collect.launch.watchdog import Watchdog
+from cudamedic._core.hardware import host_memory
+from cudamedic._core.hardware.host_memory import LIMIT_VARIABLE, Pool
+from cudamedic._core.sizes import GIB, MIB
 
 
 @pytest.fixture(autouse=True)
@@ -50,14 +50,14 @@ CONTAINER = {
 
 @pytest.mark.parametrize("files", [VERSION_1, VERSION_2, CONTAINER])
 def test_a_cgroup_above_the_job_bounds_it_and_its_cache_is_free(tmp_path, files):
-    pools = list(_host_memory.pools(machine(tmp_path, available_mib=20 * 1024, files=files)))
+    pools = list(host_memory.pools(machine(tmp_path, available_mib=20 * 1024, files=files)))
     assert pools == [Pool(24 * GIB, 20 * GIB), Pool(8 * GIB, 3 * GIB, "the job's cgroup")]
-    room = _host_memory.room(pools, GIB, None)
+    room = host_memory.room(pools, GIB, None)
     assert room == (3 * GIB - 8 * GIB // 20, "the job's cgroup has 3 GiB of 8 GiB left")
 
 
 def test_a_machine_that_tells_nothing_sets_no_bound(tmp_path):
-    assert _host_memory.room(_host_memory.pools(tmp_path), GIB, None).spare_bytes == float("inf")
+    assert host_memory.room(host_memory.pools(tmp_path), GIB, None).spare_bytes == float("inf")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_machine_that_tells_nothing_sets_no_bound(tmp_path):
     ],
 )
 def test_the_reserve_yields_to_a_small_job(available_mib, held_mib, must_stop):
-    room = _host_memory.room([Pool(24 * GIB, available_mib * MIB)], held_mib * MIB, None)
+    room = host_memory.room([Pool(24 * GIB, available_mib * MIB)], held_mib * MIB, None)
     assert (room.spare_bytes < 0) == must_stop
 
 
@@ -80,7 +80,7 @@ def judged(root, held_mib):
     job = f"import os, sys; held = b'x' * ({held_mib} << 20); os.fork() and print(flush=True); sys.stdin.read()"
     launcher = f"""if True:
         import pathlib, subprocess, sys
-        from cudamedic._launcher.watchdog import Watchdog
+        from cudamedic._collect.launch.watchdog import Watchdog
         with subprocess.Popen([sys.executable, "-c", {job!r}], stdin=-1, stdout=-1) as job:
             job.stdout.readline()
             print(Watchdog(pathlib.Path({str(root)!r})).shortage())

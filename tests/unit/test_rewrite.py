@@ -5,9 +5,9 @@ import textwrap
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudamedic._probe.hooks import Hooks
-from cudamedic._probe.meter import Meter
-from cudamedic._probe.rewrite import HOOKS, compile_rewritten
+from cudamedic._job.probe.loops.hooks import Hooks
+from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
+from cudamedic._job.probe.loops.work_meter import Meter
 
 CONDITIONS = st.sampled_from(
     [

@@ -18,8 +18,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cudamedic._core.hardware.machine import driver_environment, parse_machine
 from cudamedic._guard.session import LIBRARY
-from cudamedic._virtual.machine import driver_environment, parse_machine
 
 HERE = Path(__file__).parent
 

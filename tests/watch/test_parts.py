@@ -8,51 +8,55 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudamedic._diagnosis.watched import diagnose
-from cudamedic._errors import CannotRunError
-from cudamedic._facts import Failure, Place, Process, Scene, rings
-from cudamedic._facts.ranks import Rank
-from cudamedic._facts.watching import HostKill, RealRun, Watched
-from cudamedic._inspector.facts import Gpu, Holder
-from cudamedic._run import Ending
-from cudamedic._watch import choice, kills
-from cudamedic._watch.assembling import assemble
+from cudamedic._collect.watch import gpu_choice, kills
+from cudamedic._collect.watch.assembling import assemble
+from cudamedic._core.errors import CannotRunError
+from cudamedic._core.facts import Failure, Place, Process, Scene, index_ring
+from cudamedic._core.facts.machine import Gpu, Holder
+from cudamedic._core.facts.ranks import Rank
+from cudamedic._core.facts.run import Ending
+from cudamedic._core.facts.watching import HostKill, RealRun, Watched
+from cudamedic._diagnose.run.watched import diagnose
 
 
 def check_of(size, high, exempt=None, file="train.py"):
     layout = "cuda:0", "int64", (size,)
-    return rings.Check(1, 1, "label", "nll_loss", "", 0, high, exempt, 1, layout, None, 0, [(file, 3, "f")] * 6, None)
+    return index_ring.Check(
+        1, 1, "label", "nll_loss", "", 0, high, exempt, 1, layout, None, 0, [(file, 3, "f")] * 6, None
+    )
 
 
 def arrive(ring, slot, values):
-    struct.pack_into(f"{len(values)}q", ring, slot * rings.SLOT_BYTES + rings.HEADER_BYTES, *values)
+    struct.pack_into(f"{len(values)}q", ring, slot * index_ring.SLOT_BYTES + index_ring.HEADER_BYTES, *values)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(
-    st.lists(st.integers(-3, 12), min_size=1, max_size=rings.VALUES_PER_SLOT),
+    st.lists(st.integers(-3, 12), min_size=1, max_size=index_ring.VALUES_PER_SLOT),
     st.integers(0, 12),
     st.sampled_from([None, -1, 11]),
-    st.sampled_from([0, 5, rings.SLOTS - 1]),
+    st.sampled_from([0, 5, index_ring.SLOTS - 1]),
     st.text(max_size=900).map(lambda name: name * 4),
 )
 def test_a_slot_gives_back_exactly_the_values_that_are_out_of_range(values, high, exempt, slot, file):
-    ring = mmap.mmap(-1, rings.RING_BYTES)
-    rings.open_slot(ring, slot, check_of(len(values), high, exempt, file))
+    ring = mmap.mmap(-1, index_ring.RING_BYTES)
+    index_ring.open_slot(ring, slot, check_of(len(values), high, exempt, file))
     arrive(ring, slot, values)
 
     bad = [position for position, value in enumerate(values) if value != exempt and not 0 <= value <= high]
-    found = [(fact.value, fact.position, fact.count) for fact in map(rings.as_assertion, rings.breaches(ring))]
+    found = [
+        (fact.value, fact.position, fact.count) for fact in map(index_ring.as_assertion, index_ring.breaches(ring))
+    ]
     assert found == [(values[position], (position,), len(bad)) for position in bad[:1]]
 
 
 def test_old_values_are_not_judged_by_the_bounds_of_a_copy_that_never_arrived():
-    ring = mmap.mmap(-1, rings.RING_BYTES)
-    rings.open_slot(ring, 0, check_of(2, 100))
+    ring = mmap.mmap(-1, index_ring.RING_BYTES)
+    index_ring.open_slot(ring, 0, check_of(2, 100))
     arrive(ring, 0, [50, 60])
-    rings.open_slot(ring, 0, check_of(2, 5))
+    index_ring.open_slot(ring, 0, check_of(2, 5))
 
-    assert list(rings.breaches(ring)) == []
+    assert list(index_ring.breaches(ring)) == []
 
 
 def write_counts(root, in_group, on_machine):
@@ -110,8 +114,8 @@ def test_pick_keeps_uuids_and_passes_over_gpus_that_take_no_job():
         Gpu(1, "T4", "GPU-bb", free_bytes=2),
         Gpu(2, "A100", "GPU-cc", free_bytes=5),
     ]
-    chosen = choice.pick(2, gpus, {"CUDA_VISIBLE_DEVICES": "GPU-b,GPU-a,GPU-c"})
+    chosen = gpu_choice.pick(2, gpus, {"CUDA_VISIBLE_DEVICES": "GPU-b,GPU-a,GPU-c"})
 
     assert (chosen.mask, chosen.cuda_indices) == ("GPU-cc,GPU-bb", (2, 0))
     with pytest.raises(CannotRunError, match="CUDA_DEVICE_ORDER"):
-        choice.pick(1, gpus, {"CUDA_VISIBLE_DEVICES": "1,2"})
+        gpu_choice.pick(1, gpus, {"CUDA_VISIBLE_DEVICES": "1,2"})

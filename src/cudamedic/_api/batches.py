@@ -9,7 +9,7 @@ import numbers
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
-from .._errors import MisuseError
+from .._core.errors import MisuseError
 
 _PLAIN = (str, bytes, numbers.Number, type(None))
 _ADVICE = "leave it out of the batch, or pass `range(samples)` as the batch and cut the data in your function"

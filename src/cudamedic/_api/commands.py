@@ -13,9 +13,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, cast
 
-from .._errors import CannotRunError, ExitCode, MisuseError
-from .._findings import Report
-from .._fit.results import FitReport
+from .._core.errors import CannotRunError, ExitCode, MisuseError
+from .._core.findings import Report
+from .._core.results.fit import FitReport
 from .reading import load_report
 
 Word = str | os.PathLike[str] | int | float

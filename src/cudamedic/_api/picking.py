@@ -3,8 +3,8 @@
 import os
 import sys
 
-from .._inspector.nvml import read_driver
-from .._watch import choice
+from .._collect.machine.nvml import read_driver
+from .._collect.watch import gpu_choice
 
 
 def pick_gpu() -> int:
@@ -15,7 +15,7 @@ def pick_gpu() -> int:
     gpus, started_with = read_driver().gpus, _uuids_in_torch()
     is_known = bool(started_with) and set(started_with) <= {gpu.uuid for gpu in gpus}
     variables = {"CUDA_VISIBLE_DEVICES": ",".join(started_with)} if is_known else os.environ
-    return choice.pick(1, gpus, variables).cuda_indices[0]
+    return gpu_choice.pick(1, gpus, variables).cuda_indices[0]
 
 
 def _uuids_in_torch() -> list[str]:

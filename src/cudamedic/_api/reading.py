@@ -2,8 +2,8 @@
 
 import os
 
-from .._errors import MisuseError
-from .._findings import Report
+from .._core.errors import MisuseError
+from .._core.findings import Report
 
 _MAX_PATH_CHARACTERS = 4096
 
@@ -13,7 +13,8 @@ def explain(*files: str | os.PathLike[str], text: str | None = None) -> Report:
 
     Raises MisuseError if a file cannot be read, or if there is nothing to read.
     """
-    from .._logs import explaining, sources
+    from .._collect.logs import sources
+    from .._diagnose.log import verdict
 
     if not files and text is None:
         raise MisuseError("name a log file, or give the log itself as `text=`")
@@ -22,7 +23,7 @@ def explain(*files: str | os.PathLike[str], text: str | None = None) -> Report:
     names = [_file_name(file) for file in files]
     if any("\n" in name or len(name) > _MAX_PATH_CHARACTERS for name in names):
         raise MisuseError("that is a log, not a file's name: write `explain(text=...)`")
-    return explaining.explain(sources.expanded(names), text=text)
+    return verdict.explain(sources.expanded(names), text=text)
 
 
 def load_report(file: str | os.PathLike[str]) -> Report:
@@ -30,8 +31,8 @@ def load_report(file: str | os.PathLike[str]) -> Report:
 
     Raises MisuseError if the file is no such report.
     """
-    from .._logs import sources
-    from .._reports import loading
+    from .._collect.logs import sources
+    from .._core.results import loading
 
     name = _file_name(file)
     first, *others = loading.from_blocks(name, sources.text_of(name, []))

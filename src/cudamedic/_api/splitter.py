@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsFloat, TypeVar
 
-from .._errors import MisuseError
+from .._core.errors import MisuseError
 from . import batches
 
 if TYPE_CHECKING:

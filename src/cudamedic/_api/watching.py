@@ -7,7 +7,7 @@ import contextlib
 from dataclasses import replace
 from types import TracebackType
 
-from .._findings import Report
+from .._core.findings import Report
 
 _RESTART = (
     "this process cannot use the GPU again: mend the fault, then start it anew (in a notebook, restart the kernel)"
@@ -48,7 +48,7 @@ class _Block:
         self._fault: str | None = None
         self._undo = contextlib.ExitStack()
         try:
-            from .._watch.observer import Observer
+            from .in_process import Observer
 
             self._observer = Observer()
             self._undo.callback(self._observer.stop)
@@ -75,6 +75,6 @@ class _Block:
 
 def _show(report: Report) -> None:
     with contextlib.suppress(Exception):  # standard error may be closed
-        from .._reports import terminal
+        from .._render import terminal
 
         terminal.show(report, terminal.Page(stderr=True))

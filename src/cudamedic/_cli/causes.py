@@ -2,17 +2,17 @@ import difflib
 
 import click
 
-from .._causes import IDS
-from .._causes import page as page_of
-from .._causes.cause import Cause
-from .._errors import MisuseError
-from .._reports.terminal import Page
+from .._core.errors import MisuseError
+from .._diagnose.causes import IDS
+from .._diagnose.causes import page as page_of
+from .._diagnose.causes.cause import Cause
+from .._render.terminal import Page
 
 _PREFACE = """\
 # Causes
 
 `cudamedic causes` lists the causes, and `cudamedic causes ID` shows one of these pages. This file is the output of
-`cudamedic causes --markdown`; the text is in `src/cudamedic/_causes`.
+`cudamedic causes --markdown`; the text is in `src/cudamedic/_diagnose/causes`.
 
 | id | meaning |
 |---|---|"""

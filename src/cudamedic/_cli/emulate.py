@@ -13,7 +13,7 @@ def emulate(target: list[str], gpu: str | None, busy: tuple[str, ...]) -> int:
     machine, _ = choose_machine(gpu, busy)
     require_linux()
     # These need Linux, which the other commands do not.
-    from .._launcher import emulation
-    from .._launcher.target import command_target
+    from .._collect.launch import emulation
+    from .._collect.launch.target import command_target
 
     return emulation.emulate(command_target(target[1:] if target[:1] == ["--"] else target), machine)

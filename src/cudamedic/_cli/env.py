@@ -2,9 +2,9 @@ import math
 
 import click
 
-from .._errors import ExitCode, MisuseError
-from .._inspector.report import STEP_SECONDS, check_machine
-from .._reports import inventory, terminal
+from .._core.errors import ExitCode, MisuseError
+from .._diagnose.machine.verdict import STEP_SECONDS, check_machine
+from .._render import inventory, terminal
 from .interpreter import PYTHON_DEFAULT, announced_python
 from .output import EXIT_CODES, check_reports, json_option, write_reports
 

@@ -2,8 +2,8 @@ import sys
 
 import click
 
-from .._errors import ExitCode, MisuseError
-from .._reports import terminal
+from .._core.errors import ExitCode, MisuseError
+from .._render import terminal
 from .output import EXIT_CODES, check_reports, json_option, write_reports
 
 
@@ -19,13 +19,14 @@ def explain(files: tuple[str, ...], json_file: str | None) -> ExitCode:
     \b
     Exit codes: 0 no CUDA error, 1 a cause found, 2 misuse, 3 inconclusive.
     """
-    from .._logs import explaining, sources  # not for `cudamedic --help`, which loads every command
+    from .._collect.logs import sources  # not for `cudamedic --help`, which loads every command
+    from .._diagnose.log import verdict
 
     files = tuple(sources.expanded(files))
     check_reports("explain", json_file, inputs=files)
     if "-" in (files or "-") and (sys.stdin is None or (not files and sys.stdin.isatty())):
         raise MisuseError("name a log file, or pipe one in: `python train.py 2>&1 | cudamedic explain`")
-    report = explaining.explain(sys.stdin.buffer if name == "-" else name for name in files or "-")
+    report = verdict.explain(sys.stdin.buffer if name == "-" else name for name in files or "-")
     try:
         write_reports(report, json_file)
     finally:

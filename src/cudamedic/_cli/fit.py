@@ -1,9 +1,9 @@
 import click
 
-from .._errors import ExitCode
-from .._fit.ranges import DEFAULT_HEADROOM_PERCENT, check_headroom, parse_ranges
-from .._reports import fit as fit_report
-from .._reports.terminal import Page
+from .._core.errors import ExitCode
+from .._render import fit as fit_report
+from .._render.terminal import Page
+from .._search.fit.ranges import DEFAULT_HEADROOM_PERCENT, check_headroom, parse_ranges
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
 from .output import EXIT_CODES, check_reports, html_option, json_option, write_reports
 
@@ -45,12 +45,12 @@ def fit(
     ranges = parse_ranges(vary)
     check_headroom(headroom)
     check_reports("fit", json_file, html_file, inputs=request.words[:1])
-    from .._fit import fitting  # it needs Linux, which the other commands do not
+    from .._search.fit import run  # it needs Linux, which the other commands do not
 
     page = Page(stderr=True)
     opening = f"fitting {request.target.name} on {request.machine}, leaving {headroom:g}% free"
     page.write(opening, label="cudamedic: ", label_style="bold")
-    report = fitting.fit(
+    report = run.fit(
         request.target,
         request.options,
         ranges,

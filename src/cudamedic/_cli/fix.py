@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import click
 
-from .._errors import ExitCode, MisuseError
-from .._reports import fix as fix_report
-from .._reports.terminal import Page
+from .._core.errors import ExitCode, MisuseError
+from .._render import fix as fix_report
+from .._render.terminal import Page
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
 from .output import EXIT_CODES, check_reports, html_option, json_option, write_reports, write_to_stdout
 
@@ -26,14 +26,14 @@ def fix(request: Request, applies: bool, unsafe: bool, json_file: str | None, ht
     Exit codes: 0 patched or nothing to patch, 1 an error remains, 2 misuse, 3 inconclusive.
     """
     check_reports("fix", json_file, html_file, inputs=request.words[:1])
-    from .._fix import mending  # LibCST is slow to import
+    from .._search.fix import run  # LibCST is slow to import
 
     page = Page(stderr=True)
     page.write(
         f"looking for a patch for {request.target.name} on {request.machine}", label="cudamedic: ", label_style="bold"
     )
     with _output_on_stderr():
-        mended = mending.fix(
+        mended = run.fix(
             request.target,
             request.options,
             lambda description, outcome: fix_report.show_trial(page, description, outcome),

@@ -1,7 +1,7 @@
 import click
 
-from .._sizes import format_size
-from .._virtual.cards import CARDS
+from .._core.hardware.cards import CARDS
+from .._core.sizes import format_size
 
 
 @click.command()

@@ -2,8 +2,8 @@
 
 import click
 
-from .._launcher.interpreter import make_choice
-from .._reports.terminal import printable
+from .._collect.launch.interpreter import make_choice
+from .._render.terminal import printable
 
 PYTHON_DEFAULT = "Default: cudamedic's own if it has torch, or else the active environment's."
 

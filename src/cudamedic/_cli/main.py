@@ -8,8 +8,8 @@ from typing import NoReturn
 import click
 
 from .. import __version__
-from .._errors import CannotRunError, ExitCode, MisuseError
-from .._reports.terminal import printable
+from .._core.errors import CannotRunError, ExitCode, MisuseError
+from .._render.terminal import printable
 from . import streams
 
 _COMMANDS = ["rehearse", "fit", "fix", "emulate", "watch", "explain", "env", "gpus", "causes"]

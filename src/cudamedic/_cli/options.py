@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from .._errors import CannotRunError, MisuseError
-from .._inspector.twin import local_machine
-from .._virtual.machine import Machine, parse_machine, with_busy
+from .._collect.machine.as_virtual import local_machine
+from .._core.errors import CannotRunError, MisuseError
+from .._core.hardware.machine import Machine, parse_machine, with_busy
 from .interpreter import PYTHON_DEFAULT, announced_python
 
 if TYPE_CHECKING:
-    from .._launcher.stage import Options
-    from .._launcher.target import Target
+    from .._collect.launch.job_setup import Options
+    from .._collect.launch.target import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -113,9 +113,9 @@ def rehearsal_options(command: Callable[..., T]) -> Callable[..., T]:
         machine, is_this_machine = choose_machine(gpu, busy)
         if time_limit is not None and (math.isnan(time_limit) or time_limit <= 0):
             raise MisuseError("--time-limit must be a positive number of seconds")
+        from .._collect.launch.job_setup import Options
+        from .._collect.launch.target import parse_target
         from .._guard.network.hosts import parse_allowed_host
-        from .._launcher.stage import Options
-        from .._launcher.target import parse_target
 
         options = Options(
             machine,

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from .._errors import ExitCode, MisuseError
-from .._findings import Report
-from .._reports import files
-from .._reports.json_report import to_json
+from .._core.errors import ExitCode, MisuseError
+from .._core.findings import Report
+from .._core.results.json_report import to_json
+from .._render import files
 
 EXIT_CODES = {"pass": ExitCode.OK, "fail": ExitCode.FOUND, "inconclusive": ExitCode.INCONCLUSIVE}
 
@@ -42,7 +42,7 @@ def write_reports(report: Report, json_file: str | None, html_file: str | None =
     if json_file:
         write_file(json_file, to_json(report), files.json_output(report.command))
     if html_file:
-        from .._reports.page import to_html  # Jinja is slow to import
+        from .._render.page import to_html  # Jinja is slow to import
 
         write_file(html_file, to_html(report, title), files.HTML)
 

@@ -2,9 +2,9 @@ import dataclasses
 
 import click
 
-from .._errors import ExitCode
-from .._reports import files, terminal
-from .._reports.fix import pointing_to_fix
+from .._core.errors import ExitCode
+from .._render import files, terminal
+from .._render.fix import pointing_to_fix
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
 from .output import EXIT_CODES, check_reports, check_writable, html_option, json_option, write_file, write_reports
 
@@ -28,9 +28,9 @@ def rehearse(request: Request, json_file: str | None, html_file: str | None, sna
     check_reports("rehearse", json_file, html_file, inputs=request.words[:1])
     check_writable(snapshot_file, files.SNAPSHOT, request.words[:1])
     # These need Linux, which the other commands do not.
-    from .._diagnosis.verdict import diagnose
-    from .._launcher import rehearsal
-    from .._reports.progress import status_line
+    from .._collect.launch import rehearsal
+    from .._diagnose.run.verdict import diagnose
+    from .._render.progress import status_line
 
     page = terminal.Page(stderr=True)
     heavy = "" if request.options.exact_values else "; if it is large, its heavy arithmetic will be skipped"

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import click
 
-from .._diagnosis import waiting
-from .._errors import MisuseError
-from .._facts.watching import Standstill
-from .._findings import Finding, Node, Report
-from .._inspector.facts import Gpu
-from .._reports import terminal
-from .._run import Run
-from .._sizes import format_size
+from .._core.errors import MisuseError
+from .._core.facts.machine import Gpu
+from .._core.facts.run import Run
+from .._core.facts.watching import Standstill
+from .._core.findings import Finding, Node, Report
+from .._core.sizes import format_size
+from .._diagnose.run import waiting
+from .._render import terminal
 from .interpreter import PYTHON_DEFAULT, announced_python
 from .options import JOB_USAGE, JobCommand
 from .output import check_reports, html_option, json_option, write_reports
@@ -45,9 +45,9 @@ def watch(
 
     The job's results, output, signals and exit code stay its own. The report follows on standard error.
     """
-    from .._launcher import signals
-    from .._launcher.target import parse_target
-    from .._watch import node, session
+    from .._collect.launch import signals
+    from .._collect.launch.target import parse_target
+    from .._collect.watch import node, session
 
     if not (stall == 0 or 1 <= stall < math.inf):
         raise MisuseError("--stall must be 1 second or more, or 0 for never")
@@ -101,7 +101,7 @@ class _Terminal:
             )
 
     def ended(self, run: Run) -> None:
-        from .._diagnosis.watched import diagnose
+        from .._diagnose.run.watched import diagnose
 
         report = diagnose(run)
         try:

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from .._errors import MisuseError
-from .._sizes import parse_size
-from ._layers import remove_tree
+from .._core.errors import MisuseError
+from .._core.sizes import parse_size
+from .layers import remove_tree
 
 LIMIT_VARIABLE = "CUDAMEDIC_CACHE_LIMIT"
 _DEFAULT_LIMIT = "5GiB"

@@ -6,10 +6,10 @@ The files themselves are guarded by the preloaded library, which needs nothing f
 import os
 from typing import Any
 
-from . import _downloads, _trackers
-from ._journal import GUARD_VARIABLE, OVERLAY_VARIABLE
-from ._patching import Function, replace_on_import
+from . import downloads, trackers
+from .journal import GUARD_VARIABLE, OVERLAY_VARIABLE
 from .network import clients, gate, hub, native
+from .patching import Function, replace_on_import
 
 # Read once, because the job may clear its environment.
 _state = os.environ.get(GUARD_VARIABLE, "")
@@ -17,13 +17,13 @@ _guards_files = bool(_state) and os.environ.get(OVERLAY_VARIABLE) == _state
 
 
 def install() -> None:
-    _trackers.install(_state)
+    trackers.install(_state)
     gate.install(has_library=_guards_files)
     clients.install(_state)
     native.install(_state)
     hub.install(_state)
     if _guards_files:
-        _downloads.install(_state)
+        downloads.install(_state)
         replace_on_import("safetensors", "serialize_file", _save_by_way_of_scratch)
     if folder := os.environ.get("CUDAMEDIC_PYTHON_OVERLAY"):
         from .portable import hooks
@@ -33,7 +33,7 @@ def install() -> None:
 
 def is_refusal(error: BaseException) -> bool:
     """Is this exception, or one that led to it, the guard's doing and not the script's?"""
-    from ._blame import is_guards_doing
+    from .blame import is_guards_doing
 
     return bool(_state) and is_guards_doing(error, _state, _guards_files)
 

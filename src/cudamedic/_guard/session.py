@@ -16,15 +16,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from .._errors import CannotRunError
-from . import _blame, _commit, _journal, _landlock, _layers, _publish, _substitutes, _trackers
-from ._downloads import CACHE_VARIABLE
-from ._journal import GUARD_VARIABLE, OVERLAY_VARIABLE
-from ._rewind import SavedOverlay
+from .._core.errors import CannotRunError
+from . import blame, commit, journal, landlock, layers, publish, substitutes, trackers
 from .cache import Cache, user_cache
+from .downloads import CACHE_VARIABLE
+from .journal import GUARD_VARIABLE, OVERLAY_VARIABLE
 from .network import GATE_VARIABLE, native, stand_ins
 from .network.gatekeeper import Gatekeeper
 from .network.hosts import AllowedHost
+from .rewind import SavedOverlay
 from .summary import GuardSummary, Withheld, find_withheld
 
 LIBRARY = Path(__file__).with_name("libcudamedic_guard.so")
@@ -52,7 +52,7 @@ class Guard:
             raise CannotRunError(f"the file guard is not built ({LIBRARY} is missing); reinstall cudamedic")
         self._files = files
         self._state = scratch.resolve() / "guard"
-        self._abi = _landlock.version() if files else 0
+        self._abi = landlock.version() if files else 0
         self._shm_folder: Path | None = None
         self._summary: GuardSummary | None = None
         self._substituted: set[str] = set()
@@ -74,18 +74,18 @@ class Guard:
         (self._state / "shared").touch()
         (self._state / "tmp").mkdir()
         (self._state / "downloads").mkdir()
-        _layers.make_tree(self._state / "upper", "/")
-        if self._abi >= _landlock.USABLE_VERSION:
+        layers.make_tree(self._state / "upper", "/")
+        if self._abi >= landlock.USABLE_VERSION:
             (self._state / "landlock").touch()
         if OVERLAY_VARIABLE not in os.environ:  # under an outer guard, a folder made in /dev/shm would not be real
             with suppress(OSError):
-                self._shm_folder, lock = _layers.claim_shm_folder()
-                self._release_shm = weakref.finalize(self, _layers.release_shm_folder, self._shm_folder, lock)
+                self._shm_folder, lock = layers.claim_shm_folder()
+                self._release_shm = weakref.finalize(self, layers.release_shm_folder, self._shm_folder, lock)
         if self._shm_folder:
-            _layers.make_tree(self._shm_folder / "files", _layers.SHM)
+            layers.make_tree(self._shm_folder / "files", layers.SHM)
             (self._state / "shm").symlink_to(self._shm_folder / "files")
         else:
-            _layers.make_tree(self._state / "shm", _layers.SHM)
+            layers.make_tree(self._state / "shm", layers.SHM)
 
         self._library = LIBRARY
         if re.search(r"[\s:]", str(LIBRARY)):  # LD_PRELOAD has no way to quote these
@@ -106,7 +106,7 @@ class Guard:
         environment = {**base, GUARD_VARIABLE: str(self._state), GATE_VARIABLE: self._gatekeeper.address}
         self._find_caches(base)
         native.choose_python_clients(environment)
-        _trackers.switch_off(environment, str(self._state))
+        trackers.switch_off(environment, str(self._state))
         outer_stand_ins = os.path.join(base.get(GUARD_VARIABLE, self._state), "bin") + os.pathsep
         search_path = base.get("PATH", os.defpath).replace(outer_stand_ins, "")
         if stand_ins.make(self._state / "bin", self._state, search_path):
@@ -124,17 +124,17 @@ class Guard:
     def substitute(self, contents: Mapping[str, bytes]) -> None:
         """Show the job these contents in place of the files' own, until `finish` or `rewind`."""
         self._substituted = set(map(os.path.realpath, contents))
-        _substitutes.lay(self._state, contents)
+        substitutes.lay(self._state, contents)
 
     def restrict(self) -> None:
         """Call in the forked child, just before exec. It cannot be undone."""
         if self._files:
             self._gatekeeper.trap_other_connections()
-        if self._abi >= _landlock.USABLE_VERSION:
-            _landlock.restrict([str(each) for each in (self._state.parent, self._shm_folder) if each], self._abi)
+        if self._abi >= landlock.USABLE_VERSION:
+            landlock.restrict([str(each) for each in (self._state.parent, self._shm_folder) if each], self._abi)
 
     def withheld(self) -> tuple[Withheld, ...]:
-        return find_withheld(_journal.read(str(self._state)))
+        return find_withheld(journal.read(str(self._state)))
 
     def finish(self, *, keeps_writes: bool = False, why_not_real: str = "") -> GuardSummary:
         """Call once all the job's processes are dead. Saves the downloads and frees the job's shared memory.
@@ -155,7 +155,7 @@ class Guard:
             why_not = "the temporary folder filled up: set TMPDIR to a roomier one"
         if not why_not:
             try:
-                _commit.commit(self._trees(), self._began_ns)
+                commit.commit(self._trees(), self._began_ns)
                 return self._sum_up(with_files=False)
             except OSError as error:
                 why_not = f"they could not all be put in place ({error.strerror or error})"
@@ -180,44 +180,44 @@ class Guard:
         return replace(summary, trackers_off=_unique((*self._trackers_at_save, *summary.trackers_off)))
 
     def _trees(self) -> list[tuple[str, str]]:
-        return [(str(self._state / "upper"), "/"), (str((self._state / "shm").resolve()), _layers.SHM)]
+        return [(str(self._state / "upper"), "/"), (str((self._state / "shm").resolve()), layers.SHM)]
 
-    def _changes(self) -> list[_layers.Change]:
-        return [change for upper, real in self._trees() for change in _layers.changes(upper, real)]
+    def _changes(self) -> list[layers.Change]:
+        return [change for upper, real in self._trees() for change in layers.changes(upper, real)]
 
     def _has_filled_scratch(self) -> bool:
         if self._files:
             with open(self._state / "shared", "rb") as shared:
                 if shared.read(1) == b"\1":
                     return True
-        return _blame.is_full(str(self._state))
+        return blame.is_full(str(self._state))
 
     def _sum_up(self, *, with_files: bool = True) -> GuardSummary:
-        records = _journal.read(str(self._state))
+        records = journal.read(str(self._state))
         summary = GuardSummary(
-            enforced=self._abi >= _landlock.COMPLETE_VERSION,
+            enforced=self._abi >= landlock.COMPLETE_VERSION,
             withheld=find_withheld(records),
-            trackers_off=_unique(record.text for record in records if record.kind == _journal.TRACKER),
+            trackers_off=_unique(record.text for record in records if record.kind == journal.TRACKER),
             scratch_full=self._has_filled_scratch(),
         )
         if not (self._files and with_files):
             return summary
         changes = self._changes()
-        downloads = _publish.find_downloads(records)
-        untouched = [each for each in changes if _publish.is_download(each, downloads)]
-        kept = _publish.publish(untouched, _publish.hub_caches(records, self._usual_caches))
+        downloads = publish.find_downloads(records)
+        untouched = [each for each in changes if publish.is_download(each, downloads)]
+        kept = publish.publish(untouched, publish.hub_caches(records, self._usual_caches))
         placed = {each.status.st_ino for each in untouched if each.path in kept}
-        offered = _layers.changes(str(self._state / "downloads"), "")
+        offered = layers.changes(str(self._state / "downloads"), "")
         cached = [
             self._cache.add(
                 os.path.basename(each.path), each.status.st_size, functools.partial(shutil.copyfile, each.upper)
             )
             for each in offered
-            if _publish.is_download(each, downloads) and each.status.st_ino not in placed
+            if publish.is_download(each, downloads) and each.status.st_ino not in placed
         ]
         not_held = {*kept, *self._substituted}
         held = [each.path for each in changes if _is_file(each) and each.path not in not_held]
-        named = (each for each in reversed(records) if each.kind in _journal.FILE_EVENTS and each.text)
+        named = (each for each in reversed(records) if each.kind in journal.FILE_EVENTS and each.text)
         spellings = {record.path: record.text for record in named}
         return replace(
             summary,
@@ -227,7 +227,7 @@ class Guard:
         )
 
 
-def _copy_changes(changes: Iterable[_layers.Change], folder: Path) -> None:
+def _copy_changes(changes: Iterable[layers.Change], folder: Path) -> None:
     """What the job wrote under the current folder keeps its relative path, and the rest its whole one."""
     for change in changes:
         path = Path(change.path)
@@ -240,7 +240,7 @@ def _unique(items: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(items))
 
 
-def _is_file(change: _layers.Change) -> bool:
+def _is_file(change: layers.Change) -> bool:
     return stat.S_ISREG(change.status.st_mode) or stat.S_ISLNK(change.status.st_mode)
 
 

@@ -4,24 +4,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from . import _journal
+from . import journal
 
 Kind = Literal["request", "command", "connection", "datagram", "vacant", "read-back", "signal", "bypass"]
 _KINDS: dict[str, Kind] = {
-    _journal.REQUEST: "request",
-    _journal.COMMAND: "command",
-    _journal.CONNECTION: "connection",
-    _journal.DATAGRAM: "datagram",
-    _journal.VACANT: "vacant",
-    _journal.READ_BACK: "read-back",
-    _journal.SIGNAL: "signal",
-    _journal.BYPASS: "bypass",
+    journal.REQUEST: "request",
+    journal.COMMAND: "command",
+    journal.CONNECTION: "connection",
+    journal.DATAGRAM: "datagram",
+    journal.VACANT: "vacant",
+    journal.READ_BACK: "read-back",
+    journal.SIGNAL: "signal",
+    journal.BYPASS: "bypass",
 }
 
 
 @dataclass(frozen=True)
 class Withheld:
-    """Something that did not leave the job. `_journal` describes the kinds."""
+    """Something that did not leave the job. `journal` describes the kinds."""
 
     kind: Kind
     text: str
@@ -44,9 +44,9 @@ class GuardSummary:
     set_aside_in: str = ""  # where copies of them are then
 
 
-def find_withheld(records: Iterable[_journal.Record]) -> tuple[Withheld, ...]:
+def find_withheld(records: Iterable[journal.Record]) -> tuple[Withheld, ...]:
     records = list(records)
-    own_ports = {record.text for record in records if record.kind == _journal.REACHED}
+    own_ports = {record.text for record in records if record.kind == journal.REACHED}
     found = []
     for record in records:
         kind = _KINDS.get(record.kind)

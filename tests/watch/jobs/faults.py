@@ -17,7 +17,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from cudamedic._watch.observer import Observer
+from cudamedic._api.in_process import Observer
 
 MIB = 2**18  # in float32 numbers
 

@@ -7,7 +7,7 @@
 #define PRELOAD "LD_PRELOAD="
 #define PYTHON_PATH "PYTHONPATH="
 #define DRIVER "libcudamedic_driver"
-#define SITE "/_boot/site"
+#define SITE "/_job/boot/site"
 
 /* Those of the launcher's variables that are no lists. They are copied, since a job may clear or overwrite its own. */
 static const char *const kept_prefixes[] = {"CUDAMEDIC_", "TORCHDYNAMO_DISABLE=", "TORCH_DISABLE_NATIVE_JIT=",

@@ -7,7 +7,7 @@
  *   - a symlink to MOVED_MARK + path stands for a lower file that was renamed, so that a rename copies nothing;
  *   - a folder that holds an ORIGIN symlink is merged with the lower folder that it names, and any other is the job's.
  *
- * /dev/shm has an upper tree of its own, in memory. The scratch folder is its own upper tree. _layers.py reads the same
+ * /dev/shm has an upper tree of its own, in memory. The scratch folder is its own upper tree. layers.py reads the same
  * layout from the launcher's side.
  *
  * Functions here follow the kernel's convention: a negative errno on failure. All but the listings are free of malloc,

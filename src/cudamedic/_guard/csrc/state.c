@@ -137,7 +137,7 @@ bool is_marked(uint64_t hash, enum mark kind) {
     return __atomic_load_n(&shared->marks[bit / 8], __ATOMIC_ACQUIRE) >> bit % 8 & 1;
 }
 
-/* The format is described in _journal.py. The file is opened each time because jobs close descriptors wholesale. */
+/* The format is described in journal.py. The file is opened each time because jobs close descriptors wholesale. */
 static void append(enum event event, unsigned long first, unsigned long second, const struct entry *entry) {
     long file = real_open(journal, O_WRONLY | O_APPEND | O_CLOEXEC, 0);
     if (file < 0)

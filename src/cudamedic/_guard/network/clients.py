@@ -8,8 +8,8 @@ import io
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from ..._imports import when_imported
-from .._patching import Function, replace, replace_on_import
+from ..._core.import_hooks import when_imported
+from ..patching import Function, replace, replace_on_import
 from . import gate
 
 if TYPE_CHECKING:

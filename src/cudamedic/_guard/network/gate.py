@@ -13,8 +13,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from ..._imports import when_imported
-from .._patching import Function
+from ..._core.import_hooks import when_imported
+from ..patching import Function
 from . import GATE_VARIABLE
 
 _gate = os.environ.get(GATE_VARIABLE, "")  # read once, because the job may clear its environment

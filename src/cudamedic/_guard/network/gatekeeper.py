@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from .. import _journal
+from .. import journal
 from . import programs, seccomp
 from .hosts import AllowedHost
 from .listeners import Listeners, is_vacant
@@ -88,7 +88,7 @@ class Gatekeeper:
     def _admits_trapped(self, asker: int, kind: str, host: str, port: int) -> bool:
         if kind == "tcp" and self._is_vouched_for(asker):
             with contextlib.suppress(psutil.Error):
-                self._note(_journal.BYPASS, psutil.Process(asker).name())
+                self._note(journal.BYPASS, psutil.Process(asker).name())
         return self._admits(asker, kind, host, port)
 
     def _admits_signal(self, asker: int, target: int, number: int) -> bool:
@@ -96,7 +96,7 @@ class Gatekeeper:
             process = psutil.Process(target)
             if process.status() == psutil.STATUS_ZOMBIE or self._listeners.is_jobs_process(asker, process):
                 return True
-            self._note(_journal.SIGNAL, f"signal {number} to process {target} ({process.name()})")
+            self._note(journal.SIGNAL, f"signal {number} to process {target} ({process.name()})")
         except psutil.Error:
             return True  # it has gone, or is another user's, and the kernel will say so
         return False
@@ -105,7 +105,7 @@ class Gatekeeper:
         if port in _DNS_PORTS or (kind == "unix" and _HARMLESS_SOCKETS.search(host)) or self._allows(host, port, name):
             return True
         if self._listeners.is_jobs_own(asker, "tcp" if kind == "http" else kind, host, port):
-            self._note(_journal.REACHED, str(port))
+            self._note(journal.REACHED, str(port))
             return True
         if kind == "http":
             return False
@@ -113,9 +113,9 @@ class Gatekeeper:
             return True
         target = host if kind == "unix" else authority(name or host, port)
         if kind == "udp":
-            self._note(_journal.DATAGRAM, target)
+            self._note(journal.DATAGRAM, target)
         else:
-            self._note(_journal.VACANT if kind == "tcp" and is_vacant(host, port) else _journal.CONNECTION, target)
+            self._note(journal.VACANT if kind == "tcp" and is_vacant(host, port) else journal.CONNECTION, target)
         return False
 
     def _allows(self, host: str, port: int, name: str = "") -> bool:
@@ -137,7 +137,7 @@ class Gatekeeper:
     def _note(self, kind: str, text: str) -> None:
         if (kind, text) not in self._noted:
             self._noted.add((kind, text))
-            _journal.append(self._state, kind, text)
+            journal.append(self._state, kind, text)
 
 
 def _in_thread(function: Callable[..., object], *args: Any) -> None:

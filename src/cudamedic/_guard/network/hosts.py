@@ -7,7 +7,7 @@ import socket
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from ..._errors import MisuseError
+from ..._core.errors import MisuseError
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 

@@ -6,9 +6,9 @@ This holds nothing back that would otherwise be sent. It only lets `push_to_hub`
 import functools
 from typing import Any
 
-from ..._imports import when_imported
-from .. import _journal
-from .._patching import BLAME, Function, arguments_by_name, replace, replace_on_import
+from ..._core.import_hooks import when_imported
+from .. import journal
+from ..patching import BLAME, Function, arguments_by_name, replace, replace_on_import
 
 _COMMITS = ("create_commit", "delete_file", "delete_files", "delete_folder", "upload_file", "upload_folder")
 _WITHOUT_RESULT = ("preupload_lfs_files", "upload_large_folder")
@@ -37,7 +37,7 @@ def _note(state: str, original: Function, repository: str) -> None:
     from .requests import note
 
     _withheld.add(repository)
-    note(state, _journal.REQUEST, f"{original.__name__} to {repository} on the Hugging Face Hub")
+    note(state, journal.REQUEST, f"{original.__name__} to {repository} on the Hugging Face Hub")
 
 
 def _skip_push(state: str, original: Function) -> Function:

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
-from .. import _journal
-from .._patching import Function, arguments_by_name, replace_on_import
+from .. import journal
+from ..patching import Function, arguments_by_name, replace_on_import
 from . import gate
 
 _MOUNTPOINT_READS = ("get_object", "head_object", "list_objects")
@@ -60,7 +60,7 @@ class _ReadingClient:
     def _skip(self, name: str, bucket: str, key: str, *args: Any) -> Any:
         from .requests import note
 
-        note(self._state, _journal.REQUEST, f"{name} of s3://{bucket}/{key}")
+        note(self._state, journal.REQUEST, f"{name} of s3://{bucket}/{key}")
         return _DiscardingStream() if name == "put_object" else None
 
 

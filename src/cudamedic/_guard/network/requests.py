@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from .. import _journal
+from .. import journal
 from . import answers, gate, urls
 
 # Requests that change nothing, though they are no GET. Each pattern is matched with `METHOD host/path?query`.
@@ -33,12 +33,12 @@ def judge(state: str, method: str, url: str, headers: Iterable[tuple[Any, Any]])
     resource = url.partition("?")[0]
     if is_read(method, url, named):
         if resource in _written:
-            note(state, _journal.READ_BACK, f"{method} {urls.shown(url)}", urls.authority(host, port))
+            note(state, journal.READ_BACK, f"{method} {urls.shown(url)}", urls.authority(host, port))
         return None
     if gate.admits("http", host, port):
         return None
     _written.add(resource)
-    note(state, _journal.REQUEST, f"{method} {urls.shown(url)}", urls.authority(host, port))
+    note(state, journal.REQUEST, f"{method} {urls.shown(url)}", urls.authority(host, port))
     return answers.make_up(method, url, named)
 
 
@@ -55,12 +55,12 @@ def _text(value: Any) -> str:
 
 def note(state: str, kind: str, text: str, host: str = "") -> None:
     """With the user's line that is to get the answer, if this thread has one."""
-    from ... import _source  # which is slow to import, and of no use to a read
+    from ..._core.source import syntax  # which is slow to import, and of no use to a read
 
     frame: Any = sys._getframe()
-    while frame and not _source.is_users_file(frame.f_code.co_filename):
+    while frame and not syntax.is_users_file(frame.f_code.co_filename):
         frame = frame.f_back
     file, line = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
     if (kind, text, file, line) not in _noted:
         _noted.add((kind, text, file, line))
-        _journal.append(state, kind, f"{host} {text}", (line or 0, 0), file)
+        journal.append(state, kind, f"{host} {text}", (line or 0, 0), file)

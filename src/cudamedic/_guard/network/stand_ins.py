@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import _journal
+from .. import journal
 from . import gate, programs, urls
 
 _NAMES_OUTPUT = re.compile(r"-[a-zA-Z]*[oOD]|--output(-document)?")
@@ -41,7 +41,7 @@ def main(state: str, real: str, *arguments: str) -> None:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the program would inherit that
         os.execv(real, [real, *arguments])
     host = urls.authority(*command.hosts[0]) if command.hosts else ""
-    _journal.append(state, _journal.COMMAND, f"{host} {command.change}")
+    journal.append(state, journal.COMMAND, f"{host} {command.change}")
     if _reads_stdin(arguments):
         while sys.stdin.buffer.read(1 << 20):
             pass  # or the job would die of a broken pipe

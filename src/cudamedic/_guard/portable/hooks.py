@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, cast
 
-from ..._imports import when_imported
-from .._patching import BLAME, Function, replace, replace_on_import
+from ..._core.import_hooks import when_imported
+from ..patching import BLAME, Function, replace, replace_on_import
 from .overlay import Overlay
 
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND

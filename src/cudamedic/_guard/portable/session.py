@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..._errors import CannotRunError
+from ..._core.errors import CannotRunError
 from ..network.hosts import AllowedHost
 from ..session import Guard
 from ..summary import GuardSummary

@@ -1,0 +1,128 @@
+"""Sets up what a job runs in: a scratch folder, the guard, the virtual GPUs and the probe."""
+
+import dataclasses
+import functools
+import json
+import math
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._core.errors import CannotRunError
+from ..._core.facts import ProbeSettings
+from ..._core.facts.run import Ending, Run
+from ..._core.facts.settings import PretendedGpu
+from ..._core.hardware import host_memory
+from ..._core.hardware.machine import Machine, driver_environment, why_no_driver
+from ..._guard import session
+from ..._guard.network.hosts import AllowedHost
+from ..._guard.portable.session import PythonGuard
+from ..._guard.session import Guard
+from ..._guard.summary import GuardSummary
+from . import gather, host_problems, kept_writes, scratch
+from .portable import PortableJob
+from .reaper import Job, Keeper, Streams
+from .supervisor import Running
+from .target import Target
+
+DEFAULT_TIME_LIMIT_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Options:
+    machine: Machine
+    is_this_machine: bool = False
+    exact_values: bool = False
+    full: bool = False
+    keep_writes: bool = False
+    time_limit: float | None = None
+    world_size: int = 0
+    keeps_snapshot: bool = False
+    needs_memory: bool = False  # so it is of no use to send the CUDA calls to the CPU
+    allowed_hosts: tuple[AllowedHost, ...] = ()
+
+    @property
+    def seconds_allowed(self) -> float:
+        return self.time_limit or (math.inf if self.full or self.exact_values else DEFAULT_TIME_LIMIT_SECONDS)
+
+
+class Stage:
+    def __init__(self, folder: Path, options: Options) -> None:
+        host_memory.chosen_limit_bytes()  # a bad one is refused before the job starts
+        self._folder = folder
+        self._options = options
+        self.facts = folder / "facts"
+        self.facts.mkdir()
+        self._no_driver = why_no_driver()
+        self._needs_virtual_gpus = options.needs_memory or bool(options.world_size)
+        if self._no_driver and self._needs_virtual_gpus:
+            raise CannotRunError(f"`fit` and `--world-size` cannot run on the CPU, and {self._no_driver}")
+        if session.is_built():
+            self.guard = Guard(folder, allowed_hosts=options.allowed_hosts)
+        elif options.keep_writes:  # nothing can be taken back afterwards, so nothing may be made up
+            self._options = dataclasses.replace(options, full=True, exact_values=True)
+            self.guard = Guard(folder, files=False, allowed_hosts=options.allowed_hosts)
+        else:
+            self.guard = PythonGuard(folder, options.allowed_hosts)
+
+    def job(
+        self,
+        target: Target,
+        streams: Streams,
+        *,
+        only_measures: bool = False,
+        trial_variables: Mapping[str, str] | None = None,
+    ) -> Job:
+        options = self._options
+        settings = ProbeSettings(
+            str(self.facts),
+            not options.exact_values,
+            not options.full,
+            options.keep_writes,
+            only_measures,
+            options.world_size,
+            options.keeps_snapshot,
+            tuple(
+                PretendedGpu(card.name, card.capacity_bytes, card.capability, card.multiprocessors)
+                for card in (gpu.card for gpu in options.machine.gpus)
+            ),
+            self._needs_virtual_gpus,
+            self._no_driver or "",
+        )
+        environment = target.environment(os.environ)
+        if self._no_driver:
+            environment["TORCHDYNAMO_DISABLE"] = "1"  # compiled code would be out of the probe's sight
+        else:
+            environment = driver_environment(options.machine, self._folder, environment, unlimited=only_measures)
+        if isinstance(self.guard, PythonGuard):
+            self.guard.admit(target.command)
+        environment = self.guard.environment(environment)
+        environment["CUDAMEDIC_PROBE"] = json.dumps(dataclasses.asdict(settings))
+        if trial_variables:
+            # Near the limit torch logs "allocation failed" each time that it empties its cache and carries on.
+            environment = {"TORCH_CPP_LOG_LEVEL": "ERROR", **environment, **trial_variables}
+        left_running = functools.partial(host_problems.note_left_running, self._folder)
+        return Job(target.command, environment, self.guard.restrict, self._clean_up, streams, left_running)
+
+    def _clean_up(self) -> None:
+        self.guard.finish()
+        scratch.remove(self._folder)
+
+    def finish(self, ending: Ending) -> Run:
+        """Call once the job has ended. It is here that `--keep-writes` takes effect."""
+        run = self.gather(ending, GuardSummary(enforced=False, withheld=self.guard.withheld()))
+        why_not_real = kept_writes.why_not_real(run, pretends_ranks=bool(self._options.world_size))
+        summary = self.guard.finish(keeps_writes=self._options.keep_writes, why_not_real=why_not_real)
+        return dataclasses.replace(run, guard=summary)
+
+    def gather(self, ending: Ending, guard: GuardSummary) -> Run:
+        processes, crash = gather.read_processes(self.facts), gather.read_crash(self.facts)
+        snapshot = gather.read_snapshot(self.facts, processes)
+        run = Run(self._options.machine, ending, processes, guard, self._options.is_this_machine, crash, snapshot)
+        return dataclasses.replace(run, surroundings=host_problems.survey(self._folder, self.facts))
+
+
+def start(job: Job) -> Running:
+    return Keeper(job) if sys.platform == "linux" else PortableJob(job)

@@ -1,0 +1,38 @@
+"""Decides whether what a job wrote is what a real run would have written, and so whether `--keep-writes` keeps it.
+
+It is all or nothing: a part of a job's files, such as a download without what was made from it, can break the real run.
+"""
+
+import os
+
+from ..._core.facts.process import UNCOMPUTED
+from ..._core.facts.run import Run
+
+_UNANSWERED = ("datagram", "signal", "vacant")  # holding these back tells the job nothing untrue
+
+
+def why_not_real(run: Run, *, pretends_ranks: bool) -> str:
+    """The reason with its remedy, or nothing."""
+    cuts = [cut for process in run.processes for cut in process.cuts]
+    reasons = {}  # each with the option that removes it
+    if cuts or any(process.stop or process.has_forced_conditions for process in run.processes):
+        place = next((cut.place for cut in cuts if cut.place), None)
+        where = f"the loop at {os.path.basename(place.file)}:{place.shown_line}" if place else "a loop"
+        reasons[f"{where} was cut short, and any list that it fills was padded with repeats"] = "--full"
+    if uncomputed := next((limit for limit in run.limits if limit.kind in (*UNCOMPUTED, "call")), None):
+        return f"`{uncomputed.name[:120]}` cannot be computed on a virtual GPU"
+    if run.skipped_values:
+        reasons["values were skipped"] = "--values exact"
+    if reasons:
+        return f"{', and '.join(reasons)}: add `{' '.join(reasons.values())}` for real results"
+    if pretends_ranks:
+        return "the other ranks were only pretended"
+    if run.ending.was_stopped or run.ending.exit_code < 0:
+        return "the job was stopped before its end"
+    # It may have deleted a file that it takes to be uploaded, or saved an answer that was made up.
+    if withheld := next((each for each in run.guard.withheld if each.kind not in _UNANSWERED), None):
+        if withheld.kind == "bypass":
+            return f"`{withheld.text}` could not write its files"
+        remedy = f"`--allow-host {withheld.host}` lets it through" if withheld.host else "`emulate` holds nothing back"
+        return f"the job's {withheld.kind} was held back ({withheld.text}): {remedy}"
+    return ""

@@ -1,0 +1,59 @@
+"""Runs one rehearsal, from an empty scratch folder to the facts."""
+
+import dataclasses
+import subprocess
+from typing import Protocol
+
+from ..._core.facts import Process
+from ..._core.facts.run import Run
+from . import gather, scratch
+from .job_setup import Options, Stage, start
+from .reaper import Streams
+from .supervisor import Relay, catching_stop_signals, supervise
+from .target import Target
+
+
+class Display(Relay, Protocol):
+    """A terminal on which progress is shown between the job's lines."""
+
+    streams: Streams
+
+    def is_due(self) -> bool: ...
+    def show(self, process: Process | None, *, is_measuring: bool) -> None: ...
+
+
+def rehearse(target: Target, options: Options, display: Display | None = None) -> Run:
+    with catching_stop_signals() as interruptions:
+        run = _run_once(target, options, display, interruptions, only_measures=False)
+        starved = run.starved_process
+        fact = starved.fatal_out_of_memory if starved else None
+        if starved is None or fact is None or starved.died_of_memory or run.ending.was_stopped:
+            return run
+        # The error was raised, so the process could not go on to see how much it needs.
+        time_left = max(options.seconds_allowed - run.ending.seconds, 1)
+        quick = dataclasses.replace(options, exact_values=False, full=False, keep_writes=False, time_limit=time_left)
+        second = _run_once(target, quick, display, interruptions, only_measures=True)
+    gpu = starved.visible_gpus[fact.cuda_index]
+    twin = next((process for process in second.processes if any(use.gpu == gpu for use in process.needs)), None)
+    if twin is None:
+        return run
+    measured = dataclasses.replace(starved, needs=twin.needs, needs_are_complete=twin.needs_are_complete)
+    return dataclasses.replace(run, processes=tuple(measured if p is starved else p for p in run.processes))
+
+
+def _run_once(
+    target: Target, options: Options, display: Display | None, interruptions: list[float], *, only_measures: bool
+) -> Run:
+    with scratch.scratch_folder() as folder:
+        stage = Stage(folder, options)
+
+        def tick() -> None:
+            if display and display.is_due():
+                busiest = next(iter(gather.read_processes(stage.facts)), None)
+                display.show(busiest, is_measuring=only_measures or bool(busiest and busiest.died_of_memory))
+
+        silent = (subprocess.DEVNULL,) * 3
+        streams = silent if only_measures else display.streams if display else (None, None, None)
+        job = start(stage.job(target, streams, only_measures=only_measures))
+        ending = supervise(job, options.seconds_allowed, interruptions, display, tick)
+        return stage.finish(ending)

@@ -1,0 +1,135 @@
+"""Makes a `Run` of what the light probe recorded and what NVML says, so that the rules of a rehearsal can read it."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+
+from ..._core.facts import Assertion, Place, Process, machine
+from ..._core.facts.run import Crash, Ending, Run
+from ..._core.facts.watching import Census, RealRun, SeenGpu
+from ..._core.hardware.machine import Gpu, Machine
+from ..._core.source import syntax
+from ..._diagnose.causes.shared.machine_wording import holders
+from ..._guard.summary import GuardSummary
+from ..machine.as_virtual import real_gpu
+from ..machine.host import read_host, with_holders_named
+from ..machine.mask import read_mask
+from ..machine.nvml import read_driver
+
+_NVML_SECONDS = 5
+
+
+def look_at_gpus() -> tuple[machine.Gpu, ...]:
+    driver = read_driver(_NVML_SECONDS)
+    return with_holders_named(driver, read_host(os.environ)).gpus
+
+
+def assemble(
+    processes: Sequence[Process],
+    ending: Ending,
+    real: RealRun,
+    cards: Sequence[machine.Gpu],
+    crash: Crash | None = None,
+    earlier: Sequence[machine.Gpu] = (),
+) -> Run:
+    """`cards` is what NVML says now, and `earlier` what it said before the job began."""
+    pids = {process.pid for process in processes}
+    cards = [_without(card, pids, earlier) for card in cards]
+    gpus = list(filter(None, map(real_gpu, cards)))
+    seen = {gpu.uuid: gpu for process in processes if process.watched for gpu in process.watched.gpus}
+    if len(gpus) < len(cards) or not seen.keys() <= {gpu.uuid for gpu in gpus}:  # as with MIG, or no NVML
+        cards = [_as_torch_sees(index, gpu) for index, gpu in enumerate(seen.values())]
+        gpus = list(filter(None, map(real_gpu, cards)))
+    numbered = [_numbered(process, gpus, cards) for process in processes]
+    real = dataclasses.replace(
+        real, holders=tuple(tuple(holders(card)) for card in cards), may_choose_gpu=not is_scheduled(os.environ)
+    )
+    run = Run(Machine(tuple(gpus)), ending, tuple(numbered), GuardSummary(False), crash=crash, real=real)
+    return _with_others(run, real.is_in_process)
+
+
+def is_scheduled(variables: Mapping[str, str]) -> bool:
+    return any(name in variables for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))
+
+
+def _without(card: machine.Gpu, pids: set[int], earlier: Sequence[machine.Gpu]) -> machine.Gpu:
+    """The card as others hold it. A neighbour may have left since the error, so the fuller reading counts."""
+    own = [holder for holder in card.holders or () if holder.pid in pids]
+    if own and card.free_bytes is not None:
+        others = tuple(holder for holder in card.holders or () if holder not in own)
+        card = dataclasses.replace(
+            card, holders=others, free_bytes=card.free_bytes + sum(h.used_bytes or 0 for h in own)
+        )
+    return max([card, *(one for one in earlier if one.uuid == card.uuid)], key=lambda one: one.held_bytes or 0)
+
+
+def _as_torch_sees(index: int, gpu: SeenGpu) -> machine.Gpu:
+    return machine.Gpu(index, gpu.name, gpu.uuid, gpu.capability, gpu.capacity_bytes, gpu.capacity_bytes)
+
+
+def _numbered(process: Process, gpus: list[Gpu], cards: Sequence[machine.Gpu]) -> Process:
+    """With nvidia-smi's numbers for its GPUs."""
+    uuids = [gpu.uuid for gpu in gpus]
+    visible = tuple(uuids.index(gpu.uuid) for gpu in process.watched.gpus) if process.watched else ()
+    if not visible and process.failure and process.torch_version:
+        mask = {} if process.mask is None else {"CUDA_VISIBLE_DEVICES": process.mask}
+        visible = read_mask(mask, cards).nvml_indices or ()
+    uses = tuple(
+        dataclasses.replace(
+            use, gpu=visible[use.cuda_index], context_bytes=gpus[visible[use.cuda_index]].card.context_bytes
+        )
+        for use in process.gpus
+        if use.cuda_index < len(visible)
+    )
+    failure = process.failure
+    if failure and failure.out_of_memory and failure.out_of_memory.cuda_index >= len(visible):
+        failure = dataclasses.replace(failure, out_of_memory=None)
+    assertion = process.assertion and _with_sources(process.assertion)
+    return dataclasses.replace(
+        process, visible_gpus=visible, gpus=uses, needs=uses, failure=failure, assertion=assertion
+    )
+
+
+def _with_sources(fact: Assertion) -> Assertion:
+    def read(place: Place) -> Place:
+        return syntax.place(place.file, place.line, place.function)
+
+    scene = dataclasses.replace(fact.scene, stack=tuple(map(read, fact.scene.stack)))
+    values = dataclasses.replace(fact.values, origin=fact.values.origin and read(fact.values.origin))
+    return dataclasses.replace(fact, scene=scene, values=values)
+
+
+def _with_others(run: Run, is_still_running: bool) -> Run:
+    """Works out what other processes held when memory ran out."""
+    process = run.starved_process
+    failure = process.failure if process else None
+    census = process.watched.census if process and process.watched else None
+    if process is None or failure is None or failure.out_of_memory is None or census is None:
+        return run
+    fact = failure.out_of_memory
+    number = process.visible_gpus[fact.cuda_index]
+    gpu = run.machine.gpus[number]
+    has_siblings = sum(use.gpu == number for use in run.gpu_uses) > 1
+    others_bytes = _others_bytes(census, gpu, has_siblings) if fact.requested_bytes else gpu.busy_bytes
+    if is_still_running:  # NVML cannot tell this process from the others in a container
+        gpu = dataclasses.replace(gpu, busy_bytes=min(gpu.busy_bytes, others_bytes))
+    if (
+        census.allowed_bytes
+        and fact.allocated_bytes + census.unused_bytes + fact.requested_bytes > census.allowed_bytes
+    ):
+        card = dataclasses.replace(gpu.card, capacity_bytes=census.allowed_bytes, context_bytes=0)
+        gpu, others_bytes = Gpu(card, 0, gpu.uuid), 0
+    failure = dataclasses.replace(failure, out_of_memory=dataclasses.replace(fact, others_bytes=others_bytes))
+    return dataclasses.replace(
+        run,
+        machine=Machine(tuple(gpu if at == number else other for at, other in enumerate(run.machine.gpus))),
+        processes=tuple(dataclasses.replace(p, failure=failure) if p is process else p for p in run.processes),
+    )
+
+
+def _others_bytes(census: Census, gpu: Gpu, has_siblings: bool) -> int:
+    if census.context_bytes is not None:
+        return max(census.outside_bytes - census.context_bytes, 0)
+    at_most = max(census.outside_bytes - gpu.card.context_bytes, 0)
+    # What is left may be the job's own, in NCCL's buffers or another library's, unless NVML saw others there.
+    return at_most if has_siblings else min(at_most, gpu.busy_bytes)

@@ -1,0 +1,28 @@
+"""What a job's processes record, and what the launcher adds. Plain data: rules read it, and nothing here judges it."""
+
+from .codec import restore
+from .context import Holder, Module, Place, Scene, Tensor
+from .faults import Assertion, Failure, LabelRange
+from .memory import Batch, GpuUse, OutOfMemory
+from .process import Cut, Limit, Process, Stop
+from .settings import ProbeSettings
+
+__all__ = [
+    "Assertion",
+    "Batch",
+    "Cut",
+    "Failure",
+    "GpuUse",
+    "Holder",
+    "LabelRange",
+    "Limit",
+    "Module",
+    "OutOfMemory",
+    "Place",
+    "ProbeSettings",
+    "Process",
+    "Scene",
+    "Stop",
+    "Tensor",
+    "restore",
+]

@@ -1,0 +1,98 @@
+"""All that one process records."""
+
+from dataclasses import dataclass
+
+from .context import Place
+from .faults import Assertion, Corruption, Failure
+from .fix_trace import Testimony
+from .memory import GpuUse, OutOfMemory
+from .ranks import Rank
+from .watching import Watched
+
+
+@dataclass(frozen=True)
+class Cut:
+    place: Place | None
+    what: str  # "loop" or "DataLoader"
+    ran: int
+    length: int | None
+    gave_last: bool
+    trains: bool = False
+    unseen_growth_bytes: int = 0  # what the skipped rounds would have added
+    sizes_vary: bool = False
+    stack: tuple[Place, ...] = ()  # the user's lines that were asking for the next round
+
+
+@dataclass(frozen=True)
+class Stop:
+    """The probe ended the process, because its loops could not be cut."""
+
+    place: Place | None
+    time: float
+    is_endless_loop: bool
+    growth_bytes_per_round: int = 0  # set if memory grew at a rate that would fill the card
+    growth_fills_known_loop: bool = False  # before a loop of known length ends
+    is_in_evaluation: bool = False
+
+
+UNCOMPUTED = ("operator", "kernel", "runtime")  # the kinds of limit that leave values unknown
+HOST_IS_FULL = "host-memory"  # the kind of limit at which a process ended itself, with the figures as its name
+DROPPED_CHECK = "dropped-check"  # a kernel's assertion needed integers that were dropped to spare the host
+DROPPED_READ = "dropped-read"  # the job's own code read such integers
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Something that the virtual GPU could not do.
+
+    See `Listener.met_limit` for the kinds. "torch" is an unusable build, and "untried" a release that is not known.
+    """
+
+    kind: str
+    name: str
+    place: Place | None = None
+
+
+@dataclass(frozen=True)
+class Process:
+    """All that one process of the job has recorded."""
+
+    pid: int
+    torch_version: str = ""
+    architectures: tuple[str, ...] = ()
+    mask: str | None = None  # CUDA_VISIBLE_DEVICES
+    visible_gpus: tuple[int, ...] = ()
+    operators: int = 0
+    whole_steps: int = 0  # backward passes that ended, and rounds of loops that ran a model without one
+    place: Place | None = None  # the line that it was last seen at
+    has_ended: bool = False
+    skipped_values: bool = False
+    placeholder_reads: tuple[Place, ...] = ()
+    guessed_sizes: tuple[Place, ...] = ()  # where skipped values would have decided a result's size
+    sequence_lengths: tuple[int, ...] = ()  # the shortest and the longest that a model was trained on, if they differ
+    has_rnn_estimate: bool = False
+    batch_norm_size: int = 0  # the largest batch that a BatchNorm layer trained on
+    batch_norm_place: Place | None = None
+    gpus: tuple[GpuUse, ...] = ()
+    needs: tuple[GpuUse, ...] = ()  # with the capacity lifted, after running out of memory
+    needs_are_complete: bool = False
+    failure: Failure | None = None
+    assertion: Assertion | None = None
+    foreseen_assertion: Assertion | None = None
+    corruption: Corruption | None = None
+    out_of_memory: OutOfMemory | None = None  # the last one, which the job may have survived
+    died_of_memory: bool = False  # nothing could catch it, so the process went on only to be measured
+    cuts: tuple[Cut, ...] = ()
+    has_forced_conditions: bool = False  # such as `step % 1000 == 0`, in a loop that was about to be cut
+    untaken_branches: tuple[Place, ...] = ()
+    stop: Stop | None = None
+    limits: tuple[Limit, ...] = ()
+    rank: Rank | None = None
+    testimony: Testimony | None = None  # only in a rehearsal of `fix`
+    watched: Watched | None = None  # only on real GPUs
+
+    @property
+    def fatal_out_of_memory(self) -> OutOfMemory | None:
+        if self.died_of_memory:
+            return self.out_of_memory
+        return self.failure.out_of_memory if self.failure else None

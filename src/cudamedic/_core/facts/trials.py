@@ -1,0 +1,97 @@
+"""One of the rehearsals that `fit` or `fix` makes: what it changes in the job, and what it learns about it."""
+
+from dataclasses import dataclass
+
+from .context import Place
+
+TRIAL_VARIABLE = "CUDAMEDIC_TRIAL"  # a `TrialSettings`, as JSON
+PIPES_VARIABLE = "CUDAMEDIC_TRIAL_PIPES"  # the descriptors over which a fork server takes orders, and replies
+SURVEYS = "surveys"  # their folder, within that of the facts
+
+
+def plain_name(name: str) -> str:
+    """What all spellings of a setting share: `--batch-size` and `cfg.BATCH_SIZE` both give `batch_size`."""
+    return name.lstrip("-+").rpartition(".")[2].replace("-", "_").lower()
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A place where the job gives a setting its value."""
+
+    name: str  # as it is spelt there
+    # "flag" of a parser, "variable" (a literal at the top level, in an attribute or in a dict), "local" to a function,
+    # "keyword" of a call, "default" of a parameter, or "computed".
+    kind: str
+    owner: str  # the class or function that has it, or that is called with it
+    place: Place | None
+    value: int | None  # as written
+
+
+@dataclass(frozen=True)
+class LoaderUse:
+    batch_size: int
+    samples: int | None
+    place: Place | None
+    trains: bool = False
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """The part that a model repeats."""
+
+    form: str  # instances of one "class", the "children" of a container, a flat "sequence", or "transformers"' own
+    path: str  # of the first instance, or of the container
+    kind: str
+    count: int  # of the blocks, or of the segments that suit a sequence
+
+
+@dataclass(frozen=True)
+class ModelUse:
+    """A module that the job called from outside any other."""
+
+    key: str  # the same in every trial
+    weight_bytes: int
+    has_batch_norm: bool
+    blocks: Blocks | None
+    early_weights: int  # how many of its parameters belong to the first half of its layers
+    first_late_layer: str
+    graph_modes: tuple[str, ...] = ()  # of "train" and "eval", those in which it built a graph
+    backward_modes: tuple[str, ...] = ()  # and those in which a backward pass went through that graph
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one process found."""
+
+    definitions: tuple[Definition, ...] = ()  # of the names that were watched, in the order in which they ran
+    other_names: tuple[str, ...] = ()  # settings that could have been named
+    loaders: tuple[LoaderUse, ...] = ()
+    first_step_elements: int = 0  # computed up to the first backward pass; 0 if there was none
+    models: tuple[ModelUse, ...] = ()
+    optimizers: tuple[str, ...] = ()  # those that took a step over all their weights at once
+    uses_low_precision: bool = False
+    has_expandable_segments: bool = False
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """A remedy, as the job applies it."""
+
+    kind: str
+    argument: str = ""  # autocast's dtype, the mode that needs no graph, or code to run on `model`
+    models: tuple[str, ...] = ()  # the keys of those that it is for
+
+
+@dataclass(frozen=True)
+class TrialSettings:
+    names: tuple[str, ...] = ()  # plain names, whose definitions are watched
+    value: int | None = None  # given to:
+    definitions: tuple[Definition, ...] = ()
+    loader_size: int | None = None  # and to each DataLoader whose batch size, as written, is this
+    treatment: Treatment | None = None
+    surveys_models: bool = False
+    is_hurried: bool = False  # only memory matters
+    is_unlimited: bool = False
+    is_witnessed: bool = False  # for `fix`: the job is seeded, and gives a `Testimony`
+    is_reference: bool = False  # and it is let past its faults, to show what it computes
+    forgets_freed_graphs: bool = False  # in a reference run, what a backward pass has been through is a constant

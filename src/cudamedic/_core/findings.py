@@ -1,0 +1,147 @@
+"""What the rules conclude. The field names are those of the JSON report."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .facts import Place
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Fix:
+    text: str
+    code: str | None = None
+    changes_results: bool = False
+    needs_root: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    headline: str
+    location: Place | None
+    origin: Place | None = None
+    evidence: tuple[str, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+    severity: Literal["error", "warning"] = "error"
+    confidence: Literal["proven", "likely", "possible"] = "proven"
+    wrong_advice: tuple[str, ...] = ()  # popular remedies that do not help with this cause, and why
+
+
+@dataclass(frozen=True)
+class Estimate:
+    name: str
+    low_bytes: int  # what the total counts
+    high_bytes: int
+
+
+@dataclass(frozen=True)
+class ModuleMemory:
+    name: str
+    kind: str
+    size_bytes: int
+    parts: dict[str, int]
+
+
+@dataclass(frozen=True)
+class LineMemory:
+    location: Place
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    total_bytes: int
+    needed_high_bytes: int  # with no slack, and every estimate at its high end
+    parts: dict[str, int]
+    estimates: tuple[Estimate, ...]
+    phase: str
+    step: int
+    location: Place | None
+    modules: tuple[ModuleMemory, ...]
+    lines: tuple[LineMemory, ...]
+    timeline: dict[str, tuple[int, ...]]
+    close_up: dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class GpuMemory:
+    gpu: int
+    peak_allocated_bytes: int
+    peak_reserved_bytes: int
+    peak_process_bytes: int
+    capacity_bytes: int
+    busy_bytes: int
+    needed_bytes: int | None  # after running out of memory: what the whole job would take
+    breakdown: Breakdown | None = None
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    """Something that the job did, and that a rehearsal kept from having any effect."""
+
+    kind: str  # "file", "request", "command", "connection", "datagram" or "signal"
+    what: str
+    host: str | None = None  # what `--allow-host` would take to let it through
+
+
+@dataclass(frozen=True)
+class Node:
+    """The part of a job that one `watch` saw, so that `explain` can tell which part failed first."""
+
+    name: str
+    ranks: tuple[int, ...] = ()
+    exit_code: int | None = None
+    failed_at: float | None = None  # Unix time, by this node's own clock
+    has_only_lost_peers: bool = False  # its only failures are echoes: a lost connection, a timeout or SIGTERM
+    stalls: tuple[str, ...] = ()  # where its processes were waiting
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a command found. docs/report.md describes the fields, and `print` shows it as the command does.
+
+    The renderers depend on this module, so the methods import them only when they are called.
+    """
+
+    command: str
+    verdict: Verdict
+    summary: str
+    machine: str
+    findings: tuple[Finding, ...] = ()
+    memory: tuple[GpuMemory, ...] = ()
+    notes: tuple[str, ...] = ()
+    not_checked: tuple[str, ...] = ()
+    held_back: tuple[HeldBack, ...] | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
+    node: Node | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
+
+    def __str__(self) -> str:
+        from .._render.text import to_text
+
+        return to_text(self)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/plain": str(self)}
+
+    def to_json(self) -> str:
+        """What `--json` writes. A report that was loaded gives back all that it had, unknown fields included."""
+        from .results.json_report import to_json
+
+        return vars(self).get("_saved_json") or to_json(self)
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Writes the JSON report; or, if the name ends in `.html`, the web page.
+
+        Raises MisuseError if that would replace anything but an earlier report.
+        """
+        from .._render import files
+
+        name = os.fspath(file)
+        if name.lower().endswith((".html", ".htm")):
+            from .._render.page import to_html
+
+            files.write(name, to_html(self, self.command), files.HTML)
+        else:
+            files.write(name, self.to_json(), files.json_output(self.command))

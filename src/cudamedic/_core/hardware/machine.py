@@ -1,0 +1,145 @@
+"""Describes the machine to rehearse on, and makes the environment that gives a process its virtual GPUs.
+
+This is the launcher's side of the driver: it never imports torch. MIG instances and NVLink are not modelled.
+"""
+
+import itertools
+import re
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import CannotRunError, MisuseError
+from ..paths import VIRTUAL_GPU
+from ..sizes import format_size, parse_size
+from .cards import Card, find_card
+
+MAX_GPUS = 16
+
+REFUSAL_VARIABLE = "CUDAMEDIC_REFUSAL"  # names the file in which a process tells `emulate` why it has ended itself
+
+_DRIVER = "libcudamedic_driver"
+# The driver comes first: each alias needs it, and finds it among the libraries already loaded.
+_LIBRARIES = (
+    f"{_DRIVER}.so",
+    *(f"{_DRIVER}_{alias}.so" for alias in ("cuda", "cuda1", "nvml", "nvml1", "nvrtc12", "nvrtc13")),
+)
+# The loader splits LD_PRELOAD at these, and has no way to quote them.
+_PRELOAD_SEPARATORS = re.compile(r"[ :]")
+# Users copy --busy from nvidia-smi, whose totals exceed torch's.
+_BUSY_TOLERANCE = 1.05
+
+
+@dataclass(frozen=True)
+class Gpu:
+    card: Card
+    busy_bytes: int = 0
+    """Memory that processes outside the job hold."""
+    uuid: str = ""
+    """A real GPU's UUID, so that a CUDA_VISIBLE_DEVICES that names it still holds. If empty, one is made up."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: tuple[Gpu, ...]
+
+    def describe(self) -> str:
+        """`Tesla T4`, `2 x Tesla T4` or `2 x Tesla T4, NVIDIA L4`."""
+        runs = [(len(list(run)), name) for name, run in itertools.groupby(gpu.card.name for gpu in self.gpus)]
+        return ", ".join(name if count == 1 else f"{count} x {name}" for count, name in runs)
+
+
+def parse_machine(spec: str, busy: Sequence[str] = ()) -> Machine:
+    """The machine that `--gpu [COUNTx]CARD|SIZE` and each `--busy GPU=SIZE` describe."""
+    count, model = 1, spec
+    if match := re.fullmatch(r"\s*(-?[0-9]{1,9})\s*x\s*(.*)", spec, re.IGNORECASE):
+        count, model = int(match[1]), match[2]
+    if not 1 <= count <= MAX_GPUS:
+        raise MisuseError(f"{spec!r} asks for {count} GPUs: the count must be from 1 to {MAX_GPUS}")
+    return with_busy(Machine((Gpu(find_card(model)),) * count), busy)
+
+
+def with_busy(machine: Machine, busy: Sequence[str]) -> Machine:
+    """The machine with each `GPU=SIZE` in place of what that GPU had busy."""
+    gpus = list(machine.gpus)
+    for entry in busy:
+        match = re.fullmatch(r"\s*([0-9]{1,9})\s*=(.*)", entry)
+        if match is None:
+            raise MisuseError(f"--busy {entry!r} is not GPU=SIZE, such as 0=15.5GiB")
+        index, busy_bytes = int(match[1]), parse_size(match[2])
+        if index >= len(gpus):
+            present = "only GPU 0" if len(gpus) == 1 else f"GPUs 0 to {len(gpus) - 1}"
+            raise MisuseError(f"--busy {entry!r} names GPU {index}, but the machine has {present}")
+        card = gpus[index].card
+        if busy_bytes > max(card.capacity_bytes, card.advertised_bytes) * _BUSY_TOLERANCE:
+            capacity = format_size(card.capacity_bytes)
+            raise MisuseError(f"--busy {entry!r} is more than GPU {index} has ({card.name}, {capacity})")
+        gpus[index] = replace(gpus[index], busy_bytes=min(busy_bytes, card.capacity_bytes))
+    return Machine(tuple(gpus))
+
+
+def driver_environment(
+    machine: Machine, scratch: Path, base: Mapping[str, str], *, unlimited: bool = False
+) -> dict[str, str]:
+    """A copy of `base` under which a process, and all that it starts, sees `machine` in place of any real GPU.
+
+    `scratch` must outlive the job. With `unlimited`, no allocation fails for lack of room.
+    """
+    if reason := why_no_driver():
+        raise CannotRunError(reason)
+    scratch.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="driver-", dir=scratch)).absolute()
+    ledger = folder / "ledger"
+    ledger.touch()
+    inherited = [
+        entry
+        for entry in _PRELOAD_SEPARATORS.split(base.get("LD_PRELOAD", ""))
+        if entry and not Path(entry).name.startswith(_DRIVER)
+    ]
+    return {
+        **base,
+        "LD_PRELOAD": ":".join([*(_preloadable(library, folder) for library in _libraries()), *inherited]),
+        "CUDAMEDIC_MACHINE": ";".join(itertools.starmap(_encode, enumerate(machine.gpus))),
+        "CUDAMEDIC_LEDGER": str(ledger),
+        "CUDAMEDIC_UNLIMITED": str(int(unlimited)),
+        # The kernels that it generates would compute nothing.
+        "TORCHDYNAMO_DISABLE": "1",
+        # torch 2.14 would send some eager operators to Triton.
+        "TORCH_DISABLE_NATIVE_JIT": "1",
+        # torch would cache our empty kernels, and later load them on a real GPU.
+        "USE_PYTORCH_KERNEL_CACHE": "0",
+    }
+
+
+def why_no_driver() -> str | None:
+    """Why this installation has no virtual GPUs to give, or None if it has."""
+    if sys.platform != "linux":
+        return "virtual GPUs need Linux"
+    if not all(library.is_file() for library in _libraries()):
+        return "the virtual GPU driver was not built: install a C compiler, then reinstall cudamedic"
+    return None
+
+
+def _libraries() -> list[Path]:
+    return [Path(VIRTUAL_GPU, name) for name in _LIBRARIES]
+
+
+def _preloadable(library: Path, folder: Path) -> str:
+    """A path to the library that LD_PRELOAD can hold: its own, or else a link in `folder`."""
+    if not _PRELOAD_SEPARATORS.search(str(library)):
+        return str(library)
+    link = folder / library.name
+    if _PRELOAD_SEPARATORS.search(str(link)):
+        raise CannotRunError(f"cannot preload from {str(folder)!r}: set TMPDIR to a path with no space or colon")
+    link.symlink_to(library)
+    return str(link)
+
+
+def _encode(index: int, gpu: Gpu) -> str:
+    """One GPU as `read_machine` in csrc/machine.c expects it."""
+    card = gpu.card
+    uuid = gpu.uuid or f"GPU-{index:x}c0da000-0000-4000-8000-00000000000{index:x}"
+    fields = (card.capacity_bytes, gpu.busy_bytes, card.context_bytes, *card.capability, card.multiprocessors, uuid)
+    return ",".join([*map(str, fields), card.name.replace(";", " ")[:95]])

@@ -1,0 +1,1 @@
+"""The reports of each command as data, and their JSON."""

@@ -1,0 +1,28 @@
+"""The JSON report. docs/report.md describes it; fields may be added, but never renamed or removed."""
+
+import dataclasses
+import json
+import re
+from typing import Any
+
+from ..facts import Place
+from ..findings import Report
+from ..wording import short_path
+
+SCHEMA = 1
+_NUMBERS = re.compile(r"\[\n[\d,\s]+\]")  # such a list takes one line
+
+
+def to_json(report: Report) -> str:
+    text = json.dumps({"schema": SCHEMA, **_plain(report)}, indent=2)
+    return _NUMBERS.sub(lambda match: json.dumps(json.loads(match[0])), text) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Place):
+        cell = {} if value.cell is None else {"cell": value.cell}
+        return {"file": short_path(value.file), **cell, "line": value.shown_line, "source": value.source}
+    if dataclasses.is_dataclass(value):
+        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {f.name: _plain(item) for f, item in pairs if item is not None or "omit_if_none" not in f.metadata}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value

@@ -1,0 +1,154 @@
+"""Phrases that several causes share."""
+
+import ast
+import math
+import os
+from collections.abc import Iterable, Sequence
+
+from .facts import Assertion, Failure, Module, Place, Scene, Tensor
+from .sizes import format_size
+from .source import syntax
+from .source.notebook import is_notebook
+
+_MAX_MESSAGE_CHARACTERS = 300
+_MAX_LANDMARK_CHARACTERS = 40
+
+
+def short_path(file: str) -> str:
+    """Relative to the current folder, if it lies within."""
+    try:
+        relative = os.path.relpath(file)
+    except (OSError, ValueError):
+        return file
+    return file if relative.startswith(os.pardir) else relative
+
+
+def at(place: Place) -> str:
+    if place.cell is None:
+        return f"{short_path(place.file)}:{place.line}"
+    cell = f"{short_path(place.file)} cell {place.cell}" if is_notebook(place.file) else f"In[{place.cell}]"
+    return f"{cell} line {place.shown_line}"
+
+
+def at_if_known(place: Place | None) -> str:
+    """` at train.py:3`, to follow a word; or nothing."""
+    return f" at {at(place)}" if place else ""
+
+
+def landmarks(place: Place) -> str:
+    """What to look for in Jupyter, where cells show no number. Empty for a place that is not in a notebook."""
+    notebook = syntax.notebook(place.file)
+    cell = notebook.cell(place.cell) if notebook else None
+    if cell is None:
+        return ""
+    first = next((line.strip() for line in cell.lines if line.strip()), "")
+    signs = [
+        f"In [{cell.prompt}] as saved" if cell.prompt else "",
+        f'under "{clipped(cell.heading, _MAX_LANDMARK_CHARACTERS)}"' if cell.heading else "",
+        f"starts with `{clipped(first, _MAX_LANDMARK_CHARACTERS)}`" if first != place.source else "",
+    ]
+    return ", ".join(filter(None, signs))
+
+
+def clipped(text: str, limit: int) -> str:
+    return text[:limit] + "..." * (len(text) > limit)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[object]) -> str:
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def some(names: Sequence[str], limit: int = 4) -> str:
+    more = [f"{len(names) - limit:,} more"] if len(names) > limit else []
+    return listed([*names[:limit], *more])
+
+
+def round_count(count: int) -> str:
+    """An estimate, to two figures."""
+    return f"{int(float(f'{count:.2g}')):,}"
+
+
+def roughly(size_bytes: int) -> str:
+    """An estimate, to three figures."""
+    number, unit = format_size(size_bytes).split()
+    return f"{float(f'{float(number):.3g}'):g} {unit}"
+
+
+def shape(sizes: tuple[int, ...]) -> str:
+    if len(sizes) < 2:
+        return f"a vector of {sizes[0]:,}" if sizes else "a single number"
+    return " x ".join(map(str, sizes))
+
+
+def layer(module: Module) -> str:
+    """`` `fc` is Linear(in_features=2048, out_features=2), made at train.py:14 ``"""
+    made = f", made at {at(module.made)}" if module.made else ""
+    return f"`{module.name}` is {module.kind}{f'({module.settings})' if module.settings else ''}{made}"
+
+
+def name(tensor: Tensor, otherwise: str = "a tensor") -> str:
+    """The user's own name for a tensor, if they have one."""
+    if tensor.holder:
+        return f"`{tensor.holder.module.name}.{tensor.holder.attribute}`"
+    return f"`{tensor.variable}`" if tensor.variable else otherwise
+
+
+def spread(fact: Assertion, noun: str) -> list[str]:
+    """How the offending tensor's values lie, unless it has only the one."""
+    size = math.prod(fact.values.shape)
+    position = ", ".join(map(str, fact.position))
+    run = f"are all {fact.value}" if fact.smallest == fact.largest else f"run from {fact.smallest} to {fact.largest}"
+    # `watch` sees only the range of a large tensor, and so counts nothing.
+    count = f"; {fact.count:,} of {size:,} out of range, the first at position {position}" * bool(fact.count)
+    return [f"the {noun} {run}{count}"] * (size > 1)
+
+
+def sample(fact: Assertion) -> list[str]:
+    file = f": {fact.sample.file}" if fact.sample and fact.sample.file else ""
+    return [f"it is in sample {fact.sample.index:,} of the data, counting from 0{file}"] if fact.sample else []
+
+
+def other_than(location: Place | None, *origins: Place | None) -> Place | None:
+    """The first origin that says more than the failing line, which may be a mere `trainer.train()`."""
+    known = list(filter(None, origins))
+    return next((origin for origin in known if not location or at(origin) != at(location)), next(iter(known), None))
+
+
+def first_line(files: Iterable[str], pattern: str) -> Place | None:
+    return next(filter(None, (syntax.first_line_with(file, pattern) for file in files)), None)
+
+
+def with_conditions(place: Place | None) -> list[Place]:
+    """A line, and the `if` statements that it lies in."""
+    if place is None:
+        return []
+    blocks = syntax.enclosing(place.file, place.line)
+    return [place, *(syntax.place(place.file, block.lineno) for block in blocks if isinstance(block, ast.If))]
+
+
+def message(failure: Failure) -> str:
+    """The exception's first line."""
+    first = clipped(next(iter(failure.message.strip().splitlines()), ""), _MAX_MESSAGE_CHARACTERS)
+    return f"{failure.kind}: {first}" if first else failure.kind
+
+
+def circumstances(scene: Scene) -> list[str]:
+    """When it happened, and through which of the user's lines."""
+    module = f" of `{scene.module.name}`" if scene.module else ""
+    where = {
+        "forward": f"in the forward pass{module}",
+        "backward": "in the backward pass",
+        "optimizer": "in the optimizer's step",
+    }.get(scene.phase)
+    when = f"after {counted(scene.steps_done, 'training step')}" if scene.steps_done else None
+    if when and scene.phase in ("backward", "optimizer"):  # the step under way has been counted by then
+        when = f"in training step {scene.steps_done:,}"
+    parts = [where, "in evaluation mode" if scene.is_evaluating else None, when]
+    lines = [f"it happens {', '.join(filter(None, parts))}"] if any(parts) else []
+    callers = list(dict.fromkeys(at(place) for place in scene.stack[:-1] if place != scene.place))
+    return [*lines, f"reached from {' -> '.join(callers[-4:])}"] if callers else lines

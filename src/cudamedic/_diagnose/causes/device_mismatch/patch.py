@@ -1,0 +1,192 @@
+"""Puts the stray tensor or module on the right device: where it is made if that works, and else where it is used."""
+
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from ...edits import devices as placing
+from ...edits import edits, tensors
+from ...edits.code import Code
+from ...edits.edits import Candidate
+from ...edits.fault import Fault
+from ..shared.placement import Misplaced
+from .special_patches import special_candidates
+
+_SPELLINGS_TO_TRY = 2
+
+
+def candidates(fault: Fault) -> Iterator[Candidate]:
+    yield from special_candidates(fault)
+    if "generator" in fault.failure.message:
+        return
+    stray, target = _devices(fault)
+    frames = [[code for code in frame if _is_on(fault, code, stray)] for frame in fault.frames()]
+    if layer := _made_in_forward(fault, frames):
+        fault.obstacles["layer"] = (
+            f"the layer at line {layer.line} is made in `forward`, where the optimizer does not know of it, so on the "
+            "GPU it would run and never learn: make it in `__init__`, as a lazy layer if its size is not known there"
+        )
+        return
+    if dropped := tensors.dropped_results(fault, "to", "cuda"):
+        yield Candidate("keep the tensor that `.to()` or `.cuda()` returns", list(map(edits.keep_result, dropped)))
+    yield from _modules(fault, frames, stray, target)
+    operands = [[code for code in frame if code.value.kind == "tensor"] for frame in frames]
+    operands = [found for found in operands if found]
+    births = _births(fault, operands, stray)
+    is_default_gpu = stray == "cuda:0" and not fault.failure.scene.is_replica
+    if is_default_gpu and any(_names_no_gpu(birth) for birth in births):
+        yield from placing.choosing_current_gpu(fault, target, fault.failure.scene.stack)
+    partners = _partners_to_cpu(fault, stray)
+    if any(
+        root.callee == "cpu" for birth in births for root in fault.roots(birth, lambda value: value.device == stray)
+    ):
+        yield from partners
+    moves = []
+    if births:
+        at_origin = _moving(fault, _makers(fault, births, stray), target, is_at_use=False)
+        at_birth = _moving(fault, births, target, is_at_use=False)
+        moves += [*at_origin, *at_birth[:1]]
+    moves += [move for found in operands[:2] for move in _moving(fault, found, target, is_at_use=True)]
+    if fault.scripts("is_available"):  # a job that can do without a GPU should stay so
+        moves.sort(key=lambda move: any(re.search(r"""cuda["':(]""", edit.words + edit.before) for edit in move.edits))
+    yield from moves
+    yield from partners
+
+
+def _devices(fault: Fault) -> tuple[str, str]:
+    """Where the stray is, and where it belongs."""
+    if misplaced := Misplaced.of(fault.failure):
+        return misplaced.stray.device, misplaced.partner.device
+    values = [code.value for frame in fault.frames() for code in frame if code.value.kind in ("tensor", "module")]
+    gpus = [value.device for value in values if value.device.startswith("cuda")]
+    gpus += [f"cuda:{use.cuda_index}" for use in fault.process.gpus]
+    rank = fault.process.rank
+    target = max(gpus, default=f"cuda:{rank.local_number or 0}" if rank else "cuda:0")
+    devices = {value.device for value in values} - {target, ""}
+    return "cpu" if "cpu" in devices or not devices else min(devices), target
+
+
+def _is_on(fault: Fault, code: Code, device: str) -> bool:
+    """DataParallel's copies run one line at once, so there a stray is what every copy found on the one device."""
+    values = code.record.values if code.record and fault.failure.scene.is_replica else [code.value]
+    return all(value.device == device and value.kind in ("tensor", "module") for value in values)
+
+
+def _names_no_gpu(code: Code) -> bool:
+    given = placing.device_argument(code)
+    return (
+        "torch.cuda." in code.text or (code.callee == "cuda" and not given) or bool(given and given.literal == "cuda")
+    )
+
+
+def _made_in_forward(fault: Fault, frames: list[list[Code]]) -> Code | None:
+    called = [fault.birth_of(code) for frame in frames[:1] for code in frame if code.value.kind == "module"]
+    made = (code for code in called if code.function_name == "forward" and code.callee[:1].isupper())
+    layer = next((code for code in made if "Loss" not in code.callee), None)
+    is_learnt = any(tensor.device == "cpu" and tensor.requires_grad for tensor in fault.failure.tensors)
+    is_given = layer and any(each.name in ("weight", "load_state_dict") for each in layer.scope.find(cst.Attribute))
+    return layer if is_learnt and not is_given and fault.calls("backward", "fit") else None
+
+
+def _modules(fault: Fault, frames: list[list[Code]], stray: str, target: str) -> Iterator[Candidate]:
+    """A model that was never moved, or was moved back; or a layer that was made after the move."""
+    called = [code for frame in reversed(frames) for code in frame if code.value.kind == "module"]
+    if stray != "cpu" and any(
+        code.value.device == target for code in next(iter(fault.frames()), []) if code.value.kind == "module"
+    ):
+        called = []  # it is the input that is on the wrong GPU, and the model may be meant to lie on several
+    for tensor in fault.failure.tensors:
+        if tensor.device == stray and tensor.holder and tensor.holder.kind in ("parameter", "buffer"):
+            made = (code for code in fault.expressions_at(tensor.holder.module.made) if code.value.kind == "module")
+            called += [code for code in made if code.value.device == stray and code.is_a(cst.Call)][:1]
+    failing = fault.failing_at(fault.failure.scene.place)
+    for loop in failing.loops[:1] if failing and failing.loops[:1] and failing.loops[0].is_a(cst.For) else ():
+        owners = (call.receiver for call in loop.part(loop.node.iter).calls("parameters", "named_parameters"))
+        called += [code for code in owners if code and _is_on(fault, code, stray)]
+    for module in called[:3]:
+        uses = fault.appearances(module)
+        makers = [
+            code for code in uses if code.is_a(cst.Call) and code.value.device == stray and not code.value.container
+        ]
+        was_on_gpu = any(code.value.device == target for code in uses)
+        for call in [code for code in makers if placing.is_move(code) and stray == "cpu" and was_on_gpu][-1:]:
+            name = (call.receiver or call).text
+            back = f"{name}.{placing.move_call(call, placing.spellings(fault, call, target)[0])}"
+            yield Candidate(f"move `{name}` back to the GPU afterwards", [edits.insert_after(call, back)])
+        # The last word on where it lives: a move, or else the outermost call that hands it over.
+        moves = [code for code in makers if placing.is_move(code) and not was_on_gpu]
+        for maker in moves[-1:] or [code for code in makers if code.assigned_to][:1] or makers[:1]:
+            if stray == "cuda:0" and _names_no_gpu(maker):
+                yield from placing.choosing_current_gpu(fault, target, ())
+            if not maker.is_in_model or maker.function_name != "__init__":
+                yield from _moving(fault, [maker], target, is_at_use=False)
+
+
+def _births(fault: Fault, operands: list[list[Code]], stray: str) -> list[Code]:
+    """Where the stray tensors came to be. Data is left on the CPU until it has been batched."""
+    found = []
+    for operand in operands[0] if operands else ():
+        birth = fault.birth_of(operand)
+        is_unusable = tensors.is_made_in_loader(birth) or (birth.is_in_model and birth.function_name == "__init__")
+        found.append(operand if is_unusable else birth)
+    if not found:  # it is within a container or a module, and no expression of the failing lines gave it
+        origins = {tensor.origin for tensor in fault.failure.tensors if tensor.device == stray}
+        made = (code for origin in origins for code in fault.expressions_at(origin) if code.is_tensor)
+        found = [code for code in made if code.value.device == stray and tensors.is_factory(code)]
+    return list(dict.fromkeys(found))
+
+
+def _makers(fault: Fault, births: list[Code], stray: str) -> list[Code]:
+    """The calls close by that made them, such as the `ones` of `torch.triu(torch.ones(n, n))`."""
+    found = []
+    for birth in births:
+
+        def is_close(code: Code, birth: Code = birth) -> bool:
+            is_local = birth.loops or not birth.scope.is_a(cst.Module)
+            is_in_step = code.is_in_model and code.function_name != "__init__"
+            return (
+                code.statement == birth.statement
+                or is_in_step
+                or bool(is_local and (code.scope, code.loops) == (birth.scope, birth.loops))
+            )
+
+        roots = fault.roots(birth, lambda value: value.device == stray, is_close)
+        are_choices = all(tensors.is_factory(root) or placing.is_move(root) or root.callee == "type" for root in roots)
+        found += roots if are_choices and len(roots) <= 2 else [birth]
+    return list(dict.fromkeys(found))
+
+
+def _moving(fault: Fault, codes: list[Code], target: str, *, is_at_use: bool) -> list[Candidate]:
+    found: list[Candidate] = []
+    if any(map(fault.is_written_to, codes)):
+        return found
+    choices = [placing.spellings(fault, code, target) for code in codes]
+    for attempt in range(min(max(map(len, choices)), _SPELLINGS_TO_TRY)):
+        chosen = [each[min(attempt, len(each) - 1)] for each in choices]
+        if attempt and chosen[0][0] in "'\"" and len(choices[0]) > 1:  # a fixed GPU is no better than a variable
+            break
+        changes = [
+            tensors.here(code, placing.move_call(code, spelling)) if is_at_use else placing.put_on(code, spelling)
+            for code, spelling in zip(codes, chosen, strict=True)
+        ]
+        verb = "make" if not is_at_use and all(map(tensors.is_factory, codes)) else "put"
+        found.append(Candidate(f"{verb} {tensors.names(codes)} on `{chosen[0]}`", changes))
+    return found
+
+
+def _partners_to_cpu(fault: Fault, stray: str) -> list[Candidate]:
+    """For bookkeeping that is meant to be on the CPU, such as counting predictions. Never for a model's work."""
+    frame = next(iter(fault.frames()), [])
+    partners = [code for code in frame if code.value.kind == "tensor" and code.value.device.startswith("cuda")]
+    is_bookkeeping = not any(code.value.has_graph or code.value.kind == "module" for code in frame)
+    if (
+        stray != "cpu"
+        or not partners
+        or any(map(fault.is_written_to, partners))
+        or not is_bookkeeping
+        or fault.failure.scene.phase
+    ):
+        return []
+    changes = [tensors.here(code, "cpu()") for code in partners]
+    return [Candidate(f"copy {tensors.names(partners)} to the CPU, where the other operand is", changes)]

@@ -1,0 +1,23 @@
+from ...._core.facts.log import Log, Message
+from ...._core.findings import Fix
+from ..shared.log_claim import ANY_FAILURE, Claim
+
+
+def rule(message: Message, log: Log) -> Claim | None:
+    fixes = [
+        Fix(
+            "give each rank its own GPU before `init_process_group`, and remove any fixed `cuda:0`",
+            'torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))',
+        ),
+        Fix("start no more processes than there are visible GPUs", "torchrun --nproc_per_node=gpu ..."),
+    ]
+    if message.says("Duplicate GPU detected"):
+        ranks = message.find(r"rank (\d+) and rank (\d+)")
+        who = f"ranks {ranks[2]} and {ranks[1]}" if ranks else "two ranks"
+        return Claim(
+            f"{who} use the same GPU", fixes, ["the number after `CUDA device` is a bus address, not an index"]
+        )
+    if message.says("ncclInvalidUsage") or (message.says("NCCL error") and message.says("invalid usage")):
+        test = Fix("have NCCL give its reason", "NCCL_DEBUG=WARN torchrun ...")
+        return Claim("two ranks may be using the same GPU", fixes, weight=55, follows=ANY_FAILURE, test=test)
+    return None

@@ -1,0 +1,36 @@
+import re
+
+from ...._core.facts.log import Log, Message
+from ...._core.findings import Fix
+from ..shared.log_claim import LIKELY, PROVEN, Claim
+from ..shared.log_memory import memory_claim
+
+
+def rule(message: Message, log: Log) -> Claim | None:
+    if message.shortage is None:
+        return None
+    headline = "the evaluation loop piles its outputs up on the GPU"
+    if message.passes_through(r"nested_concat|torch_pad_and_concatenate"):
+        shrink = Fix(
+            "keep only what the metric needs, by giving this to `Trainer`",
+            "preprocess_logits_for_metrics=lambda logits, labels: logits.argmax(-1)",
+        )
+        offload = Fix("or move the outputs to the CPU after each batch", "eval_accumulation_steps=1")
+        evidence = ["it fails where `Trainer` joins each batch's logits to all the earlier ones"]
+        advice = ["a smaller evaluation batch: the pile is as large in the end"]
+        return memory_claim(message, log, headline, [shrink, offload], PROVEN - 5, evidence, advice)
+    last = message.frames[-1].place if message.frames else None
+    is_joining = last and last.function != "forward" and re.search(r"torch\.(cat|stack|vstack)\(", last.source)
+    if (
+        is_joining
+        and message.passes_through(r"(?i)eval|valid|test|predict|all_\w+")
+        and not message.passes_through("^forward ")
+    ):
+        fix = Fix(
+            "reduce each batch's output, and move it to the CPU, before keeping it",
+            "outputs.append(logits.argmax(-1).cpu())",
+        )
+        return memory_claim(
+            message, log, headline, [fix], LIKELY + 10, ["it fails in joining tensors, outside the model"]
+        )
+    return None

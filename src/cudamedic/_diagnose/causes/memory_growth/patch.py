@@ -1,0 +1,27 @@
+"""Keeps a step's results without their graphs."""
+
+from collections.abc import Iterator
+
+from ...edits import edits
+from ...edits.edits import Candidate
+from ...edits.fault import Fault
+from ..shared import retained, retained_edits
+
+
+def candidates(fault: Fault) -> Iterator[Candidate]:
+    growth = retained_edits.growth_of(fault)
+    if growth is None:
+        return
+    statement = fault.statement_at(retained.kept_at(growth))
+    is_chain = growth.keeper is None or growth.keeper.form == "chain"
+    state = list(retained_edits.detaching_state(fault, statement)) if statement and is_chain else []
+    # With `retain_graph` the state's graph is in use, so it is the state that must be cut, and not what goes into it.
+    is_retained = bool(fault.scripts("retain_graph"))
+    yield from state * is_retained
+    yield from retained_edits.storing_less(fault, growth)
+    if growth.keeper and growth.keeper.name in fault.obstacles:
+        return
+    yield from state
+    if statement and is_chain:
+        change = edits.indent_under(statement, "torch.no_grad()")
+        yield Candidate("update it with autograd off", [change], must_keep_gradients=True)

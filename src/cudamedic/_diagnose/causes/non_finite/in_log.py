@@ -1,0 +1,54 @@
+from ...._core.facts.log import Log, Message
+from ...._core.findings import Fix
+from ...._core.wording import counted
+from ..shared.log_claim import LIKELY, PROVEN, STRONG, Claim
+
+_FIXES = (
+    Fix(
+        "find the first operation that gives nan, then mend its formula: a log, a root or a division of 0",
+        "torch.autograd.set_detect_anomaly(True)",
+    ),
+    Fix("lower the learning rate, clip the gradients, and check the inputs for nan", changes_results=True),
+    Fix("under float16, which overflows at 65504, use bfloat16", changes_results=True),
+)
+
+
+def rule(message: Message, log: Log) -> Claim | None:
+    if trend := message.divergence:
+        if trend.label == "loss scale":
+            headline = f"the gradients overflow at every scale: the loss scale fell to {trend.values[-1]:g}"
+            return Claim(headline, _FIXES, ["an occasional overflow is healthy, but no step is being taken at all"])
+        evidence = f"it stays so to the end of the log, in {counted(trend.count, 'reading')}"
+        is_loss = "loss" in trend.label or "grad_norm" in trend.label  # any other figure may be a mere metric
+        weight = PROVEN if trend.count > 2 and is_loss else LIKELY + 5
+        return Claim(f"`{trend.label}` becomes {trend.values[0]}", _FIXES, [evidence] * (trend.count > 1), weight)
+    if found := message.find(r"Function '(\w+?)(?:Backward\d*)?' returned nan values"):
+        return Claim(
+            f"the gradient of `{found[1]}` is nan",
+            _FIXES[1:] if found[1].startswith(("Addmm", "Mm", "Conv")) else (_guard(found[1]), *_FIXES[1:]),
+            ["anomaly detection names the first backward step that gave nan; its input may have been bad already"],
+        )
+    if message.says(
+        "loss scale already at minimum", "Minimum loss scale reached", "is non-finite, so it cannot be clipped"
+    ) or (
+        (message.standing == "raised" or message.says("stopping training"))
+        and message.find(
+            r"loss (is|became|was|returned in `?training_step`? is) (nan|inf)|nan (detected )?in (the )?loss"
+            r"|nan loss|contain inf/nan|found nan in"
+        )
+    ):
+        return Claim("the loss or its gradients are nan or inf", _FIXES)
+    if message.says("NaN or Inf found in input tensor") and message.repeats > 2:
+        return Claim("a value that the job logs is nan or inf again and again", _FIXES, weight=50)
+    if message.standing == "raised" and message.find(
+        r"to satisfy the constraint.{0,120}found invalid values.{0,40}\bnan\b"
+    ):
+        return Claim("a distribution was given nan parameters", _FIXES, weight=STRONG)
+    return None
+
+
+def _guard(operation: str) -> Fix:
+    return Fix(
+        f"keep the input of `{operation}` away from where it is undefined, with `clamp(min=1e-8)` or an epsilon",
+        changes_results=True,
+    )

@@ -1,0 +1,81 @@
+from ...._core.facts.log import Log, Message
+from ...._core.findings import Fix
+from ...._core.sizes import GIB, format_size
+from ..shared.log_claim import LIKELY, PROVEN, STRONG, Claim
+from ..shared.log_memory import NOT_FRAGMENTATION, budget, is_first_touch, memory_claim
+from ..shared.log_symptoms import suspect
+
+_SMALLER = Fix(
+    "use a smaller batch, with gradient accumulation to keep its effect; or shorter sequences or smaller images",
+    changes_results=True,
+)
+_LIGHTER = Fix("train in mixed precision, or with gradient checkpointing", changes_results=True)
+_WEIGHTS = Fix(
+    "the weights alone do not fit: load them in half precision or quantized, or spread them over several GPUs",
+    changes_results=True,
+)
+_STATE = Fix(
+    "the optimizer's state does not fit: use an 8-bit optimizer or SGD, train fewer weights (LoRA), or shard it (FSDP)",
+    changes_results=True,
+)
+_SYMPTOMS = {"cudnn-start": 45, "cudnn-search": 48, "cublas-start": 33, "cudnn-run": 35, "cublas-run": 22, "nccl": 35}
+
+
+def rule(message: Message, log: Log) -> Claim | None:
+    if message.says(
+        "No available memory for the cache blocks",
+        "larger than the maximum number of tokens that can be stored in KV cache",
+        "larger than the available KV cache memory",
+    ):
+        fix = Fix(
+            "lower `max_model_len`, raise `gpu_memory_utilization`, or use a smaller or quantized model",
+            changes_results=True,
+        )
+        return Claim("the model leaves too little of the GPU for vLLM's key-value cache", [fix], weight=STRONG)
+    if message.shortage is None:
+        headline = "the card may be too full for cuDNN, cuBLAS or NCCL to get their working memory"
+        clue = "the library reports a failed allocation, though it does so after a failed assertion too"
+        return suspect(
+            message, log, _SYMPTOMS, headline, [_SMALLER], clue if message.says("ALLOC_FAILED") else None, 10
+        )
+    is_loading = message.passes_through(r"^_apply |^convert |from_pretrained|set_module_tensor_to_device")
+    is_stepping = message.is_within("torch/optim/") and not message.passes_through(r"^forward |backward")
+    fixes = [_WEIGHTS] if is_loading else [_STATE] if is_stepping else [_SMALLER, _LIGHTER]
+    advice = ["a smaller batch: it fails on memory that does not depend on the batch"] * (is_loading or is_stepping)
+    card, allowed = budget(message), message.shortage.allowed_bytes
+    if card is None:
+        headline = "the job may need more memory than the card has"
+        return memory_claim(
+            message,
+            log,
+            headline,
+            fixes,
+            45 if is_first_touch(message) else 52,
+            wrong_advice=["more host RAM: it is not GPU memory"],
+        )
+    if allowed and allowed < card.capacity_bytes and card.free_bytes >= card.request_bytes:
+        fix = Fix("raise or remove the job's `torch.cuda.set_per_process_memory_fraction`")
+        return memory_claim(
+            message, log, f"the job has reached its own cap of {format_size(allowed)}", [fix, *fixes], STRONG + 5
+        )
+    if card.share(card.unused_bytes) < 0.07:
+        advice.append(NOT_FRAGMENTATION)
+    if card.free_bytes > 2 * card.request_bytes + GIB // 2:
+        headline = "the request failed although the card had room for it"
+        evidence = [
+            "on Windows and under WSL, a GPU allocation also needs host memory or page file; "
+            "elsewhere another process may have just let go"
+        ]
+        return memory_claim(
+            message, log, headline, [Fix("enlarge the page file, or use fewer loader workers"), *fixes], 42, evidence
+        )
+    weight = (
+        35
+        if card.is_crowded and card.would_fit_alone
+        else PROVEN - 1
+        if is_loading and not card.would_fit_alone
+        else LIKELY + 2
+    )
+    tensors, capacity = format_size(card.tensor_bytes), format_size(card.capacity_bytes)
+    headline = f"the job needs more than the card's {capacity}: its own tensors take {tensors}, and it asks for more"
+    return memory_claim(message, log, headline, fixes, weight, wrong_advice=advice)

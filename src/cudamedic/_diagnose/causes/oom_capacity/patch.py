@@ -1,0 +1,33 @@
+"""Lowers the batch size to the largest that `fit` finds room for."""
+
+from collections.abc import Iterator
+
+from ...edits import edits, settings
+from ...edits.edits import Candidate
+from ...edits.fault import Fault
+
+
+def candidates(fault: Fault) -> Iterator[Candidate]:
+    curve = fault.fit_batch_size() if fault.finding.severity == "error" else None
+    if curve is None or not curve.largest or not curve.written or curve.largest >= curve.written:
+        return
+    if not curve.places:
+        fault.obstacles[curve.name] = f"{curve.source} is in your command and in no file: {curve.largest} fits"
+        return
+    expressions = [code for place in curve.places for code in fault.expressions_at(place)]
+    sizes = [
+        size
+        for code in expressions
+        if (
+            size := code.keyword("batch_size")
+            or (code.callee == "DataLoader" and code.arguments[1:2] and code.arguments[1])
+        )
+    ]
+    flag = curve.source.split("`")[1] if curve.source.startswith("the flag") else ""
+    sources = list(settings.values_of(fault, flag)) if flag else sizes or expressions
+    literals = {
+        found for code in sources for found in settings.literals_behind(fault, code) if found.literal == curve.written
+    }
+    changes = [edits.replace(code, str(curve.largest)) for code in literals or sizes]
+    description = f"lower the batch size from {curve.written:,} to {curve.largest:,}, the largest that fits"
+    yield Candidate(description, changes, changes_results=True)

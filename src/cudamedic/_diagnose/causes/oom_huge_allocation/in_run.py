@@ -1,0 +1,32 @@
+from ...._core import wording
+from ...._core.facts.run import Run
+from ...._core.findings import Finding, Fix
+from ...._core.sizes import format_size
+from ..shared.shortfall import Shortfall
+from . import CAUSE
+
+
+def rule(run: Run) -> Finding | None:
+    short = Shortfall.of(run)
+    if short is None or short.fact.requested_bytes <= short.capacity_bytes:
+        return None
+    batch = short.fact.batch
+    headline = (
+        f"one tensor needs {format_size(short.fact.requested_bytes)}, and the whole {short.gpu.card.name} has "
+        f"{format_size(short.capacity_bytes)}"
+    )
+    evidence = [f"the job needs {short.needs} in all", *wording.circumstances(short.fact.scene)]
+    if batch:
+        evidence.append(f"the model's input is {wording.shape(batch.shape)}")
+    fixes: tuple[Fix, ...] = (
+        Fix("check the shapes at this line: (N, 1) against (N,) broadcasts to N x N, and so do all-pairs scores"),
+        Fix(
+            "if the size is meant, work in chunks or on a smaller input; `scaled_dot_product_attention` keeps no scores"
+        ),
+    )
+    if batch and batch.is_sequence:
+        fixes = (
+            Fix("attention's scores grow with the square of the length: cap the length of a sequence"),
+            *fixes[::-1],
+        )
+    return Finding(CAUSE.id, headline, short.fact.scene.place, batch.origin if batch else None, tuple(evidence), fixes)

@@ -1,0 +1,1 @@
+"""What the rules and patches of several causes share."""

@@ -1,0 +1,54 @@
+"""What the causes about tensors that pile up share."""
+
+from collections.abc import Iterator
+
+from ...._core import wording
+from ...._core.facts import GpuUse, Place, Process
+from ...._core.facts.memory import Growth
+from ...._core.facts.run import Run
+from .shortfall import Shortfall
+
+SHARE_THAT_MATTERS = 0.1  # of the card
+
+
+def uses(run: Run) -> Iterator[tuple[Process, GpuUse, int]]:
+    """Each process's use of each GPU, with the room that others leave on it."""
+    for process in run.processes:
+        for use in process.gpus:
+            gpu = run.machine.gpus[use.gpu]
+            yield process, use, gpu.card.capacity_bytes - gpu.busy_bytes
+
+
+def fatal_growth(short: Shortfall | None) -> Growth | None:
+    """The growth that led to the shortage, unless the job was nearly too large without it."""
+    growth = short.fact.growth if short else None
+    if short is None or growth is None or growth.held_bytes < 2 * growth.bytes_per_round:
+        return None
+    is_large = growth.held_bytes > SHARE_THAT_MATTERS * short.room_bytes
+    return growth if is_large else None
+
+
+def ends_evaluation(process: Process, growth: Growth) -> bool:
+    """Whether the job was stopped in a loop of calls that this growth would not let it finish."""
+    stop, keeper = process.stop, growth.keeper
+    return bool(stop and stop.growth_fills_known_loop and stop.is_in_evaluation and keeper and keeper.is_unbounded)
+
+
+def kept_at(growth: Growth) -> Place | None:
+    return (growth.keeper and growth.keeper.place) or growth.made_at
+
+
+def who_keeps(growth: Growth) -> str:
+    """The start of a sentence that goes on with an amount."""
+    return f"`{growth.keeper.package or growth.keeper.name}` keeps" if growth.keeper else "the job keeps"
+
+
+def how_it_is_kept(growth: Growth) -> list[str]:
+    keeper, lines = growth.keeper, []
+    if keeper and keeper.form == "chain":
+        lines.append(f"`{keeper.name}` is made from its own last value, so its graph reaches back through every round")
+    elif keeper and keeper.holds_graph:
+        lines.append(f"the tensors in `{keeper.name}` have their graphs, with all that was saved for a backward pass")
+    if growth.made_at:
+        lines.append(f"most of what is kept was made at {wording.at(growth.made_at)}")
+    return lines

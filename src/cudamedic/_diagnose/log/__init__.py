@@ -1,0 +1,1 @@
+"""Gives the verdict on logs and saved reports."""

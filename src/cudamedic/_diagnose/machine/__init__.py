@@ -1,0 +1,1 @@
+"""Gives the verdict on a machine."""

@@ -1,0 +1,95 @@
+"""Asks whether a failure could be the rehearsal's own doing, so that it is not blamed on the job.
+
+A cut loop leaves lists short and branches untaken, and a skipped value reads as a placeholder. An ordinary exception is
+doubted if it is of a kind that such things cause, and its line uses a name that they can have reached.
+"""
+
+import re
+
+from ..._core import wording
+from ..._core.facts import Assertion, Cut, Failure, Place, Process
+from ..._core.facts.run import Run
+from ..._core.source import syntax
+from ..._core.source.dataflow import reaches
+
+_DEPENDS_ON_VALUES = re.compile(
+    r"AssertionError|ValueError|IndexError|ZeroDivisionError|StopIteration|RuntimeError|FloatingPointError"
+    r"|OverflowError"
+    r"|UnboundLocalError|NameError|SystemExit|StatisticsError|LinAlgError|Exception|KeyError: [^'\"]|.*NoneType"
+)
+# These talk to the driver themselves, in ways that are not answered.
+_GPU_COMPILERS = {"triton", "cupy", "cupy_backends", "pycuda", "numba", "bitsandbytes", "tensorrt"}
+# The virtual driver fails only where a real one is known to. Any other failure of a CUDA library is its own gap.
+_LIBRARY_ERROR = re.compile(r"CUDA (driver )?error|CU(DNN|BLAS|SOLVER|SPARSE)_STATUS|cuFFT error|NCCL|nvrtc")
+_TRUE_TO_LIFE = re.compile(
+    r"out of memory|device-side assert|invalid (device|configuration)|initialization error|is capturing|during capture"
+)
+_UNSUPPORTED = re.compile(r"(?i)not.supported|NCCL|CUDA error|cusolver")
+_NO_TOOLKIT = re.compile(
+    r"CUDA_HOME environment variable is not set|Ninja is required|nvcc: not found|cannot find -lcud"
+    r"|detected CUDA version .* mismatches"
+)
+_CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|bin|safetensors|tar|pkl|npz?|npy)\b|checkpoint|best")
+
+
+def our_limit(run: Run) -> str | None:
+    """Why the job's failure says nothing of the job, or None."""
+    failure = run.failure
+    has_failed = bool(failure or run.assertion or run.ending.exit_code)
+    has_left_in_c = run.ending.exit_code > 0 and not run.failed_process and not run.assertion
+    for limit in run.limits:
+        if limit.kind == "torch":
+            return limit.name
+        if limit.kind == "address-space" and has_failed:
+            return "the host ran out of address space for the virtual GPU's memory: raise `ulimit -v`"
+        if limit.kind == "call" and (_UNSUPPORTED.search(failure.message) if failure else has_left_in_c):
+            return f"the virtual GPU does not support `{limit.name}`, so the job could not go on"
+        if limit.kind == "runtime" and has_failed:
+            return f"`{limit.name}` has a CUDA runtime of its own, which cannot use the virtual GPU"
+        if limit.kind == "kernel" and failure and failure.kind == "AssertionError" and not run.assertion:
+            return f"a check failed after `{limit.name}` was not computed, so its values may not be real"
+    if run.crash and run.crash.is_in_our_code and run.ending.exit_code:
+        return "the interpreter crashed inside cudamedic's virtual GPU"
+    if failure is None or run.assertion:
+        return None
+    if failure.is_guards_doing:
+        return f"the rehearsal held back a write or an upload, and the job could not go on ({wording.message(failure)})"
+    if failure.package in _GPU_COMPILERS or (
+        _LIBRARY_ERROR.search(failure.message) and not _TRUE_TO_LIFE.search(failure.message)
+    ):
+        return f"the job needs something that the virtual GPU lacks ({wording.message(failure)})"
+    if _NO_TOOLKIT.search(failure.message) and not run.is_this_machine:
+        return "the job compiles a CUDA extension, and this machine has no toolkit that can build it"
+    if failure.is_our_bug:
+        return f"cudamedic itself failed ({wording.message(failure)})"
+    if failure.kind == "MemoryError" or "DefaultCPUAllocator" in failure.message:
+        return f"this machine ran out of host memory ({wording.message(failure)})"
+    return None
+
+
+def artefact(process: Process, failure: Failure) -> str | None:
+    """The options that would clear the rehearsal of having caused an ordinary exception, or None if it is clear."""
+    loops = [place for cut in process.cuts for place in cut.stack]
+    if failure.missing_file and _CHECKPOINT.search(failure.missing_file) and process.whole_steps:
+        return " ".join(["--full"] * bool(loops) + ["--values exact"] * bool(process.placeholder_reads)) or None
+    if not _DEPENDS_ON_VALUES.match(f"{failure.kind}: {failure.message}") or (
+        failure.operator and failure.scene.module
+    ):
+        return None
+    places = failure.scene.stack
+    options = ["--full"] * (not failure.scene.module and reaches(loops, places, are_loops=True))
+    options += ["--values exact"] * reaches((*process.placeholder_reads, *process.guessed_sizes), places)
+    return " ".join(options) or None
+
+
+def follows_from_cut(assertion: Assertion, cuts: list[Cut]) -> bool:
+    """Whether the indices, or what they index, were gathered by a loop that was cut, as a feature bank is."""
+    here = assertion.scene.stack
+    ended = [place for cut in cuts if not cut.trains for place in cut.stack if not _is_within(here, place)]
+    made = (tensor.origin for tensor in (assertion.values, assertion.subject) if tensor and tensor.origin)
+    return any(reaches(ended, (place,), are_loops=True) for place in (*here[-1:], *made))
+
+
+def _is_within(stack: tuple[Place, ...], block: Place) -> bool:
+    statements = syntax.enclosing(block.file, block.line)[-1:]
+    return any(place.file == block.file and syntax.spans(node, place.line) for node in statements for place in stack)

@@ -1,0 +1,166 @@
+"""The notes of a report, and its list of what was not checked."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from ..._core import wording
+from ..._core.facts import Cut, Limit, Stop
+from ..._core.facts.process import UNCOMPUTED
+from ..._core.facts.run import Run
+from ..._core.findings import HeldBack
+from ..._core.sizes import format_size
+from ..causes.arch_unsupported import in_run as arch_unsupported
+from ..causes.memory_growth.in_run import training_growth
+from ..causes.shared import retained
+from . import held_back as network
+
+_CACHE = re.compile(r"/\.?cache/(fontconfig|matplotlib|pip)/|/\.(triton|nv)/")  # of no interest to the user
+_SMALL_BATCH = 4
+
+
+def notes(run: Run, causes: list[str]) -> Iterator[str]:
+    """`causes` are those of the report's findings."""
+    yield from (limit.name for limit in run.limits if limit.kind == "untried")
+    if "memory-growth" not in causes:
+        yield from dict.fromkeys(_small_growths(run))
+    if run.skipped_values:
+        yield "some values were skipped, so the losses and metrics that the job printed are not real"
+    for process in run.processes[:1]:
+        if 0 < process.batch_norm_size <= _SMALL_BATCH:
+            sizes = f"{process.batch_norm_size}{' or fewer' * (process.batch_norm_size > 1)}"
+            yield (
+                f"BatchNorm{wording.at_if_known(process.batch_norm_place)} trains on batches of {sizes}, "
+                "so its statistics are noisy and evaluation may be poor: use 16 or more, or GroupNorm, or freeze it"
+            )
+        if process.out_of_memory and process is not run.starved_process:
+            where = wording.at_if_known(process.out_of_memory.scene.place)
+            yield f"the job ran out of GPU memory{where}, caught it and went on"
+    if not run.is_this_machine and (found := arch_unsupported.first_unsupported(run)):
+        process, card = found
+        yield (
+            f"torch {process.torch_version} has no kernels for the {card.name}; it was rehearsed as a wheel that suits "
+            f"it would run. On that machine: {arch_unsupported.install_command(card)}"
+        )
+    yield from _guard_notes(run)
+
+
+def held_back(run: Run) -> tuple[HeldBack, ...]:
+    return (*(HeldBack("file", file) for file in _written(run)), *network.held_back(run))
+
+
+def _written(run: Run) -> list[str]:
+    files = (wording.short_path(file) for file in run.guard.held_back if not _CACHE.search(file))
+    return sorted(files, key=os.path.isabs)
+
+
+def _guard_notes(run: Run) -> Iterator[str]:
+    guard = run.guard
+    if written := _written(run):
+        if guard.why_not_kept:
+            copies = f". Copies of what it wrote are in {guard.set_aside_in}" if guard.set_aside_in else ""
+            yield f"`--keep-writes` kept nothing ({wording.some(written)}), because {guard.why_not_kept}{copies}"
+        else:
+            yield f"the job's writes were discarded ({wording.some(written)}); `--keep-writes` lets real results stand"
+    if guard.downloads_kept:
+        files = wording.some([wording.short_path(file) for file in guard.downloads_kept])
+        yield f"downloads were kept in the Hugging Face cache: {files}"
+    if guard.downloads_cached:
+        yield f"cudamedic's cache keeps {wording.counted(guard.downloads_cached, 'download')} for later rehearsals"
+    yield from network.notes(run)
+    if guard.trackers_off:
+        yield f"experiment tracking was switched off: {wording.some(guard.trackers_off)}"
+    if guard.is_in_python:
+        yield "the guard on your files was best effort: it held back Python's writes, but not those of other programs"
+    elif guard.held_back and not guard.enforced:
+        yield "this kernel has no Landlock, so the guard on your files was best effort"
+
+
+def not_checked(run: Run) -> Iterator[str]:
+    if run.skipped_values:
+        is_by_choice = not any(limit.kind in UNCOMPUTED for limit in run.limits)
+        yield (
+            "faults that depend on the skipped values: nan, inf, bad probabilities, and indices or branches that the "
+            "model's outputs decide"
+        ) + " (`--values exact` computes them)" * is_by_choice
+    cuts = {(cut.place, cut.what): cut for process in run.processes for cut in process.cuts}
+    yield from map(_cut, cuts.values())
+    for process in run.processes:
+        if process.stop and not process.died_of_memory:
+            yield _stop(process.stop)
+    if (cuts or run.skipped_values) and run.failed_process is None:
+        for place in dict.fromkeys(place for process in run.processes for place in process.untaken_branches):
+            yield f"the branch at {wording.at(place)}, which never ran: `{place.source[:80]}`"
+    if run.ending.was_stopped and run.starved_process is None:
+        last_seen = run.processes[0].place if run.processes else None
+        yield f"everything after the point where the job was stopped{wording.at_if_known(last_seen)}"
+    yield from filter(None, map(_limit, run.limits))
+    yield from _memory_gaps(run)
+
+
+def _small_growths(run: Run) -> Iterator[str]:
+    for growth in filter(None, map(training_growth, run.gpu_uses)):
+        place, keeper = wording.at_if_known(retained.kept_at(growth)), growth.keeper
+        if keeper and keeper.max_items is None and not keeper.trimmed_at:
+            yield (
+                f"`{keeper.name}`{place} keeps {wording.roughly(growth.bytes_per_round)} more on the GPU with "
+                "every step"
+            )
+
+
+def _memory_gaps(run: Run) -> Iterator[str]:
+    if any(process.has_rnn_estimate for process in run.processes):
+        yield "the exact memory of cuDNN's recurrent layers: it is estimated from what their cells must keep"
+    for process in run.processes[:1]:
+        if process.guessed_sizes:
+            lines = wording.some([wording.at(place) for place in process.guessed_sizes])
+            yield f"the memory that depends on skipped values, which decide the sizes of tensors at {lines}"
+        if process.sequence_lengths and (process.cuts or process.stop):
+            shortest, longest = process.sequence_lengths
+            yield (
+                f"the memory for longer inputs: those seen ran from {shortest:,} to {longest:,}, and more were skipped"
+            )
+        for use in process.gpus:
+            growth = training_growth(use)
+            if growth and growth.keeper and growth.keeper.trimmed_at:
+                yield (
+                    f"how large `{growth.keeper.name}` gets: it still grew by "
+                    f"{wording.roughly(growth.bytes_per_round)} "
+                    f"a step, and {wording.at(growth.keeper.trimmed_at)} is taken to bound it"
+                )
+            if use.peak_allocated_bytes and use.peak is None and process.has_ended:
+                yield f"what the memory of GPU {use.gpu} is for: the allocator's history could not be followed"
+
+
+def _cut(cut: Cut) -> str:
+    noun = "batches" if cut.what == "DataLoader" else "rounds"
+    ran = f"{cut.ran:,} of {cut.length:,} {noun}" if cut.length is not None else f"{cut.ran:,} {noun}"
+    where = wording.at_if_known(cut.place)
+    text = f"the rest of the {cut.what}{where}: it was cut to {ran}{', the last among them' * cut.gave_last}"
+    if cut.sizes_vary:
+        text += "; their sizes vary, so the largest may not have been seen"
+    if cut.unseen_growth_bytes:
+        text += f"; the others would add about {format_size(cut.unseen_growth_bytes)} of GPU memory"
+    return f"{text} (`--full` cuts nothing)"
+
+
+def _stop(stop: Stop) -> str:
+    where = wording.at_if_known(stop.place)
+    if stop.is_endless_loop:
+        return f"the code after the `while True`{where}, which was never reached: the loop has no `break`"
+    return f"the code that was never reached: the job was ended{where}, in a long loop that could not be cut"
+
+
+def _limit(limit: Limit) -> str | None:
+    name, place = limit.name[:120], wording.at_if_known(limit.place)
+    return {
+        "operator": f"the values of `{name}`{place}, which cannot be computed here, and all that follows from them",
+        "kernel": f"the custom kernel `{name}`{place}: it was not run, so what it should have written is not real",
+        "labels": f"the labels{place}, since skipped values chose them (`--values exact` checks them)",
+        "hub": f"the kernels that `{name}` may fetch from the Hub: its own PyTorch code ran in their place",
+        "graph": f"the timing and races of {name}{place}: each replay ran operator by operator",
+        "profiler": f"what {name}{place} measures on a GPU: it saw only the host",
+        "runtime": f"the kernels of `{name}`{place}: it has a CUDA runtime of its own, so they were not run",
+        "call": f"`{name}`{place}, which the virtual GPU does not support",
+        "eager": f"`{name}`{place}: the code ran eagerly, without the compiler's errors or its savings of memory",
+    }.get(limit.kind)

@@ -1,0 +1,127 @@
+"""What a report says of a distributed job as a whole: which rank failed first, and what the run could not see."""
+
+import ast
+import dataclasses
+import re
+from collections.abc import Iterator
+
+from ..._core import wording
+from ..._core.facts import Place
+from ..._core.facts.ranks import Rank, Stall
+from ..._core.facts.run import LAUNCHER_FAILURES, Run
+from ..._core.findings import Finding, Fix
+from ..._core.source import dataflow, syntax
+from ..causes.shared import collectives
+
+_LACKS_LAUNCHER = re.compile(r"environment variable \w+ expected, but not set|^'(LOCAL_RANK|RANK|WORLD_SIZE)'$")
+_KILLED = re.compile(r"(?i)signal (9|SIGKILL)\b")
+
+
+def our_limit(run: Run) -> str | None:
+    """Why the way that the ranks ended says nothing of the job, or None."""
+    ranks, stall, failure = run.ranks, run.stall, run.failure
+    waiting = [rank for rank in ranks if rank.is_joining]
+    if waiting and run.ending.timed_out:
+        return (
+            f"{collectives.ranks(rank.number for rank in waiting)} of {waiting[0].world_size} never got past "
+            "`init_process_group`: start every rank, or rehearse one alone with `--world-size`"
+        )
+    if run.failed_process is None and (stall is None or stall.kind == "left") and _was_a_rank_killed(run):
+        return "a rank was killed by SIGKILL, perhaps because this machine ran out of memory: try `--world-size`"
+    if stall and stall.kind != "same-gpu":
+        if _may_follow_from_cut(ranks, stall):
+            return "the ranks disagreed on a collective after a loop was cut, which may be why: rehearse with `--full`"
+        if _may_follow_from_placeholder(run, stall):
+            return "the ranks disagreed on a collective that skipped values lead to: rehearse with `--values exact`"
+    receipt = next((rank.pretended_receipt for rank in ranks if rank.pretended_receipt), None)
+    if receipt and failure and not failure.out_of_memory and not failure.scene.module:
+        return f"the job failed after {wording.at(receipt)} took values from a rank that is only pretended"
+    return None
+
+
+def _was_a_rank_killed(run: Run) -> bool:
+    failures = (process.failure for process in run.processes if process.failure)
+    return any(failure.kind in LAUNCHER_FAILURES and _KILLED.search(failure.message) for failure in failures)
+
+
+def _may_follow_from_cut(ranks: list[Rank], stall: Stall) -> bool:
+    """A loop that not all ranks cut alike leaves what it gathered short on some of them."""
+    names = {call.name for call in stall.calls}
+    differ_in_size = stall.kind == "mismatch" and (len(names) == 1 or names == {"send", "recv"})
+    may_be_short = differ_in_size and not any(call.made_by for call in stall.calls)
+    return any(rank.may_be_out_of_step or (may_be_short and rank.has_cut_alone) for rank in ranks)
+
+
+def _may_follow_from_placeholder(run: Run, stall: Stall) -> bool:
+    """Placeholders need not be the same on all ranks once they have left the GPU, as the true values might be."""
+    reads = [place for process in run.processes for place in process.placeholder_reads]
+    tests = [
+        syntax.place(place.file, node.lineno)
+        for call in stall.calls
+        for place in call.stack
+        for node in _decisions(place)
+        if not collectives.tests_rank(node)
+    ]
+    return bool(reads) and any(dataflow.reaches(reads, (test,)) for test in dict.fromkeys(tests))
+
+
+def _decisions(place: Place) -> Iterator[ast.If]:
+    """The `if` statements that decide whether a line runs: around it, or leaving a loop that is around it."""
+    for block in syntax.enclosing(place.file, place.line):
+        if isinstance(block, ast.If):
+            yield block
+        elif isinstance(block, (ast.For, ast.While)):
+            branches = (node for node in ast.walk(block) if isinstance(node, ast.If))
+            yield from (node for node in branches if isinstance(node.body[-1], (ast.Break, ast.Return)))
+
+
+def attributed(run: Run, finding: Finding) -> Finding:
+    """Add to an error which rank met it."""
+    process, failure = run.failed_process, run.failure
+    if process is None or finding.severity != "error":
+        return finding
+    if failure and _LACKS_LAUNCHER.search(failure.message):
+        fix = Fix("start it with a launcher, or add `--world-size N`", "-- torchrun --nproc-per-node N SCRIPT")
+        return dataclasses.replace(finding, fixes=(fix,))
+    rank = process.rank
+    if rank is None or rank.world_size == 1 or finding.cause == "port-in-use":
+        return finding
+    fixes = finding.fixes
+    if finding.cause == "invalid-device":
+        fixes = (*_too_many_ranks(rank, len(process.visible_gpus)), *fixes)
+    return dataclasses.replace(finding, evidence=(_who_failed(run, rank), *finding.evidence), fixes=fixes)
+
+
+def _who_failed(run: Run, first: Rank) -> str:
+    if first.is_alone:
+        return f"it happens on rank {first.number} of {first.world_size}, the one that was rehearsed"
+    place = run.failure.scene.place if run.failure else None
+    others = [(p.rank.number, p.failure.scene.place) for p in run.processes if p.rank and p.failure]
+    alike = {number for number, other in others if place and other == place} - {first.number}
+    rest = f", and then {collectives.ranks(alike)} at the same line" if alike else ""
+    return f"rank {first.number} of {first.world_size} failed first{rest}"
+
+
+def _too_many_ranks(rank: Rank, gpu_count: int) -> Iterator[Fix]:
+    if 0 < gpu_count <= (rank.number if rank.local_number is None else rank.local_number):
+        started = wording.counted(rank.local_count or rank.world_size, "rank")
+        text = f"{started} were started for {wording.counted(gpu_count, 'GPU')}: start one for each GPU"
+        yield Fix(text, f"--nproc-per-node {gpu_count}" if rank.local_count else f"nprocs={gpu_count}")
+
+
+def not_checked(run: Run) -> Iterator[str]:
+    joined = [rank for rank in run.ranks if rank.has_joined and rank.world_size > 1]
+    if any(rank.is_alone for rank in joined):
+        yield (
+            f"all but rank 0 of the {joined[0].world_size:,} ranks, since the others were only pretended: "
+            "their code, data and memory, and whether all agree on each collective. Each was taken to send what rank 0 "
+            "sends, so the values that the job printed are not real"
+        )
+    if any(rank.uses_nccl for rank in joined):
+        yield "NCCL's own buffers, which take some hundreds of MiB of each GPU, and the network between real machines"
+    for loop in {loop.place: loop for rank in joined for loop in rank.uneven_loops if not loop.is_followed}.values():
+        place = wording.at_if_known(loop.place)
+        yield (
+            f"whether all ranks leave the loop{place} together: it holds collectives, and its length is not the same "
+            "on all of them (`--full` shows it)"
+        )

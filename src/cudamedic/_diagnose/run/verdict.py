@@ -1,0 +1,132 @@
+"""Applies the rules to a run, and decides between pass, fail and inconclusive."""
+
+import dataclasses
+
+from ..._core import wording
+from ..._core.facts.run import Run
+from ..._core.findings import Finding, Fix, Report, Verdict
+from ..._core.sizes import format_size
+from ..causes import arch_unsupported, rules
+from ..causes.script_error.in_run import signal_name
+from . import artefacts, held_back, host_memory, host_problems, notebooks, on_cpu, ranks
+from . import notes as remarks
+from .memory import memory
+
+# A loop that was cut, or a placeholder, can lead to these.
+_MAY_BE_ARTEFACTS = ("script-error", "shape-mismatch", "batchnorm-single-sample", "no-grad-path")
+
+
+def diagnose(run: Run) -> Report:
+    limit = host_problems.our_limit(run) or artefacts.our_limit(run) or ranks.our_limit(run) or notebooks.our_limit(run)
+    limit = host_memory.our_limit(run) or limit
+    findings = [] if limit else apply_rules(run)
+    errors = [finding for finding in findings if finding.severity == "error"]
+    verdict: Verdict
+    if errors:
+        verdict, summary = "fail", f"the job would fail: {errors[0].cause}"
+    elif (
+        reason := held_back.why_stuck(run, findings, is_explained=bool(limit))
+        or limit
+        or host_memory.doubt(run)
+        or _reason_for_doubt(run, findings)
+    ):
+        verdict, summary = "inconclusive", reason
+    else:
+        verdict, summary = "pass", _passed(run) + _warned(findings)
+    not_checked = [gap for source in (remarks, held_back, ranks, notebooks) for gap in source.not_checked(run)]
+    if verdict == "inconclusive":
+        not_checked.insert(0, f"whether the job would succeed: {summary}")
+    notes = tuple(remarks.notes(run, [finding.cause for finding in findings]))
+    report = Report(
+        "rehearse", verdict, summary, run.machine.describe(), tuple(findings), memory(run), notes, tuple(not_checked)
+    )
+    return on_cpu.revise(run, dataclasses.replace(report, held_back=remarks.held_back(run)))
+
+
+def apply_rules(run: Run) -> list[Finding]:
+    findings = []
+    for cause, rule in rules("in_run").items():
+        finding = rule(run)
+        if finding is None:
+            continue
+        if finding.severity == "warning":
+            findings.append(finding)
+            continue
+        if run.failure and run.failure.caught_at and not run.assertion:
+            caught = f"the job catches this at {wording.at(run.failure.caught_at)}, but does no work on a GPU after it"
+            finding = dataclasses.replace(finding, evidence=(*finding.evidence, caught))
+        findings.append(ranks.attributed(run, held_back.doubted(run, finding) or _doubted(run, finding)))
+        # The job has failed once, so one cause explains it. An unsuitable wheel is a matter apart.
+        if cause != arch_unsupported.CAUSE.id:
+            break
+    return sorted(findings, key=lambda finding: finding.severity != "error")
+
+
+def _doubted(run: Run, finding: Finding) -> Finding:
+    process, failure = run.failed_process, run.failure
+    if run.assertion:
+        cuts = [cut for process in run.processes for cut in process.cuts]
+        option = "--full" if artefacts.follows_from_cut(run.assertion, cuts) else None
+    else:
+        is_ordinary = finding.cause in _MAY_BE_ARTEFACTS
+        option = artefacts.artefact(process, failure) if process and failure and is_ordinary else None
+    if option is None:
+        return finding
+    reasons = {"--full": "a loop that was cut short", "--values": "values that were skipped"}
+    why = " and ".join(reason for flag, reason in reasons.items() if flag in option)
+    return dataclasses.replace(
+        finding,
+        severity="warning",
+        confidence="possible",
+        evidence=(f"this line depends on {why}, so the real job may not fail here", *finding.evidence),
+        fixes=(Fix(f"rehearse again with `{option}` to find out"),),
+    )
+
+
+def _reason_for_doubt(run: Run, findings: list[Finding]) -> str | None:
+    ending = run.ending
+    whole_steps = sum(process.whole_steps for process in run.processes)
+    if ending.was_interrupted:
+        return f"interrupted after {wording.counted(whole_steps, 'step')}, with no error seen so far"
+    if ending.timed_out and not whole_steps:
+        return "the time limit came before one whole step had run on a GPU: raise `--time-limit`"
+    if any(finding.confidence == "possible" for finding in findings):
+        return "the job met an error that may be the rehearsal's doing"
+    if ending.exit_code < 0 and not ending.timed_out:
+        near = f" (last seen at {wording.at(run.last_place)})" if run.last_place else ""
+        hint = ", perhaps because this machine ran out of memory" if signal_name(ending.exit_code) == "SIGKILL" else ""
+        return f"the job was killed by {signal_name(ending.exit_code)}{near}{hint}"
+    if reason := host_problems.unseen_ending(run):
+        return reason
+    if not any(use.peak_allocated_bytes for use in run.gpu_uses) and not on_cpu.has_asked_for_gpu(run):
+        return _why_no_gpu(run)
+    for stop in (process.stop for process in run.processes if process.stop):
+        if stop.growth_bytes_per_round and not any(finding.cause == "memory-growth" for finding in findings):
+            growth = format_size(stop.growth_bytes_per_round)
+            return (
+                f"GPU memory grows by {growth} in each round of a loop, which would fill the card unless it has a bound"
+            )
+        if not whole_steps:
+            return "the job did not finish one whole step within the budget of work: try `--full`"
+    return None
+
+
+def _why_no_gpu(run: Run) -> str:
+    if not any(process.torch_version for process in run.processes):
+        return "the job never imported torch, so it never used a GPU"
+    masks = [process.mask for process in run.processes if process.mask is not None and not process.visible_gpus]
+    hint = f"CUDA_VISIBLE_DEVICES is {masks[0]!r}" if masks else "does it need a flag such as `--device cuda`?"
+    return f"the job never used a GPU ({hint})"
+
+
+def _warned(findings: list[Finding]) -> str:
+    return f"; but see {wording.listed(finding.cause for finding in findings)}, above" if findings else ""
+
+
+def _passed(run: Run) -> str:
+    if run.ending.timed_out:
+        return "no error found before the time limit"
+    if any(process.stop for process in run.processes):
+        return "no error found in the part of the job that ran"
+    is_cut = any(process.cuts for process in run.processes)
+    return f"the job ran to its end{', with its long loops cut,' * is_cut} and no error was found"

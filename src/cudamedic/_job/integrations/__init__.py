@@ -1,0 +1,1 @@
+"""One module for each third-party library that needs help, started when the job imports it."""

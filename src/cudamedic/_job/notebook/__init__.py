@@ -1,0 +1,1 @@
+"""Runs a notebook as a job, with no kernel and no IPython."""

@@ -1,0 +1,1 @@
+"""Intercepts torch's operators, and knows each one's values, assertions and work."""

@@ -1,0 +1,117 @@
+"""Computes one operator's values on the CPU, and stores them in the outputs that its CUDA kernel allocated."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import costs, host
+from .cpu_kernels import TWINS
+from .cpu_kernels.dropout import Seed, generator
+from .intercept import Arguments, Keywords, Operator, map_values, tensors_in
+
+NARROW = (torch.float16, torch.bfloat16)
+# CUDA keeps these operators' statistics in float32 whatever the input is, and their CPU kernels do not.
+_MIXES_PRECISIONS = {"native_layer_norm", "native_layer_norm_backward", "native_batch_norm_backward"}
+
+
+class ShapeDisagreementError(Exception):
+    """The CPU's result has another size than the output that the CUDA kernel made for it."""
+
+
+def draw_seed(
+    operator: Operator, args: Arguments, kwargs: Keywords, device: torch.device, *, advances: bool = False
+) -> int:
+    """A seed that follows the GPU's generator, so that restoring its state repeats the numbers.
+
+    Read it before the CUDA kernel runs: the kernel advances the generator. With `advances`, no kernel will run.
+    """
+    source = operator.argument("generator", args, kwargs)
+    if source is None or source.device.type != "cuda":
+        source = torch.cuda.default_generators[torch.cuda.current_device() if device.index is None else device.index]
+    offset = source.get_offset()
+    # cuDNN advances a state of its own instead.
+    if advances or (operator.name == "_cudnn_rnn" and operator.argument("dropout", args, kwargs)):
+        source.set_offset(offset + 4)
+    return hash((source.initial_seed(), offset)) % (1 << 62)
+
+
+def on_cpu(
+    operator: Operator, args: Arguments, kwargs: Keywords, seed: int, lower: Callable[[Any], Any] = host.lower
+) -> Any:
+    """Run the operator's twin, or else its CPU kernel. Arguments that it changes in place change on the GPU."""
+    args = map_values(lower, args)
+    kwargs = {name: map_values(lower, value) for name, value in kwargs.items()}
+    if not operator.takes_numbers:
+        args = operator.wrap_numbers(
+            args, lambda number, dtype: torch.scalar_tensor(number, dtype=dtype, device=host.CPU)
+        )
+    function = TWINS.get(operator.name)
+    if function is not None:
+        kwargs = {name: value for name, value in kwargs.items() if name not in operator.out_names}
+        if operator.is_random:
+            kwargs["seed"] = seed
+        if "linalg" in operator.name:  # cuSOLVER has no 16-bit kernels either
+            return function(*args, **kwargs)
+        return _widened(function, operator, args, kwargs)
+
+    if (position := operator.positions.get("generator")) is not None:
+        if position < len(args):
+            args = (*args[:position], generator(seed), *args[position + 1 :])
+        else:
+            kwargs["generator"] = generator(seed)
+    if not operator.is_pointwise:
+        for name in operator.out_names:  # the kernel may resize these, which a view of GPU memory cannot bear
+            if isinstance(kwargs[name], Tensor):  # a list of them is not returned, so it must be written in place
+                kwargs[name] = torch.empty_like(kwargs[name])
+    if "dtype" in operator.overload._schema.overload_name and operator.name in ("mm", "bmm", "addmm", "baddbmm"):
+        plain = getattr(torch, operator.name)  # a float32 product of 16-bit matrices
+        keywords = {name: value for name, value in kwargs.items() if name != "out"}
+        return plain(*(matrix.float() for matrix in tensors_in(args)), **keywords)
+    # 16-bit products are very slow on most CPUs. Rounding the float32 result back keeps their overflow.
+    if costs.is_dense_arithmetic(operator) or operator.name in _MIXES_PRECISIONS:
+        return _widened(operator.overload, operator, args, kwargs)
+    return call_or_widen(operator, args, kwargs)
+
+
+def call_or_widen(operator: Operator, args: Arguments, kwargs: Keywords) -> Any:
+    """Run the CPU kernel, in float32 if it has no 16-bit form."""
+    try:
+        return operator.overload(*args, **kwargs)
+    except RuntimeError:
+        is_narrow = any(tensor.dtype in NARROW for tensor in tensors_in((*args, *kwargs.values())))
+        if not is_narrow or "linalg" in operator.name:  # cuSOLVER has no 16-bit kernels either
+            raise
+    return _widened(operator.overload, operator, args, kwargs)
+
+
+def _widened(function: Callable[..., Any], operator: Operator, args: Arguments, kwargs: Keywords) -> Any:
+    def widen(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.float() if value.dtype in NARROW else value
+        return torch.float32 if isinstance(value, torch.dtype) and value in NARROW else value
+
+    wide_args = map_values(widen, args)
+    wide_kwargs = {name: map_values(widen, value) for name, value in kwargs.items()}
+    result = function(*wide_args, **wide_kwargs)
+    for narrow, wide in zip(operator.written(args, kwargs), operator.written(wide_args, wide_kwargs), strict=True):
+        if narrow is not wide and narrow.shape == wide.shape:
+            narrow.copy_(wide)
+    return result
+
+
+def store(output: Any, result: Any) -> None:
+    """Copy a CPU result, or a nest of them, into the operator's outputs."""
+    if isinstance(output, (list, tuple)):
+        results = result if isinstance(result, (list, tuple)) else [result]
+        for one_output, one_result in zip(output, results, strict=False):
+            store(one_output, one_result)
+    elif isinstance(output, Tensor) and output.numel():
+        if isinstance(result, Seed):
+            result.write(host.lower(output))
+        elif isinstance(result, Tensor) and result.data_ptr() != output.data_ptr():
+            if result.numel() != output.numel():
+                raise ShapeDisagreementError(f"{tuple(result.shape)} on the CPU, {tuple(output.shape)} on CUDA")
+            host.expect_writing(output)
+            host.lower(output).copy_(result if result.shape == output.shape else result.reshape(output.shape))

@@ -1,0 +1,75 @@
+"""What the executor tells whoever watches it."""
+
+import contextlib
+import os
+import sys
+from typing import NoReturn
+
+from torch import Tensor
+
+from ..._core.errors import ExitCode
+from ..._core.hardware.machine import REFUSAL_VARIABLE
+from .assertions import Violation
+from .intercept import Arguments, Operator
+
+_HARMLESS_LIMITS = ("eager", "hub", "graph", "profiler", "labels", "dropped-check", "dropped-read")
+
+
+class Listener:
+    """This one does what a user of a real GPU would expect."""
+
+    # Whether a device-side assertion fails its own call, as with CUDA_LAUNCH_BLOCKING=1.
+    wants_blocking_launches = False
+
+    def __init__(self) -> None:
+        self._reported: set[str] = set()
+        self._refusal_file = os.environ.get(REFUSAL_VARIABLE, "")
+
+    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """An operator has ended. Those that its kernel called in turn are not told."""
+
+    def allocated(self, tensor: Tensor) -> None:
+        """An empty tensor was made."""
+
+    def skipped(self) -> None:
+        """An operator's values were not computed."""
+
+    def read_unknown(self) -> None:
+        """A placeholder has left the GPU."""
+
+    def asserted(self, operator: Operator, violation: Violation) -> None:
+        """A kernel's assertion has failed."""
+
+    def out_of_memory(self, error: RuntimeError) -> bool:
+        """An operator found no room. Return true if there is room now, to have it tried again."""
+        return False
+
+    def host_is_full(self, reason: str) -> NoReturn:
+        """The host has no room for values that must be computed. The process ends, since the job might catch an error.
+
+        The launcher is the one to say why: a test runner may have captured this process's stderr.
+        """
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                stream.flush()
+        try:
+            descriptor = os.open(self._refusal_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        except OSError:
+            descriptor, reason = 2, f"cudamedic: {reason}"
+        os.write(descriptor, f"{reason}\n".encode())
+        os._exit(ExitCode.INCONCLUSIVE)
+
+    def met_limit(self, kind: str, name: str) -> None:
+        """The job asked for what the virtual GPU cannot do: an "operator", a "kernel", a "call", "address-space", or a
+        library with a "runtime" of its own, whose kernels are not even seen.
+
+        The other kinds are harmless: "eager" and "hub" code runs as written, not as compiled kernels, a "graph" is
+        replayed operator by operator, the "profiler" sees no GPU, and "labels" were unknown. Integers that
+        were dropped to spare the host were wanted by an assertion ("dropped-check") or by the job ("dropped-read").
+        """
+        if kind not in _HARMLESS_LIMITS and name not in self._reported:
+            self._reported.add(name)
+            problem = f"cannot run `{name}`; its results are not real"
+            if kind == "address-space":
+                problem = "ran out of host address space (see `ulimit -v`)"
+            os.write(2, f"cudamedic: the virtual GPU {problem}\n".encode())

@@ -1,0 +1,1 @@
+"""What stands in for the values that `auto` mode does not compute."""

@@ -1,0 +1,211 @@
+"""Which tensors hold values that were never computed, and what those values read as.
+
+The bytes of such a tensor are stale and are never read. Its storage has one placeholder, chosen so that the job's own
+checks hold: floats are ordinary and finite, indices are 0, and a prediction equals its label.
+
+Blind spot: the mark is lost once a value has passed through Python, NumPy or a file.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import host
+from ..intercept import Arguments, Keywords, Operator, map_values
+
+
+class Span(NamedTuple):
+    """No value in a storage, read as `dtype`, lies outside [low, high]. See spans.py."""
+
+    dtype: torch.dtype
+    low: float = -math.inf
+    high: float = math.inf
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.low > -math.inf and self.high < math.inf
+
+
+class Placeholder(NamedTuple):
+    value: Any
+    # True where any healthy run gives this very value, as for `isnan(x)`; false for a guess, as for `x > 0.9`.
+    certain: bool = False
+    # For a prediction: how many it could have been. Copied to the CPU, its elements vary, so that no metric is 0.
+    choices: int = 0
+    # Set if the values are unknown only because the host could not keep them.
+    span: Span | None = None
+
+
+ORDINARY = Placeholder(0.5)
+FIRST_INDEX = Placeholder(0)
+# An absolute value is mostly taken of a difference, to check that it is small.
+_TINY = Placeholder(1e-9)
+
+_KEEPS_VALUE = {"all", "any", "amax", "amin", "aminmax", "cat", "flip", "gather", "index", "index_select", "max", "min"}
+_NORMALISES = {"_softmax", "_log_softmax"}
+_CHOOSES = {"argmax", "argmin", "max", "min"}
+_WHOLE_NUMBERS = {"bernoulli", "ceil", "floor", "poisson", "round", "sign", "trunc"}
+_TESTS_FOR_TROUBLE = {"isnan", "isinf", "isposinf", "isneginf"}
+_ELEMENTWISE = {"eq", "ne", "lt", "le", "gt", "ge", "floor_divide"}  # their in-place forms lack the pointwise tag
+_PROBABILITY_THRESHOLD = 0.5
+_ATTRIBUTE = "_cudamedic_placeholder"
+
+storage_id = torch._C._storage_address  # type: ignore[attr-defined]
+
+
+def is_integral(tensor: Tensor) -> bool:
+    return not tensor.is_floating_point() and not tensor.is_complex()
+
+
+def plain_placeholder(tensor: Tensor) -> Placeholder:
+    return FIRST_INDEX if is_integral(tensor) else ORDINARY
+
+
+def dropped_placeholder(span: Span) -> Placeholder:
+    """Bytes may turn out to be floats, and the ordinary float reads as 0 where they do not."""
+    is_float = span.dtype == torch.uint8 or span.dtype.is_floating_point
+    return (ORDINARY if is_float else FIRST_INDEX)._replace(span=span)
+
+
+class Unknowns:
+    """The marks. A GPU storage is marked by its address, which every operator that makes one clears."""
+
+    def __init__(self) -> None:
+        self._on_gpu: dict[int, Placeholder] = {}
+        self._known_in_part: set[int] = set()  # see partial.py
+        self._downloads = 0
+        self.any_marked = False
+        self.any_dropped = False
+
+    def get(self, tensor: Tensor) -> Placeholder | None:
+        if tensor.is_cuda:
+            return self._on_gpu.get(storage_id(tensor))
+        return self.of_storage(tensor.untyped_storage()) if self.any_marked else None
+
+    @staticmethod
+    def of_storage(on_cpu: torch.UntypedStorage) -> Placeholder | None:
+        return getattr(on_cpu, _ATTRIBUTE, None)
+
+    def of_gpu_storage(self, storage: int) -> Placeholder | None:
+        return self._on_gpu.get(storage)
+
+    def is_known_in_part(self, tensor: Tensor) -> bool:
+        return tensor.is_cuda and storage_id(tensor) in self._known_in_part
+
+    def has_right_bytes(self, tensor: Tensor) -> bool:
+        return self.get(tensor) is None or self.is_known_in_part(tensor)
+
+    def among(self, tensors: list[Tensor]) -> bool:
+        return self.any_marked and any(self.get(tensor) is not None and tensor.numel() for tensor in tensors)
+
+    def mark(self, tensor: Tensor, placeholder: Placeholder) -> None:
+        self.any_marked = True
+        self.any_dropped = self.any_dropped or placeholder.span is not None
+        if tensor.is_cuda:
+            self.mark_storage(storage_id(tensor), placeholder)
+        else:
+            setattr(tensor.untyped_storage(), _ATTRIBUTE, placeholder)
+
+    def mark_in_part(self, tensor: Tensor, placeholder: Placeholder) -> None:
+        self.mark(tensor, placeholder._replace(certain=False) if placeholder.certain else placeholder)
+        self._known_in_part.add(storage_id(tensor))
+
+    def mark_storage(self, storage: int, placeholder: Placeholder | None) -> None:
+        self._known_in_part.discard(storage)
+        if placeholder is None:
+            self._on_gpu.pop(storage, None)
+        else:
+            self.any_marked = True
+            self._on_gpu[storage] = placeholder
+
+    def clear(self, tensor: Tensor) -> None:
+        if tensor.is_cuda:
+            self.mark_storage(storage_id(tensor), None)
+        else:
+            vars(tensor.untyped_storage()).pop(_ATTRIBUTE, None)
+
+    def stand_in(self, value: Any) -> Any:
+        """An argument for a CPU kernel, with a placeholder in the place of stale bytes."""
+        if isinstance(value, Tensor) and (placeholder := self.get(value)) and not self.is_known_in_part(value):
+            return torch.full(value.shape, placeholder.value, device=host.CPU).to(value.dtype)
+        return host.lower(value)
+
+    def write_out(self, destination: Tensor, placeholder: Placeholder) -> None:
+        """Fill a CPU tensor. Rows that were all alike would break clustering, scaling and most metrics."""
+        self._downloads += 1
+        source = torch.Generator(host.CPU).manual_seed(self._downloads)
+        if destination.numel() > 1 and placeholder.choices > 1:
+            destination.copy_(torch.randint(placeholder.choices, destination.shape, generator=source, device=host.CPU))
+        elif destination.numel() > 1 and placeholder is ORDINARY and destination.is_floating_point():
+            destination.uniform_(0.25, 0.75, generator=source)
+        else:
+            destination.copy_(torch.tensor(placeholder.value, device=host.CPU))
+
+    def predict(self, operator: Operator, args: Arguments, kwargs: Keywords, output: Tensor) -> Placeholder:
+        """The placeholder for one output of an operator that was skipped."""
+        name = operator.name
+        is_float = output.is_floating_point() or output.is_complex()
+        source: Any = args[1] if name in ("copy", "fill") else args[0] if args else None
+        if isinstance(source, list) and source:
+            source = source[0]
+        inherited = self.get(source) if isinstance(source, Tensor) else None
+
+        if name == "zero":
+            return Placeholder(0, certain=True)
+        if name == "fill" and not isinstance(source, Tensor):
+            return Placeholder(source, certain=True) if math.isfinite(abs(source)) else ORDINARY
+        if name in _TESTS_FOR_TROUBLE:
+            return Placeholder(False, certain=True)
+        if name in ("_is_all_true", "equal"):  # the argument checks of torch.distributions
+            return Placeholder(True)
+        if name in _NORMALISES:
+            share = 1 / max(source.shape[args[1]], 1) if source.dim() else 1.0
+            return Placeholder(share if name == "_softmax" else math.log(share))
+        if name in _CHOOSES and output.dtype == torch.int64 != source.dtype:
+            return Placeholder(0, choices=source.numel() // max(output.numel(), 1))
+        if inherited is not None:
+            if name == "exp" and not isinstance(inherited.value, complex) and inherited.value < 0:
+                return Placeholder(math.exp(inherited.value))
+            if name in ("copy", "fill") or (name in _KEEPS_VALUE and output.dtype in (source.dtype, torch.bool)):
+                return inherited
+            if name in ("sum", "count_nonzero", "mean") and inherited.value in (0, 1):
+                count = 1 if name == "mean" else source.numel() // max(output.numel(), 1)
+                return Placeholder(inherited.value * count, inherited.certain)
+        if is_float:
+            return _TINY if name == "abs" else Placeholder(1.0) if name in _WHOLE_NUMBERS else ORDINARY
+        if operator.is_pointwise or name in _ELEMENTWISE:
+            return self._evaluate(operator, args, kwargs)
+        return FIRST_INDEX
+
+    def _evaluate(self, operator: Operator, args: Arguments, kwargs: Keywords) -> Placeholder:
+        """Run an elementwise operator on one element of each operand."""
+        operands = [value for value in args if isinstance(value, Tensor)]
+        marks = [self.get(operand) for operand in operands]
+        if operator.name in ("eq", "ne") and len(operands) == 2:
+            if storage_id(operands[0]) == storage_id(operands[1]):  # how `isnan` and `isfinite` are spelled
+                return Placeholder(operator.name == "eq", certain=True)
+            if all(operand.numel() > 1 for operand in operands):  # predictions against labels
+                return Placeholder(operator.name == "eq")
+
+        def one_element(value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            dtype = torch.float64 if value.is_floating_point() else value.dtype
+            if (placeholder := self.get(value)) is not None:
+                return torch.tensor(placeholder.value, device=host.CPU).to(dtype)
+            return host.lower(value)[(0,) * value.dim()].to(dtype, copy=True)
+
+        try:
+            with host.plain_dispatch():
+                small = {name: map_values(one_element, value) for name, value in kwargs.items()}
+                value = operator.overload(*map_values(one_element, args), **small).item()
+        except (RuntimeError, IndexError, TypeError, AttributeError):  # a division by the placeholder 0, say
+            return FIRST_INDEX
+        against_infinity = any(isinstance(number, float) and math.isinf(number) for number in args)
+        is_certain = against_infinity or all(mark.certain for mark in marks if mark is not None)
+        is_threshold = operator.name in ("gt", "ge") and _PROBABILITY_THRESHOLD in [
+            x for x in args if isinstance(x, float)
+        ]
+        return Placeholder(value, is_certain, 2 * (is_threshold and not is_certain))

@@ -1,0 +1,1 @@
+"""Records facts in the job's processes, for a rehearsal and for `watch`."""

@@ -1,0 +1,1 @@
+"""Records how a job fails, and what was at hand."""

@@ -1,0 +1,171 @@
+"""Records the exception that ends a process, or that ends its work although the job catches it."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from ...._core.facts import Failure, Scene
+from ...._core.source import syntax
+from ...._core.tracebacks import entries, hide_our_frames, is_ours
+from .. import frames
+from ..loops.work_meter import Meter
+from ..recorder import Recorder
+
+Inspect = Callable[[BaseException, list[frames.Position], Failure], Failure]
+
+_MAX_MESSAGE_CHARACTERS = 200_000  # one about a checkpoint names every key
+_ATTRIBUTE = "_cudamedic_failure"
+# An exception that starts in our code is still the job's if it is torch's or the system's, or if it starts in a module
+# that calls the job's iterators, compiler or kernels directly.
+_RELAYED_KINDS = (RuntimeError, OSError, MemoryError, ImportError, SyntaxError, SystemExit)
+_RELAYING_MODULES = re.compile(
+    r"/(iterators|forced_branches|rewrite|run_script|tracking/modules|intercept|compute|weights)\.py|_guard/|cpu_fallback/"
+)
+
+
+class Failures:
+    def __init__(self, recorder: Recorder, meter: Meter, *, keeps_traceback: bool = False) -> None:
+        self._recorder = recorder
+        self._keeps_traceback = keeps_traceback
+        self._meter = meter
+        self._swallowed: Failure | None = None
+        self._arithmetic_before_swallowing = 0
+        self.inspect: Inspect | None = None  # adds what only torch can tell
+
+    def record(self, error: BaseException, ended_only_a_thread: bool) -> None:
+        if isinstance(error, SystemExit):
+            if not error.code:
+                return
+            error = error.__context__ or error  # the job may have printed the true error, and left
+        if isinstance(error, KeyboardInterrupt):
+            for place in frames.user_places(_positions(error))[-1:]:
+                self._recorder.record(place=place)
+            return
+        earlier = self._recorder.facts.failure
+        if earlier is None or (earlier.ended_only_a_thread and not ended_only_a_thread):
+            failure = dataclasses.replace(self.describe(error), ended_only_a_thread=ended_only_a_thread)
+            self._recorder.record(failure=failure)
+
+    def swallowed(self, is_last_resort: bool) -> None:
+        """The hook in a handler that only logs. It matters if the job has lost its training by it."""
+        error = sys.exc_info()[1]
+        if self.inspect is None or not isinstance(error, Exception):
+            return
+        positions = _positions(error)
+        if self._meter.whole_steps:
+            blocks = (b for frame, line in positions for b in _blocks_within(frame, line, positions[0][0]))
+            has_lost_training = is_last_resort and any(block in self._meter.training_loops for block in blocks)
+        else:
+            is_in_a_step = any(frames.runs_forward(frame) or frames.runs_backward(frame) for frame, _ in positions)
+            has_lost_training = is_in_a_step or (is_last_resort and isinstance(error, RuntimeError))
+        if has_lost_training:
+            place = frames.here()
+            if self._swallowed is None or self._swallowed.caught_at != place:  # describing is slow
+                self._swallowed = dataclasses.replace(self.describe(error), caught_at=place)
+            self._arithmetic_before_swallowing = self._meter.arithmetic
+
+    def record_swallowed(self) -> None:
+        """At the end: an error is survived only if some work on a GPU came after it."""
+        did_nothing_more = self._meter.arithmetic == self._arithmetic_before_swallowing
+        if self._swallowed and did_nothing_more and self._recorder.facts.failure is None:
+            self._recorder.record(failure=self._swallowed)
+
+    def follow_wrapped_exceptions(self, wrapper: Any) -> Callable[[], None]:
+        """DataParallel and DataLoader turn an exception into text, and raise a new one. Returns the way to stop."""
+        wrap, reraise = wrapper.__init__, wrapper.reraise
+
+        def __init__(wrapped: Any, exc_info: Any = None, *args: Any, **kwargs: Any) -> None:
+            error = (exc_info or sys.exc_info())[1]
+            if error is not None:
+                with contextlib.suppress(Exception):  # the job's own error must get through
+                    setattr(wrapped, _ATTRIBUTE, self.describe(error))
+                hide_our_frames(error)
+                exc_info = type(error), error, error.__traceback__
+            wrap(wrapped, exc_info, *args, **kwargs)
+
+        def reraise_with_facts(wrapped: Any) -> None:
+            try:
+                reraise(wrapped)
+            except BaseException as error:
+                vars(error)[_ATTRIBUTE] = getattr(wrapped, _ATTRIBUTE, None)
+                raise
+
+        def stop() -> None:
+            wrapper.__init__, wrapper.reraise = wrap, reraise
+
+        wrapper.__init__, wrapper.reraise = __init__, reraise_with_facts
+        return stop
+
+    def describe(self, error: BaseException) -> Failure:
+        positions = _positions(error)
+        stack = frames.user_places(positions)
+        if inner := vars(error).get(_ATTRIBUTE):
+            scene = dataclasses.replace(inner.scene, stack=stack + inner.scene.stack)
+            loader = self._inspected(error, positions, inner).loader  # a worker does not know its own
+            return dataclasses.replace(inner, scene=scene, loader=loader)
+        if isinstance(error, SyntaxError) and error.filename and error.lineno and frames.is_users[error.filename]:
+            stack += (syntax.place(error.filename, error.lineno),)
+        raised_in = positions[-1][0] if positions else None
+        failure = Failure(
+            kind=type(error).__name__,
+            message=_message(error)[:_MAX_MESSAGE_CHARACTERS],
+            scene=Scene(stack, steps_done=self._meter.steps),
+            time=time.time(),
+            missing_file=str(error.filename or "") if isinstance(error, FileNotFoundError) else "",
+            package=frames.package(raised_in) if raised_in else "",
+            is_guards_doing=_is_guards_doing(error),
+            is_our_bug=raised_in is not None and _is_our_bug(error, raised_in.f_code.co_filename),
+            printed=_printed(error) if self._keeps_traceback else "",
+        )
+        return self._inspected(error, positions, failure)
+
+    def _inspected(self, error: BaseException, positions: list[frames.Position], failure: Failure) -> Failure:
+        if self.inspect is not None and not isinstance(error, (SyntaxError, RecursionError, MemoryError)):
+            with contextlib.suppress(Exception):  # the job's objects can be anything; the bare failure still stands
+                return self.inspect(error, positions, failure)
+        return failure
+
+
+def _positions(error: BaseException) -> list[frames.Position]:
+    return [(entry.tb_frame, entry.tb_lineno) for entry in entries(error)]
+
+
+def _blocks_within(frame: Any, line: int, catching_frame: Any) -> list[tuple[str, int]]:
+    """Where each block that the exception has left in this frame begins."""
+    file = frame.f_code.co_filename
+    blocks = syntax.enclosing(file, line) if frames.is_users[file] else []
+    left = [block for block in blocks if frame is not catching_frame or not syntax.spans(block, frame.f_lineno)]
+    return [(file, block.lineno) for block in left]  # type: ignore[attr-defined]
+
+
+def _is_our_bug(error: BaseException, file: str) -> bool:
+    return (
+        is_ours(file)
+        and not isinstance(error, _RELAYED_KINDS)
+        and not _RELAYING_MODULES.search(file.replace(os.sep, "/"))
+    )
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error.msg if isinstance(error, SyntaxError) else error)
+    except Exception:
+        return ""
+
+
+def _printed(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))[-_MAX_MESSAGE_CHARACTERS:]
+
+
+def _is_guards_doing(error: BaseException) -> bool:
+    if "CUDAMEDIC_GUARD" not in os.environ:
+        return False
+    from ...._guard.job import is_refusal
+
+    return is_refusal(error)

@@ -1,0 +1,57 @@
+"""Hears how a process, and each of its threads, ends."""
+
+import atexit
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ...._core.import_hooks import when_imported
+from ...._core.tracebacks import hide_our_frames
+
+# Called with the exception, and with whether it ended only a thread.
+OnFailure = Callable[[BaseException, bool], None]
+
+
+class Endings:
+    def __init__(self, on_failure: OnFailure, on_end: Callable[[], None]) -> None:
+        self._on_failure = on_failure
+        self._on_end = on_end
+        self.on_child: Callable[[], None] = lambda: None  # as a child of multiprocessing begins its work
+
+    def install(self) -> None:
+        before(sys, "excepthook", lambda _kind, error, _traceback: self._on_failure(error, False))
+        before(threading, "excepthook", lambda event: self._on_failure(event.exc_value, True))
+        when_imported("multiprocessing.process", self._watch_children)
+        atexit.register(self._on_end)
+        before(os, "_exit", lambda *_, **__: self._on_end())
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            function(*arguments)
+        except BaseException as error:
+            self._on_failure(error, False)
+            hide_our_frames(error)
+            raise
+
+    def _watch_children(self, module: Any) -> None:
+        """A child of multiprocessing prints its own exception, and calls no hook."""
+
+        def begin(process: Any, *_: Any, **__: Any) -> None:
+            process.run = functools.partial(self.run, process.run)
+            self.on_child()
+
+        before(module.BaseProcess, "_bootstrap", begin)
+
+
+def before(owner: Any, name: str, callback: Callable[..., None]) -> None:
+    """`callback` gets the arguments of each call, before the function does."""
+    original = getattr(owner, name)
+
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        callback(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, hook)

@@ -1,0 +1,120 @@
+"""Tells the user's own frames from those of libraries."""
+
+import inspect
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+from ..._core.facts import Place
+from ..._core.source import syntax
+from ..._core.tracebacks import is_ours
+
+Position = tuple[FrameType, int]  # a frame, and the line that it was at
+
+
+class _UserFiles(dict[str, bool]):
+    """A cache, since every operator asks about several frames."""
+
+    def __missing__(self, file: str) -> bool:
+        self[file] = syntax.is_users_file(file)
+        return self[file]
+
+
+is_users = _UserFiles()
+
+
+def package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_torch(frame: FrameType) -> bool:
+    return package(frame) == "torch"
+
+
+def upwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def main_frame() -> FrameType | None:
+    return sys._current_frames().get(threading.main_thread().ident or 0)
+
+
+def works_for_main_thread(frames: list[FrameType]) -> bool:
+    """Whether these are the frames of autograd's thread, or of one of DataParallel's."""
+    if threading.get_ident() == threading.main_thread().ident:
+        return False
+    return frames[-1].f_code.co_name != "_bootstrap" or any(is_replica(frame) for frame in frames)
+
+
+def is_replica(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_worker" and frame.f_code.co_filename.endswith("parallel_apply.py")
+
+
+def current() -> list[Position]:
+    """This thread's frames, outermost first, under those of the main thread if that waits for this one.
+
+    Ours are left out: a caller's own frame would make a cycle, which keeps the job's variables alive.
+    """
+    frames = list(upwards(sys._getframe(1)))
+    if works_for_main_thread(frames):
+        frames += upwards(main_frame())
+    return [(frame, frame.f_lineno) for frame in reversed(frames) if not is_ours(frame.f_code.co_filename)]
+
+
+def variables(frame: FrameType) -> dict[str, Any]:
+    """A frame's local variables. Before Python 3.13 the frame keeps a copy, which would keep tensors alive."""
+    found = dict(frame.f_locals)
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+        frame.f_locals.clear()
+    return found
+
+
+def look_up(frame: FrameType, dotted_name: str) -> Any:
+    """The value of `a.b.c` in a frame, or None. It runs none of the job's code."""
+    first, *attributes = dotted_name.split(".")
+    value = variables(frame).get(first, frame.f_globals.get(first))
+    for attribute in attributes:
+        own = inspect.getattr_static(value, "_parameters", None) is not None and vars(value)
+        registries = [own.get(name, {}) for name in ("_parameters", "_buffers", "_modules")] if own else []
+        registered = (registry[attribute] for registry in registries if attribute in registry)
+        value = next(registered, inspect.getattr_static(value, attribute, None))
+    return value
+
+
+def place_of(frame: FrameType, line: int) -> Place:
+    return syntax.place(frame.f_code.co_filename, line, frame.f_code.co_name)
+
+
+def user_places(positions: Iterable[Position]) -> tuple[Place, ...]:
+    return tuple(place_of(frame, line) for frame, line in positions if is_users[frame.f_code.co_filename])
+
+
+def user_line(frame: FrameType | None) -> tuple[str, int] | None:
+    """The innermost of the user's lines from `frame` upwards. Quick, and reads no source."""
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if is_users[file]:
+            return file, frame.f_lineno or frame.f_code.co_firstlineno  # some instructions have no line
+        frame = frame.f_back
+    return None
+
+
+def here() -> Place | None:
+    line = user_line(sys._getframe(1)) or user_line(main_frame())
+    return line and syntax.place(*line)
+
+
+def runs_forward(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_call_impl" and is_torch(frame)
+
+
+def runs_optimizer(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "wrapper" and frame.f_globals.get("__name__") == "torch.optim.optimizer"
+
+
+def runs_backward(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_engine_run_backward"

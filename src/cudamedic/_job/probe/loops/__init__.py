@@ -1,0 +1,1 @@
+"""Cuts the loops that would run for days."""

@@ -1,0 +1,164 @@
+"""Knows which samples of a dataset are in the current batch, and which have its extreme labels and indices.
+
+One batch says little about the range of the labels, so it reads the columns that lie ready in an array.
+"""
+
+import re
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import BatchSampler, Subset, TensorDataset
+
+from ...._core.facts.faults import LabelRange, Loader, Sample
+from ...._core.source import syntax
+from ...operators import host
+from ..tracking.tensor_origins import Line, Origins, is_plain
+from .iterators import length_of
+
+_LABELS = re.compile(r"target|label|^ys?(_|$)", re.IGNORECASE)
+_MAX_ELEMENTS = 50_000_000
+_MAX_LISTED = 2_000_000
+_MAX_TABLE_COLUMNS = 64  # more are a sequence of tokens, which all index one table
+
+
+def unwrapped(dataset: Any) -> tuple[Any, list[Any]]:
+    """The dataset under any subsets, and the subsets' indices, outermost first."""
+    choices = []
+    while isinstance(dataset, Subset):
+        choices.append(dataset.indices)
+        dataset = dataset.dataset
+    return dataset, choices
+
+
+def _integer_columns(dataset: Any, *, only_labels: bool) -> Iterator[Tensor]:
+    """On the CPU, each with a row for every sample. Use them under `host.plain_dispatch`."""
+    if isinstance(dataset, TensorDataset):
+        columns: Iterable[Any] = dataset.tensors
+    else:
+        own = getattr(dataset, "__dict__", {})
+        columns = [
+            value.values if type(value).__name__ == "Series" else value
+            for name, value in own.items()
+            if _LABELS.search(name) or (not only_labels and _is_wide_array(value))
+        ]
+    for column in columns:
+        try:
+            if isinstance(column, list) and len(column) > _MAX_LISTED:
+                continue
+            if not torch.is_tensor(column) and not isinstance(column, list):
+                column = column.copy() if column.dtype.kind in "iu" and column.size <= _MAX_ELEMENTS else None
+            values = host.lower(column) if torch.is_tensor(column) else torch.as_tensor(column, device=host.CPU)
+        except Exception:  # strings, say: the job's objects can be anything
+            continue
+        is_whole = not values.is_floating_point() and not values.is_complex() and values.dim()
+        if is_whole and 0 < values.numel() <= _MAX_ELEMENTS and (not only_labels or values.squeeze().dim() <= 1):
+            yield values.reshape(len(values), -1)
+
+
+def _is_wide_array(value: Any) -> bool:
+    """Narrower integers are pixels or sound, not indices."""
+    return type(value).__name__ in ("Tensor", "ndarray") and value.itemsize >= 4
+
+
+def label_range(dataset: Any, bad_label: float, ignored: int | None) -> LabelRange | None:
+    """None unless exactly one of the dataset's columns can be the one that `bad_label` came from."""
+    ranges = set()
+    with host.plain_dispatch():
+        for column in _integer_columns(dataset, only_labels=True):
+            distinct = set(column.unique().tolist()) - {ignored}
+            if bad_label in distinct:
+                ranges.add(LabelRange(min(distinct), max(distinct), len(distinct)))
+    return ranges.pop() if len(ranges) == 1 else None
+
+
+def _extreme_samples(dataset: Any) -> list[int]:
+    """The samples with the largest value of each column, then those with the smallest."""
+    base, choices = unwrapped(dataset)
+    largest: list[int] = []
+    smallest: list[int] = []
+    with host.plain_dispatch():
+        for column in _integer_columns(base, only_labels=False):
+            if len(column) != length_of(base):
+                continue
+            for indices in reversed(choices):
+                column = column[torch.as_tensor(indices, device=host.CPU)]
+            is_table = column.shape[1] <= _MAX_TABLE_COLUMNS
+            highs, lows = (column, column) if is_table else (column.amax(1, True), column.amin(1, True))
+            largest = highs.argmax(0).tolist() + largest  # labels come last in a dataset, and first here
+            smallest = lows.argmin(0).tolist() + smallest
+            # A marker such as 255 or -100 may be ignored, and hide the next most extreme label.
+            if len(distinct := column.unique()) > 2:
+                for found, value in ((largest, distinct[-2]), (smallest, distinct[1])):
+                    found.append(int((column == value).any(1).nonzero()[0]))
+    return list(dict.fromkeys(largest[:1] + smallest[:1] + largest + smallest))
+
+
+def with_extremes(loader: Any, kept: list[Any], skipped: Iterable[Any]) -> Iterator[Any]:
+    """Passes on the batches that a cut will skip. Meanwhile it moves their extreme samples into the `kept` ones."""
+    is_plain_batching = type(loader.batch_sampler) is BatchSampler
+    wanted = _extreme_samples(loader.dataset) if kept and loader.batch_sampler is not None else []
+    lookup, found = set(wanted), {}
+    for batch in skipped:
+        if lookup and isinstance(batch, list) and type(batch[0]) is int:
+            found.update(dict.fromkeys(lookup.intersection(batch), batch))
+        yield batch
+    if chosen := [index for index in wanted if index in found]:
+        # Any other sampler may put together only the samples that suit each other.
+        kept[-1] = (chosen + kept[-1])[: len(kept[-1])] if is_plain_batching else found[chosen[0]]
+
+
+class Samples:
+    def __init__(self, origins: Origins) -> None:
+        self._origins = origins
+        self._loader: Any = lambda: None  # held weakly, since its data may be on the GPU
+        self._indices: Any = None
+        self.described: Loader | None = None  # the one that was last asked for a batch
+
+    def note_asking(self, loader: Any, line: Line | None) -> None:
+        """A loader, made at `line`, is asked for a batch."""
+        if self._loader() is not loader:
+            self._loader, self.described = weakref.ref(loader), self._describe(loader, line)
+        self._indices = None
+
+    def note_batch(self, indices: Any) -> None:
+        self._indices = indices
+
+    def _describe(self, loader: Any, line: Line | None) -> Loader:
+        dataset, _ = unwrapped(loader.dataset)
+        held = dataset.tensors if isinstance(dataset, TensorDataset) else getattr(dataset, "__dict__", {}).values()
+        moved = next((self._origins.placed(value) for value in held if is_plain(value) and value.is_cuda), None)
+        return Loader(
+            place=syntax.place_at(line),
+            batch_size=loader.batch_size,
+            samples=length_of(loader.sampler),
+            workers=loader.num_workers,
+            data_origin=syntax.place_at(moved),
+        )
+
+    @property
+    def is_mid_pass(self) -> bool:
+        return self._indices is not None
+
+    def holding(self, values: Tensor, position: tuple[int, ...]) -> Sample | None:
+        """The sample at a position of a tensor that has a row for each sample of the batch."""
+        loader, indices = self._loader(), self._indices
+        if loader is None or not isinstance(indices, list) or not position or len(values) != len(indices):
+            return None
+        dataset, choices = unwrapped(loader.dataset)
+        index = indices[position[0]]
+        if type(index) is not int or not getattr(loader, "in_order", True):
+            return None
+        for subset in choices:
+            index = int(subset[index])
+        with host.plain_dispatch():
+            row = host.lower(values)[position[0]].flatten()
+            rows = [column[index] for column in _integer_columns(dataset, only_labels=False) if index < len(column)]
+            # The batch may have been reordered, or the values made from something else.
+            if rows and not any(torch.isin(row, known.to(row.dtype)).all() for known in rows):
+                return None
+        files = getattr(dataset, "__dict__", {}).get("samples")
+        entry = files[index] if isinstance(files, list) and index < len(files) else None
+        return Sample(index, entry[0] if isinstance(entry, tuple) and isinstance(entry[0], str) else "")

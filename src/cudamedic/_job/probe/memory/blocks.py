@@ -1,0 +1,171 @@
+"""Knows every block that torch's allocator has handed out, and what it is for.
+
+The allocator's own history gives the blocks, the temporaries inside kernels among them. Notes from the probe say what
+the job was doing, and the two are joined by their times. Nothing here refers to a tensor or a storage: a Python object
+for a storage counts as an owner, and would stop autograd from adding gradients in place.
+
+Blind spot: `backend:cudaMallocAsync` keeps no history, and a job that records its own takes it over.
+"""
+
+import heapq
+import operator
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from ...._core.facts.memory import KINDS
+from ...._core.patching import replace
+from ..tracking.modules import Context, Layer
+
+WEIGHTS, GRADIENTS, OPTIMIZER_STATE, ACTIVATIONS, INPUTS, TEMPORARIES = range(len(KINDS))
+
+_MAX_HISTORY_ENTRIES = 2_000_000
+_NOTES_BETWEEN_REPLAYS = 4096
+_NOWHERE = Context(None, None, None, "setup", 0)
+
+
+class Block:
+    __slots__ = ("born_us", "context", "is_labelled", "kind", "maker", "owner", "size_bytes")
+
+    def __init__(self, size_bytes: int, born_us: int) -> None:
+        self.size_bytes = size_bytes
+        self.born_us = born_us
+        self.kind = TEMPORARIES  # until some note names it
+        self.is_labelled = False
+        self.context = _NOWHERE
+        self.maker = ""  # the operator
+        self.owner: Layer | None = None  # of a weight, its gradient or its optimizer state
+
+
+class Note(NamedTuple):
+    time_us: int
+    addresses: list[int]
+    kind: int
+    context: Context | None  # None if no operator ran, and the note only tells what old blocks are
+    maker: str = ""
+    owners: list[Layer | None] | None = None  # one for each address
+    workspace_bytes: int = 0
+
+
+class Replay(NamedTuple):
+    """What happened on one GPU since the last one."""
+
+    before: list[Block]
+    changes: list[tuple[Block, int]]  # with 1 for an allocation, and -1 for a release
+    highest_with_workspace_bytes: int
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.live: dict[int, dict[int, Block]] = defaultdict(dict)  # by CUDA index, then by address
+        self.on_replay: list[Callable[[int, Replay], None]] = []
+        self.on_history: list[Callable[[dict[str, Any]], None]] = []
+        self.is_following = False
+        self._notes: list[Note] = []
+        self._lock = threading.Lock()
+
+    def install(self) -> None:
+        for name in ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy"):
+            replace(torch._C, name, self._hand_over)
+        torch.cuda._lazy_call(self._start)
+
+    def _hand_over(self, record_history: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+        if not self._lock.locked():
+            self.replay()
+            self.is_following = False
+        record_history(*args, **kwargs)
+
+    def _start(self) -> None:
+        if torch.cuda.get_allocator_backend() == "native":
+            with self._lock:
+                _restart_history()
+            self.is_following = True
+
+    def note(self, note: Note) -> None:
+        if self.is_following:
+            self._notes.append(note)
+            if len(self._notes) % _NOTES_BETWEEN_REPLAYS == 0 and len(self._notes) > sum(map(len, self.live.values())):
+                self.replay()
+
+    def replay(self) -> None:
+        """Bring `live` up to date."""
+        if not self.is_following or torch.cuda._is_in_bad_fork() or not self._lock.acquire(blocking=False):
+            return
+        try:
+            notes, self._notes = self._notes, []
+            snapshot = torch.cuda.memory._snapshot()
+            _restart_history()
+            notes.sort(key=operator.itemgetter(0))
+            for index, entries in enumerate(snapshot["device_traces"]):
+                if entries or self.live[index]:
+                    replay = self._replay(self.live[index], entries, notes)
+                    _reconcile(self.live[index], [part for part in snapshot["segments"] if part["device"] == index])
+                    for listener in self.on_replay:
+                        listener(index, replay)
+            for keep in self.on_history:
+                keep(snapshot)
+        finally:
+            self._lock.release()
+
+    @staticmethod
+    def _replay(live: dict[int, Block], entries: list[dict[str, Any]], notes: list[Note]) -> Replay:
+        before = list(live.values())
+        changes: list[tuple[Block, int]] = []
+        fresh: list[Block] = []
+        total_bytes, highest_bytes = sum(block.size_bytes for block in before), 0
+        events: Iterable[Any] = heapq.merge(((e["time_us"], e) for e in entries), notes, key=operator.itemgetter(0))
+        for event in events:
+            if type(event) is Note:
+                if _apply(event, live, fresh):
+                    highest_bytes = max(highest_bytes, total_bytes + event.workspace_bytes)
+                continue
+            time_us, entry = event
+            if entry["action"] == "alloc":
+                block = live[entry["addr"]] = entry["block"] = Block(entry["size"], time_us)
+                fresh.append(block)
+                changes.append((block, 1))
+                total_bytes += block.size_bytes
+            elif entry["action"] == "free_requested" and (freed := live.pop(entry["addr"], None)):
+                changes.append((freed, -1))
+                total_bytes -= freed.size_bytes
+        return Replay(before, changes, highest_bytes)
+
+
+def _apply(note: Note, live: dict[int, Block], fresh: list[Block]) -> bool:
+    """Whether the note is about this GPU."""
+    is_here = False
+    for position, address in enumerate(note.addresses):
+        if block := live.get(address):
+            is_here = True
+            if not block.is_labelled or note.kind <= OPTIMIZER_STATE:
+                block.is_labelled, block.kind, block.maker = True, note.kind, note.maker
+                block.owner = (note.owners and note.owners[position]) or block.owner
+    if note.context is not None and (is_here or not note.addresses):
+        for block in fresh:
+            block.context = note.context
+        fresh.clear()
+    return is_here
+
+
+def _restart_history() -> None:
+    torch.cuda.memory._record_memory_history(
+        "all", context=None, stacks="python", max_entries=_MAX_HISTORY_ENTRIES, clear_history=True
+    )
+
+
+def _reconcile(live: dict[int, Block], segments: list[dict[str, Any]]) -> None:
+    """Another thread may allocate or free between the reading of the history and its restart."""
+    blocks = (block for segment in segments for block in segment["blocks"] if block["state"] == "active_allocated")
+    sizes = {block["address"]: block["requested_size"] for block in blocks}
+    for address in live.keys() - sizes.keys():
+        del live[address]
+    for address in sizes.keys() - live.keys():
+        live[address] = Block(sizes[address], now_us())

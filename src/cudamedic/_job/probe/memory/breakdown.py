@@ -1,0 +1,190 @@
+"""Adds up one GPU's blocks: by kind over time, and by module and line at the peak."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from ...._core.facts.memory import KINDS, IdleGraph, LineShare, ModuleShare, Moment, Peak
+from ...._core.source import syntax
+from ..tracking.modules import CallSite, Layer
+from .blocks import ACTIVATIONS, Block, Replay
+from .categories import RNN_RESERVE
+
+_MAX_MOMENTS = 240
+_CLOSE_UP_STEPS = 1  # on each side of the peak's
+_MAX_MODULES = 40
+_MAX_LINES = 8
+_TENSORS_IN_USE = 3  # with no graph: an operator's input, its output, and a skip connection
+
+
+@dataclass
+class _Kept:
+    """The activations of one line's calls of a model."""
+
+    most_bytes: int = 0
+    largest_block_bytes: int = 0
+
+
+class _Timeline:
+    """The highest moment of each of a bounded number of equal stretches."""
+
+    def __init__(self) -> None:
+        self._moments: list[tuple[int, int, tuple[int, ...]]] = []
+        self._stretch = 1
+        self._filled = 1
+
+    def add(self, total_bytes: int, step: int, parts: list[int]) -> None:
+        if self._filled == self._stretch:
+            if len(self._moments) == _MAX_MOMENTS:
+                self._moments = list(map(max, self._moments[::2], self._moments[1::2]))
+                self._stretch *= 2
+            self._moments.append((total_bytes, step, tuple(parts)))
+            self._filled = 0
+        elif total_bytes > self._moments[-1][0]:
+            self._moments[-1] = total_bytes, step, tuple(parts)
+        self._filled += 1
+
+    def moments(self) -> tuple[Moment, ...]:
+        return tuple(Moment(step, parts) for _, step, parts in self._moments)
+
+
+class Account:
+    def __init__(self) -> None:
+        self.most_bytes = [0] * len(KINDS)
+        self._peak_bytes = 0
+        self._peak_blocks: list[Block] = []  # the last is the one that made the peak
+        self._highest_with_workspace_bytes = 0
+        self._timeline = _Timeline()
+        self._close_up = _Timeline()
+        self._step = 0
+        self._kept: dict[CallSite, _Kept] = defaultdict(_Kept)
+        self._starved_site: CallSite | None = None
+
+    def add(self, replay: Replay) -> None:
+        self._highest_with_workspace_bytes = max(
+            self._highest_with_workspace_bytes, replay.highest_with_workspace_bytes
+        )
+        parts, by_site = _parts(replay.before), _by_site(replay.before)
+        total_bytes, peak_position, moments = sum(parts), None, []
+        self.most_bytes = list(map(max, self.most_bytes, parts))
+        for position, (block, sign) in enumerate(replay.changes):
+            change_bytes, site = sign * block.size_bytes, block.context.site
+            parts[block.kind] += change_bytes
+            total_bytes += change_bytes
+            if site and block.kind == ACTIVATIONS:
+                by_site[site] += change_bytes
+                kept = self._kept[site]
+                kept.most_bytes = max(kept.most_bytes, by_site[site])
+                kept.largest_block_bytes = max(kept.largest_block_bytes, block.size_bytes)
+            if sign > 0:
+                self._step = max(self._step, block.context.step)
+                self.most_bytes[block.kind] = max(self.most_bytes[block.kind], parts[block.kind])
+                self._timeline.add(total_bytes, self._step, parts)
+                moments.append((position, total_bytes, self._step, parts.copy()))
+                if total_bytes > self._peak_bytes:
+                    self._peak_bytes, peak_position, peak_step = total_bytes, position, self._step
+        if peak_position is not None:
+            self._peak_blocks = _alive_after(replay, peak_position)
+            self._close_up = _Timeline()
+        elif self._peak_blocks:
+            peak_step = self._peak_blocks[-1].context.step
+        for _, total_bytes, step, moment in moments:
+            if abs(step - peak_step) <= _CLOSE_UP_STEPS:
+                self._close_up.add(total_bytes, step, moment)
+
+    def note_shortage(self, blocks: list[Block]) -> None:
+        """Memory has run out while these were alive."""
+        for site, size_bytes in _by_site(blocks).most_common(1):
+            self._starved_site = site if 2 * size_bytes > _parts(blocks)[ACTIVATIONS] else None
+
+    def peak(self) -> Peak | None:
+        blocks = self._peak_blocks
+        if not blocks:
+            return None
+        context = blocks[-1].context
+        # cuBLAS keeps a workspace for good, which says nothing of the layer that happened to ask first.
+        owned = [block for block in blocks if block.is_labelled or block.context is context]
+        by_line: Counter[tuple[str, int]] = Counter()
+        for block in owned:
+            if block.context.line:
+                by_line[block.context.line] += block.size_bytes
+        return Peak(
+            parts=tuple(_parts(blocks)),
+            phase=context.phase,
+            step=context.step,
+            place=syntax.place_at(context.line),
+            modules=_by_module(owned),
+            lines=tuple(LineShare(syntax.place(*line), size) for line, size in by_line.most_common(_MAX_LINES)),
+            rnn_reserve_bytes=sum(block.size_bytes for block in blocks if block.maker == RNN_RESERVE),
+            workspace_high_bytes=max(self._highest_with_workspace_bytes - self._peak_bytes, 0),
+            timeline=self._timeline.moments(),
+            close_up=self._close_up.moments(),
+        )
+
+    def idle_graph(self) -> IdleGraph | None:
+        idle = [site for site in self._kept if site.node_numbers and not site.is_differentiated]
+        site = max(idle, key=lambda site: (site is self._starved_site, self._kept[site].most_bytes), default=None)
+        if site is None:
+            return None
+        kept = self._kept[site]
+        return IdleGraph(
+            place=syntax.place_at(site.line),
+            model=site.model,
+            is_in_eval_mode=site.is_in_eval_mode,
+            kept_bytes=kept.most_bytes,
+            working_bytes=min(_TENSORS_IN_USE * kept.largest_block_bytes, kept.most_bytes),
+            bytes_at_peak=_by_site(self._peak_blocks)[site],
+            ran_out=site is self._starved_site,
+        )
+
+
+def _parts(blocks: list[Block]) -> list[int]:
+    parts = [0] * len(KINDS)
+    for block in blocks:
+        parts[block.kind] += block.size_bytes
+    return parts
+
+
+def _by_site(blocks: list[Block]) -> Counter[CallSite]:
+    sizes: Counter[CallSite] = Counter()
+    for block in blocks:
+        if block.context.site and block.kind == ACTIVATIONS:
+            sizes[block.context.site] += block.size_bytes
+    return sizes
+
+
+def _alive_after(replay: Replay, position: int) -> list[Block]:
+    alive = dict.fromkeys(replay.before)
+    for block, sign in replay.changes[: position + 1]:
+        if sign > 0:
+            alive[block] = None
+        else:
+            alive.pop(block, None)
+    return list(alive)
+
+
+def _by_module(blocks: list[Block]) -> tuple[ModuleShare, ...]:
+    """Repeated blocks count as one: `layers.*.mlp`. Paths are shortened until the groups are few enough to read."""
+    by_layer: dict[Layer, list[Block]] = defaultdict(list)
+    for block in blocks:
+        if layer := block.owner or block.context.layer:
+            by_layer[layer].append(block)
+    are_several = len({layer.model for layer in by_layer if layer.path}) > 1
+    paths = {layer: _generalised(layer, names_model=are_several).split(".") for layer in by_layer}
+    depth = max(map(len, paths.values()), default=0)
+    while depth > 1 and len({tuple(path[:depth]) for path in paths.values()}) > _MAX_MODULES:
+        depth -= 1
+    groups: dict[str, list[Layer]] = defaultdict(list)
+    for layer, path in paths.items():
+        groups[".".join(path[:depth])].append(layer)
+    shares = []
+    for name, layers in groups.items():
+        kinds = {layer.kind for layer in layers}
+        parts = tuple(_parts([block for layer in layers for block in by_layer[layer]]))
+        shares.append(ModuleShare(name, kinds.pop() if len(kinds) == 1 else "", parts))
+    return tuple(sorted(shares, key=lambda share: -sum(share.parts))[:_MAX_MODULES])
+
+
+def _generalised(layer: Layer, *, names_model: bool) -> str:
+    path = f"{layer.model}.{layer.path}" if names_model or layer.path[:1].isdigit() else layer.path
+    return re.sub(r"(?<=\.)\d+(?=\.)", "*", path) if layer.path else layer.model

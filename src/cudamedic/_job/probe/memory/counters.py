@@ -1,0 +1,64 @@
+"""Measures what the job holds on each GPU."""
+
+import dataclasses
+from typing import Any
+
+import torch
+
+from ...._core.facts import GpuUse, Place
+from ...virtual_gpu.driver import Driver
+from .. import frames
+from ..loops.work_meter import Memory
+
+
+def allocator_bytes(cuda_index: int) -> tuple[int, int, int]:
+    """Allocated now, at the peak, and reserved at the peak."""
+    stats = torch._C._cuda_memoryStats(cuda_index)
+    allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+    return allocated["current"], allocated["peak"], reserved["peak"]
+
+
+class Gauges:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._uses: dict[int, GpuUse] = {}
+        self.arithmetic_gpus: set[int] = set()
+
+    def install(self) -> None:
+        reset = torch._C._cuda_resetPeakMemoryStats
+
+        def read_then_reset(cuda_index: int) -> None:
+            self.refresh()
+            reset(cuda_index)
+
+        torch._C._cuda_resetPeakMemoryStats = read_then_reset  # type: ignore[assignment]
+
+    def __contains__(self, cuda_index: int) -> bool:
+        return cuda_index in self._uses
+
+    def note_first_use(self, cuda_index: int, place: Place | None) -> None:
+        self._uses.setdefault(cuda_index, GpuUse(self._driver.visible()[cuda_index], cuda_index, 0, 0, 0, place))
+
+    def uses(self) -> tuple[GpuUse, ...]:
+        return tuple(self._uses.values())
+
+    def refresh(self) -> Memory:
+        allocated_bytes, spare = 0, []
+        for index in range(len(self._driver.visible())):
+            usage = self._driver.usage(index)
+            if usage.context_bytes:
+                self.note_first_use(index, frames.here() if index not in self else None)
+                now, peak, reserved = allocator_bytes(index)
+                self._raise(index, peak_allocated_bytes=peak, peak_reserved_bytes=reserved)
+                self._raise(index, context_bytes=usage.context_bytes, does_arithmetic=index in self.arithmetic_gpus)
+                allocated_bytes += now
+                spare.append(usage.capacity_bytes - usage.others_bytes - usage.context_bytes - peak)
+        return Memory(allocated_bytes, min(spare, default=0))
+
+    def _raise(self, cuda_index: int, **figures: Any) -> None:
+        use = self._uses[cuda_index]
+        self._uses[cuda_index] = dataclasses.replace(use, **{k: max(v, getattr(use, k)) for k, v in figures.items()})
+
+    def update(self, cuda_index: int, fields: dict[str, Any]) -> None:
+        self.note_first_use(cuda_index, None)
+        self._uses[cuda_index] = dataclasses.replace(self._uses[cuda_index], **fields)

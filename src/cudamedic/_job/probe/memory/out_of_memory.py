@@ -1,0 +1,113 @@
+"""Records running out of GPU memory, and then measures how much the job needs in all.
+
+Where nothing in the job could catch the error, it is printed as Python would print it, the GPUs' limit is lifted, and
+the job goes on in silence. Otherwise the error is raised, and if the job dies of it the launcher measures in a second
+run.
+"""
+
+import os
+import re
+import threading
+import traceback
+from collections.abc import Callable
+
+import torch
+
+from ...._core.facts import OutOfMemory
+from ...._core.sizes import requested_bytes
+from ...virtual_gpu.driver import Driver
+from .. import frames
+from ..failures import may_be_caught
+from ..failures.frame_reader import Inspector, running_modules
+from ..loops.work_meter import Meter
+from ..recorder import Recorder, flush_output
+from ..tracking.batch_shapes import Sightings
+from .counters import Gauges, allocator_bytes
+from .tracker import Holdings
+
+_ATTRIBUTE = "_cudamedic_out_of_memory"
+
+
+class Shortage:
+    def __init__(
+        self,
+        recorder: Recorder,
+        meter: Meter,
+        driver: Driver,
+        gauges: Gauges,
+        sightings: Sightings,
+        holdings: Holdings,
+        inspector: Callable[[list[frames.Position]], Inspector],
+    ) -> None:
+        self._recorder = recorder
+        self._meter = meter
+        self._driver = driver
+        self._gauges = gauges
+        self._sightings = sightings
+        self._holdings = holdings
+        self._inspector = inspector
+        self._lock = threading.Lock()
+
+    def handle(self, error: RuntimeError, *, may_go_on: bool) -> bool:
+        """Whether the operator may be tried again."""
+        with self._lock:
+            if self._meter.is_measuring:
+                return True
+            if any(limit.kind == "address-space" for limit in self._recorder.facts.limits):
+                return False
+            positions = frames.current()
+            self._sightings.note_batch()
+            self._record(error, positions)
+            if not may_go_on or may_be_caught.might_be_caught():
+                return False
+            _print_traceback(error, positions)
+            self._recorder.record(died_of_memory=True)
+            _silence_output()
+            self._driver.lift_capacity()
+            self._meter.start_measuring()
+            return True
+
+    def fact_of(self, error: BaseException, positions: list[frames.Position]) -> OutOfMemory | None:
+        """None if it was only the job's own words: the driver has refused nothing."""
+        if _ATTRIBUTE not in vars(error) and self._driver.refused_gpu() >= 0:
+            self._record(error, positions)  # it came from outside any operator, as in `torch.load`
+        return vars(error).get(_ATTRIBUTE)
+
+    def _record(self, error: BaseException, positions: list[frames.Position]) -> None:
+        message = str(error)
+        named = re.search(r"GPU (\d+) has", message)
+        index = int(named[1]) if named else max(self._driver.refused_gpu(), 0)
+        inspector = self._inspector(positions)
+        scene = inspector.scene()
+        self._gauges.note_first_use(index, scene.place)
+        self._gauges.refresh()
+        self._holdings.purposes.note_weights(inspector.models.weights())
+        running = running_modules(positions)
+        fact = OutOfMemory(
+            cuda_index=index,
+            requested_bytes=requested_bytes(message),
+            allocated_bytes=allocator_bytes(index)[0],
+            others_bytes=self._driver.usage(index).others_bytes,
+            scene=scene,
+            batch=self._sightings.batch,
+            growth=self._holdings.note_shortage(index),
+            trained_weights=tuple(self._sightings.trained_weights),
+            dominant_layer=inspector.models.dominant_layer(),
+            keeps_graph_in_evaluation=scene.is_evaluating
+            and torch.is_grad_enabled()
+            and any(weight.requires_grad for weight in running[0].parameters()),
+        )
+        vars(error)[_ATTRIBUTE] = fact
+        self._recorder.record(out_of_memory=fact, gpus=self._gauges.uses())
+
+
+def _print_traceback(error: BaseException, positions: list[frames.Position]) -> None:
+    lines = traceback.StackSummary.extract(iter(positions)).format() + traceback.format_exception_only(error)
+    flush_output()
+    os.write(2, "".join(["Traceback (most recent call last):\n", *lines]).encode(errors="replace"))
+
+
+def _silence_output() -> None:
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)

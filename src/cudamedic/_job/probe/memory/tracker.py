@@ -1,0 +1,61 @@
+"""Connects the parts of this package, and turns what they know into facts."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from ...._core.facts.memory import Growth
+from ..loops.work_meter import Meter
+from ..tracking.autograd import Graphs
+from ..tracking.modules import Activity, CallSite
+from ..tracking.tensor_origins import Origins
+from .blocks import GRADIENTS, OPTIMIZER_STATE, WEIGHTS, Ledger, Replay
+from .breakdown import Account
+from .categories import Purposes
+from .growth import Growths
+
+
+class Holdings:
+    def __init__(self, meter: Meter, origins: Origins, publish: Callable[[int, dict[str, Any]], None]) -> None:
+        """`publish` takes a CUDA index, and new values for fields of its `GpuUse`."""
+        self._meter = meter
+        self._publish = publish
+        self._accounts: dict[int, Account] = defaultdict(Account)
+        self.ledger = Ledger()
+        self.purposes = Purposes(self.ledger)
+        self._growths = Growths(self.ledger, origins, meter)
+
+    def install(self, activity: Activity, graphs: Graphs) -> None:
+        self.ledger.install()
+        self.ledger.on_replay.append(self._add)
+        activity.before_model += [self.purposes.note_model, lambda site, _layers: self.note_call(site)]
+        activity.after_optimizer.append(self.purposes.note_optimizer)
+        graphs.after_backward += [self.purposes.note_end_of_backward, self._growths.note_step]
+
+    def note_call(self, site: CallSite) -> None:
+        self._growths.note_call(site, self._meter.steps)
+
+    def _add(self, cuda_index: int, replay: Replay) -> None:
+        account = self._accounts[cuda_index]
+        account.add(replay)
+        fields = {
+            "weight_bytes": account.most_bytes[WEIGHTS],
+            "gradient_bytes": account.most_bytes[GRADIENTS],
+            "optimizer_bytes": account.most_bytes[OPTIMIZER_STATE],
+            "peak": account.peak(),
+            "idle_graph": account.idle_graph(),
+            "growths": tuple(growth for growth in self._growths.found() if growth.cuda_index == cuda_index),
+        }
+        self._publish(cuda_index, fields)
+
+    def has_leak(self) -> bool:
+        """Whether some growth is known to go on for as long as its loop does."""
+        return any(growth.keeper and growth.keeper.is_unbounded for growth in self._growths.found())
+
+    def note_shortage(self, cuda_index: int) -> Growth | None:
+        """Memory has run out. Returns the growth that led there, if any did."""
+        self.ledger.replay()
+        self._accounts[cuda_index].note_shortage(list(self.ledger.live[cuda_index].values()))
+        growth = self._growths.at_shortage(self._meter.steps)
+        self.ledger.replay()
+        return growth

@@ -1,0 +1,98 @@
+"""Notes things in passing that are no fault, but that a report may need: the model's input, and where values leak."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...._core.facts import Batch
+from ...._core.source import syntax
+from ...operators.intercept import Arguments, tensors_in
+from ...operators.skipping.placeholders import Unknowns
+from .. import frames
+from ..loops.loaders import Loaders
+from .tensor_origins import Line, Origins
+
+_MAX_PLACEHOLDER_READS = 200
+
+
+class Sightings:
+    def __init__(self, origins: Origins, loaders: Loaders) -> None:
+        self._origins = origins
+        self._loaders = loaders
+        self.batch: Batch | None = None
+        self.trained_weights: list[int] = []  # the last two different counts, for one model
+        self._model_id = 0
+        self._lengths: set[int] = set()
+        self._batch_norm: tuple[int, Line | None] = 0, None
+        self._guessed_sizes: set[Line] = set()
+        self._placeholder_reads: set[Line] = set()
+
+    def facts(self) -> dict[str, Any]:
+        """Fields of `Process`."""
+        size, line = self._batch_norm
+        return {
+            "placeholder_reads": tuple(syntax.place(*line) for line in sorted(self._placeholder_reads)),
+            "guessed_sizes": tuple(syntax.place(*line) for line in sorted(self._guessed_sizes)),
+            "sequence_lengths": (min(self._lengths), max(self._lengths)) if len(self._lengths) > 2 else (),
+            "batch_norm_size": size,
+            "batch_norm_place": syntax.place_at(line),
+        }
+
+    def note_operator(
+        self, name: str, args: Arguments, inputs: list[Tensor], line: Line | None, unknowns: Unknowns
+    ) -> None:
+        if name in ("cudnn_batch_norm", "native_batch_norm") and args[5] and len(args[0]) > self._batch_norm[0]:
+            # Instance norm uses the same kernel, on a batch that it has reshaped to one.
+            if any(frame.f_code.co_name == "batch_norm" for frame in frames.upwards(sys._getframe())):
+                self._batch_norm = len(args[0]), line
+        elif line and _sizes_by_skipped_values(name, inputs, unknowns):
+            self._guessed_sizes.add(line)
+
+    def note_placeholder_read(self) -> None:
+        line = frames.user_line(sys._getframe())
+        if line and len(self._placeholder_reads) < _MAX_PLACEHOLDER_READS:
+            self._placeholder_reads.add(line)
+
+    def note_batch(self) -> None:
+        """Remember the input of the forward pass that is running, in case memory runs out after it."""
+        frame = next((frame for frame, _ in frames.current() if frames.runs_forward(frame)), None)
+        if frame is None:
+            return
+        model, args, kwargs = (frames.look_up(frame, name) for name in ("self", "args", "kwargs"))
+        inputs = [tensor for tensor in tensors_in((*args, *kwargs.values())) if not tensor.is_nested and tensor.dim()]
+        if inputs:
+            batch = max(inputs, key=torch.numel)
+            size, line, _ = self._loaders.latest
+            if size is None or size not in batch.shape[:2]:
+                size, line = None, self._origins.of(batch)
+            is_sequence = batch.dim() <= 3 and reads_sequences(model)
+            self.batch = Batch(tuple(batch.shape), is_sequence, size, syntax.place_at(line))
+            if is_sequence or size is not None:
+                self._note_length(batch, size)
+        trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+        if id(model) != self._model_id:
+            self._model_id, self.trained_weights = id(model), []
+        if self.trained_weights[-1:] != [trained]:
+            self.trained_weights = [*self.trained_weights[-1:], trained]
+
+    def _note_length(self, batch: torch.Tensor, batch_size: int | None) -> None:
+        """A sequence's steps, or an image's longer side."""
+        sizes = list(batch.shape[:2] if batch.dim() <= 3 else batch.shape[2:])
+        if batch_size in sizes and batch.dim() <= 3:
+            sizes.remove(batch_size)
+        elif batch.dim() <= 3:
+            del sizes[0]
+        if sizes and torch.is_grad_enabled():
+            self._lengths.add(max(sizes))
+
+
+def _sizes_by_skipped_values(name: str, inputs: list[Tensor], unknowns: Unknowns) -> bool:
+    if name in ("index", "masked_select"):
+        return unknowns.among([mask for mask in inputs[1:] if mask.dtype == torch.bool])
+    return (name in ("nonzero", "nms") or "unique" in name) and unknowns.among(inputs)
+
+
+def reads_sequences(model: nn.Module) -> bool:
+    return any(isinstance(module, nn.RNNBase) or "Attention" in type(module).__name__ for module in model.modules())

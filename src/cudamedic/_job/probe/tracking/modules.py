@@ -1,0 +1,188 @@
+"""Follows what the job is doing: which module runs, in which phase, and which calls of a model get a backward pass.
+
+It keeps no tensor and no module alive, and hangs no hook on any, so the job allocates and frees as it would alone.
+"""
+
+import functools
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from ...._core.patching import after
+from ...._core.source import syntax
+from ...operators.intercept import tensors_in
+from .. import frames
+from ..loops.work_meter import Meter
+from .tensor_origins import Line
+
+_RECENT_CALLS = 256
+_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+# Autograd numbers its nodes in the order in which one thread makes them.
+next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
+
+
+class Layer(NamedTuple):
+    path: str  # empty for the model itself
+    kind: str
+    model: str
+
+
+@dataclass(eq=False)
+class CallSite:
+    """A line that calls a model in one mode."""
+
+    line: Line | None
+    model: str  # the user's name for it, or else its class
+    is_in_eval_mode: bool
+    has_grad_enabled: bool
+    has_weights: bool = False
+    returns_graph: bool = False
+    is_differentiated: bool = False
+    node_numbers: deque[range] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
+
+
+class Context(NamedTuple):
+    """What the job was doing when an operator ran."""
+
+    line: Line | None
+    layer: Layer | None
+    site: CallSite | None
+    phase: str
+    step: int
+
+
+class _PerThread(threading.local):
+    layer: Layer | None = None
+    site: CallSite | None = None
+    layers: dict[int, Layer]  # of the model that is running, by their ids
+
+
+def _layers_of(model: nn.Module, model_name: str) -> list[tuple[nn.Module, Layer]]:
+    found = [(model, Layer("", type(model).__name__, model_name))]
+    seen = {id(model)}
+    for module, (path, _, _) in found:
+        for name, child in module._modules.items():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                inner = (
+                    path
+                    if isinstance(module, _WRAPPERS) or name.endswith("_wrapped_module") or name == "_orig_mod"
+                    else f"{path}.{name}"
+                    if path
+                    else name
+                )
+                found.append((child, Layer(inner, type(child).__name__, model_name)))
+    return found
+
+
+def _name_of(model: nn.Module) -> str:
+    for frame in frames.upwards(sys._getframe()):
+        if frames.is_users[file := frame.f_code.co_filename]:
+            names = (name for name in syntax.names_at(file, frame.f_lineno) if frames.look_up(frame, name) is model)
+            return next((name for name in names if name != "self"), type(model).__name__)
+    return type(model).__name__
+
+
+class Activity:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._thread = _PerThread()
+        self._is_in_optimizer = False
+        self._awaiting_backward: set[CallSite] = set()
+        self.sites: dict[tuple[Any, ...], CallSite] = {}
+        self.uses_autocast = False
+        self.last_site: CallSite | None = None  # of a model that has weights
+        self.before_model: list[Callable[[CallSite, list[tuple[nn.Module, Layer]]], None]] = []
+        self.before_optimizer: list[Callable[[torch.optim.Optimizer], None]] = []
+        self.after_optimizer: list[Callable[[torch.optim.Optimizer], None]] = []
+
+    def install(self) -> None:
+        call = nn.Module._call_impl
+        thread = self._thread
+
+        # Not through `replace`, which would add a second frame to every call of every module.
+        @functools.wraps(call)
+        def followed(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            outer = thread.layer
+            if outer is None:
+                return self._call_model(call, module, args, kwargs)
+            thread.layer = thread.layers.get(id(module), outer)
+            try:
+                return call(module, *args, **kwargs)
+            finally:
+                thread.layer = outer
+
+        nn.Module._call_impl = followed  # type: ignore[method-assign, assignment]
+        after(torch, "set_autocast_enabled", self._note_autocast)
+        register_optimizer_step_pre_hook(functools.partial(self._pass_optimizer, True))
+        register_optimizer_step_post_hook(functools.partial(self._pass_optimizer, False))
+
+    def _note_autocast(self, *_: Any) -> None:
+        self.uses_autocast |= torch.is_autocast_enabled("cuda")  # within a kernel it always reads as off
+
+    def _call_model(self, call: Any, model: nn.Module, args: Any, kwargs: Any) -> Any:
+        thread = self._thread
+        is_recomputing = torch._C._current_graph_task_id() >= 0
+        is_main = threading.current_thread() is threading.main_thread()
+        key = frames.user_line(sys._getframe()), type(model).__name__, not model.training, torch.is_grad_enabled()
+        site = self.sites.get(key) or self.sites.setdefault(key, CallSite(key[0], _name_of(model), *key[2:]))
+        layers = _layers_of(model, site.model)
+        site.has_weights = site.has_weights or any(module._parameters for module, _ in layers)
+        site.is_differentiated |= is_recomputing or not is_main  # another thread numbers its nodes apart
+        for listener in self.before_model:
+            listener(site, layers)
+        if site.has_weights:
+            self.last_site = site
+        thread.layers = {id(module): layer for module, layer in layers}
+        thread.layer, thread.site = layers[0][1], site
+        del layers
+        first_node = next_node_number()
+        try:
+            result = call(model, *args, **kwargs)
+        finally:
+            thread.layer = thread.site = None
+            if next_node_number() > first_node and not site.is_differentiated:
+                site.node_numbers.append(range(first_node, next_node_number()))
+                self._awaiting_backward.add(site)
+        outputs = tensors_in(result.values() if isinstance(result, dict) else [result])
+        site.returns_graph = any(output.requires_grad for output in outputs)
+        return result
+
+    def bare_site(self, line: Line | None) -> CallSite:
+        """For arithmetic outside any module, which stands for a model where a job has none."""
+        return self.sites.get((line,)) or self.sites.setdefault((line,), CallSite(line, "", False, False, True))
+
+    def _pass_optimizer(self, is_entering: bool, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        self._is_in_optimizer = is_entering
+        for listener in self.before_optimizer if is_entering else self.after_optimizer:
+            listener(optimizer)
+
+    def note_backward_operator(self) -> None:
+        node = torch._C._current_autograd_node() if self._awaiting_backward else None
+        if node is not None:
+            number = node._sequence_nr()
+            for site in [site for site in self._awaiting_backward if site.node_numbers[-1].stop > number]:
+                if any(number in numbers for numbers in reversed(site.node_numbers)):
+                    site.is_differentiated = True
+                    self._awaiting_backward.discard(site)
+
+    def context(self, is_in_backward: bool) -> Context:
+        layer, site, steps = self._thread.layer, self._thread.site, self._meter.steps
+        line = frames.user_line(sys._getframe(1))
+        if is_in_backward:
+            return Context(line or frames.user_line(frames.main_frame()), layer, None, "backward", steps)
+        if site is not None:
+            is_training = site.has_grad_enabled and (not site.is_in_eval_mode or site.is_differentiated)
+            phase = "forward" if is_training else "evaluation"
+            return Context(line or frames.user_line(frames.main_frame()), layer, site, phase, steps + is_training)
+        if self._is_in_optimizer and not torch.is_grad_enabled():  # a closure runs in it too, with autograd on
+            return Context(line, None, None, "optimizer", steps)
+        return Context(line, None, None, "other" if self.last_site or steps else "setup", steps)

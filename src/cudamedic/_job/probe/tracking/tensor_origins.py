@@ -1,0 +1,81 @@
+"""Remembers which of the user's lines made each tensor.
+
+A copy keeps the origin of its source, so a batch on the GPU points at the line that made it on the CPU.
+"""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...operators.intercept import Operator
+from ...operators.skipping.placeholders import storage_id
+
+Line = tuple[str, int]
+
+_ATTRIBUTE = "_cudamedic_origin"
+_REARRANGES = {"cat", "flip", "gather", "index", "index_select", "roll"}
+
+
+def is_plain(value: Any) -> bool:
+    """Whether this is a tensor with an ordinary storage."""
+    if type(value) not in (Tensor, torch.nn.Parameter):
+        return False
+    return (
+        value.layout == torch.strided
+        and not value.is_nested
+        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    )
+
+
+class Origins:
+    def __init__(self) -> None:
+        # By storage address, which the next tensor to use it overwrites. Each is the line that made the values, and
+        # the line that put them on this GPU.
+        self._on_gpu: dict[int, tuple[Line | None, Line | None]] = {}
+
+    def of(self, tensor: Tensor) -> Line | None:
+        if not is_plain(tensor):
+            return None
+        if tensor.is_cuda:
+            return self._on_gpu.get(storage_id(tensor), (None, None))[0]
+        return getattr(tensor.untyped_storage(), _ATTRIBUTE, None)
+
+    def placed(self, tensor: Tensor) -> Line | None:
+        """The line that chose the tensor's device."""
+        if is_plain(tensor) and tensor.is_cuda:
+            return self._on_gpu.get(storage_id(tensor), (None, None))[1]
+        return self.of(tensor)
+
+    def made(self, value: Any) -> Any:
+        """The hook around the user's calls of `torch.*`: the executor does not see what they make on the CPU."""
+        if type(value) is Tensor:
+            caller = sys._getframe(1)
+            self.note_on_cpu(value, (caller.f_code.co_filename, caller.f_lineno))
+        return value
+
+    def note_on_cpu(self, tensor: Tensor, line: Line | None) -> None:
+        with torch._C.DisableTorchFunction():
+            if tensor.is_cpu and is_plain(tensor):
+                vars(tensor.untyped_storage()).setdefault(_ATTRIBUTE, line)
+
+    def note_allocation(self, tensor: Tensor, line: Line | None) -> None:
+        self._on_gpu[storage_id(tensor)] = line, line
+
+    def note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], line: Line | None) -> None:
+        for output in outputs:
+            if not output.is_cuda:
+                self.note_on_cpu(output, line)
+                continue
+            source = None
+            if operator.name == "copy":
+                source = inputs[-1] if output.dtype == inputs[-1].dtype or not output.is_floating_point() else None
+            elif output.dtype == torch.float64:  # one float64 operand makes all that follows float64
+                source = next((tensor for tensor in inputs if tensor.dtype == torch.float64), None)
+            elif operator.name in _REARRANGES and not output.is_floating_point():
+                source = inputs[0]
+            key = storage_id(output)
+            is_fresh = not inputs or output is not inputs[0]
+            placed = line if is_fresh else self._on_gpu.get(key, (None, line))[1]
+            self._on_gpu[key] = (source is not None and self.of(source)) or line, placed

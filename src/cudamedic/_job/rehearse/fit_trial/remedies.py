@@ -1,0 +1,112 @@
+"""Applies a remedy to the running job, as the lines that `fit` shows would."""
+
+import contextlib
+import functools
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from ...._core.facts.trials import Treatment
+from .calls import around_models, key_of, mode_of
+
+
+def install(treatment: Treatment) -> None:
+    installers: dict[str, Callable[[Treatment], None]] = {
+        "mixed-precision": _autocast,
+        "checkpointing": functools.partial(_run_code, repeats=False),
+        "freezing": functools.partial(_run_code, repeats=True),  # the job may unfreeze its layers later
+        "fused-optimizer": _fuse_optimizers,
+        "no-grad": _drop_graphs,
+        "expandable-segments": _expand_segments,
+        "accumulation": _keep_gradients,
+    }
+    installers[treatment.kind](treatment)
+
+
+def _autocast(treatment: Treatment) -> None:
+    """From a training forward pass up to the backward pass, so that the loss lies within."""
+    region, backward = contextlib.ExitStack(), torch.autograd.backward
+
+    def around(model: nn.Module, forward: Callable[[], Any]) -> Any:
+        if torch.is_autocast_enabled("cuda"):
+            return forward()
+        region.enter_context(torch.autocast("cuda", dtype=getattr(torch, treatment.argument)))
+        if model.training and torch.is_grad_enabled():
+            return forward()
+        with region:
+            output = forward()
+        return output.float() if isinstance(output, torch.Tensor) and output.is_floating_point() else output
+
+    def backward_outside(*args: Any, **kwargs: Any) -> None:
+        region.close()
+        backward(*args, **kwargs)
+
+    around_models(around)
+    torch.autograd.backward = backward_outside
+
+
+def _run_code(treatment: Treatment, *, repeats: bool) -> None:
+    """Runs the very lines that the user is shown."""
+    code = compile(treatment.argument, "<remedy>", "exec")
+    treated: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+
+    def treat(model: nn.Module) -> None:
+        if key_of(model) in treatment.models and (repeats or model not in treated):
+            treated.add(model)
+            exec(code, {"model": model})
+
+    def around(model: nn.Module, forward: Callable[[], Any]) -> Any:
+        treat(model)
+        return forward()
+
+    wrapper = nn.parallel.DistributedDataParallel
+    wrap = wrapper.__init__
+
+    @functools.wraps(wrap)
+    def __init__(this: Any, module: nn.Module, *args: Any, **kwargs: Any) -> None:
+        treat(module)  # it lists the weights that it expects gradients for
+        wrap(this, module, *args, **kwargs)
+
+    around_models(around)
+    wrapper.__init__ = __init__  # type: ignore[method-assign, assignment]
+
+
+def _fuse_optimizers(treatment: Treatment) -> None:
+    construct = torch.optim.Optimizer.__init__
+    options = {"fused": True, "foreach": None} if treatment.argument == "fused" else {"foreach": False}
+
+    def __init__(optimizer: Any, params: Any, defaults: dict[str, Any]) -> None:
+        construct(optimizer, params, {**defaults, **options} if options.keys() <= defaults.keys() else defaults)
+
+    torch.optim.Optimizer.__init__ = __init__  # type: ignore[method-assign, assignment]
+
+
+def _drop_graphs(treatment: Treatment) -> None:
+    def around(model: nn.Module, forward: Callable[[], Any]) -> Any:
+        is_chosen = key_of(model) in treatment.models and mode_of(model) == treatment.argument
+        with torch.no_grad() if is_chosen else contextlib.nullcontext():
+            return forward()
+
+    around_models(around)
+
+
+def _keep_gradients(_treatment: Treatment) -> None:
+    """All that accumulation does to memory: the gradients stay through the next forward pass."""
+    for kind in (torch.optim.Optimizer, nn.Module):
+        zero: Any = kind.zero_grad
+        kind.zero_grad = lambda this, set_to_none=True, zero=zero: zero(this, False)  # type: ignore[method-assign]
+
+
+def _expand_segments(_treatment: Treatment) -> None:
+    """torch has read the environment variable by now."""
+
+    def switch_on() -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # its successor is not in every supported release
+            torch.cuda.memory._set_allocator_settings("expandable_segments:True")
+
+    torch.cuda._lazy_call(switch_on)

@@ -1,0 +1,99 @@
+"""The watcher of a job on virtual GPUs, which also follows its memory and its ranks."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core import facts
+from ..operators import costs
+from ..operators.intercept import Operator
+from ..probe import frames, ranks
+from ..probe.loops.work_meter import Meter
+from ..probe.memory.counters import Gauges
+from ..probe.memory.out_of_memory import Shortage
+from ..probe.memory.snapshot import Snapshot
+from ..probe.memory.tracker import Holdings
+from ..probe.recorder import Recorder
+from ..probe.tracking.modules import Context
+from ..virtual_gpu import install as virtual
+from ..virtual_gpu.driver import Driver
+from ..virtual_gpu.executor import Executor
+from .listener import Watcher
+
+
+class GpuWatcher(Watcher):
+    executor: Executor
+    _shortage: Shortage
+
+    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter) -> None:
+        self._driver = Driver()
+        super().__init__(settings, recorder, meter, self._driver)
+        self._gauges = Gauges(self._driver)
+        self._holdings = Holdings(meter, self.origins, self._gauges.update)
+        self._shortage = Shortage(
+            recorder, meter, self._driver, self._gauges, self._sightings, self._holdings, self._inspector
+        )
+
+    def install(self) -> None:
+        def record_architectures() -> None:
+            self._recorder.record(architectures=tuple((torch._C._cuda_getArchFlags() or "").split()))
+
+        torch.cuda._lazy_call(record_architectures)  # once they have been asked for, no forked child may use CUDA
+        self.executor = virtual.install(self, skips_heavy_values=self._settings.skips_heavy_values)
+        self._non_finites.is_deferred = self.executor.fills.covers
+        ranks.install(self._settings, self._recorder, self._meter, self.executor)
+        self._gauges.install()
+        self._holdings.install(self._activity, self._graphs)
+        super().install()
+        self._meter.read_memory = self._gauges.refresh
+        self._recorder.before_ending.append(self._refresh)
+        if self._settings.keeps_snapshot:
+            self._recorder.before_ending.append(Snapshot(self._holdings.ledger, self._settings.folder).save)
+        if self._settings.only_measures:
+            self._meter.start_measuring()
+
+    def _refresh(self) -> None:
+        if not torch.cuda._is_in_bad_fork():
+            self._gauges.refresh()
+            self._holdings.ledger.replay()
+
+    def _collect(self) -> dict[str, Any]:
+        if torch.cuda._is_in_bad_fork():  # a forked worker, which has only inherited its parent's figures
+            return {}
+        return {
+            **super()._collect(),
+            "needs" if self._meter.is_measuring else "gpus": self._gauges.uses(),
+            "has_rnn_estimate": self._driver.rnn_reserve_seen() > 0,
+        }
+
+    def _is_first_use(self, cuda_index: int) -> bool:
+        if cuda_index in self._gauges:
+            return False
+        self._gauges.note_first_use(cuda_index, frames.here())
+        return True
+
+    def _note_allocation(self, tensor: Tensor, context: Context) -> None:
+        self._holdings.purposes.note_allocation(tensor, context)
+
+    def _note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: Context) -> None:
+        self._holdings.purposes.note_operator(operator, inputs, outputs, context)
+
+    def _note_arithmetic(self, inputs: list[Tensor], context: Context) -> None:
+        super()._note_arithmetic(inputs, context)
+        self._gauges.arithmetic_gpus.add(inputs[0].get_device())
+        if self._meter.has_new_inference and context.phase in ("setup", "other"):
+            self._holdings.note_call(self._activity.bare_site(context.line))
+
+    def _is_spent(self) -> bool:
+        self._gauges.refresh()
+        meter = self._meter
+        return meter.is_spent or (
+            meter.growth_fills_known_loop and self._holdings.has_leak() and not meter.is_measuring
+        )
+
+    def out_of_memory(self, error: RuntimeError) -> bool:
+        goes_on = self._shortage.handle(error, may_go_on=not self._settings.writes_are_real)
+        if goes_on and self.executor.budget is None:  # exact values, with no limit, would fill the host's memory
+            self.executor.budget = costs.Budget(self._driver.total_allocated)
+        return goes_on

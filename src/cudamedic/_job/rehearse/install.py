@@ -1,0 +1,159 @@
+"""Starts the probe in one process. It waits for the job to import torch."""
+
+import atexit
+import builtins
+import dataclasses
+import gc
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+from ..._core.facts import Limit, ProbeSettings, restore
+from ..._core.facts.settings import SENT_TO_CPU
+from ..._core.facts.trials import PIPES_VARIABLE, TRIAL_VARIABLE, TrialSettings
+from ..._core.import_hooks import when_imported
+from ..._core.source import syntax
+from .. import selftest
+from ..operators.support import CUDA_BUILD_ADVICE, why_no_cuda, why_too_old, why_unsupported
+from ..probe import frames
+from ..probe.failures.capture import Failures
+from ..probe.loops.hooks import Hooks
+from ..probe.loops.loop_state import Site
+from ..probe.loops.rewrite import HOOKS
+from ..probe.loops.work_meter import Meter
+from ..probe.recorder import Recorder
+from .run_script import Entry
+
+if TYPE_CHECKING:
+    from .listener import Watcher
+
+_LONE_RANK = {
+    "RANK": "0",
+    "LOCAL_RANK": "0",
+    "LOCAL_WORLD_SIZE": "1",
+    "MASTER_ADDR": "127.0.0.1",
+    "MASTER_PORT": "29500",
+}
+
+
+def install(settings: str) -> None:
+    _Probe(restore(ProbeSettings, json.loads(settings))).install()
+
+
+def _skip_last_collection() -> None:
+    """Nothing that it could do would be kept. But nanobind, which Triton 3.9 uses, would list its types as leaks."""
+    if not any(metaclass.__module__ == "nanobind" for metaclass in type.__subclasses__(type)):
+        gc.freeze()
+
+
+class _Probe:
+    def __init__(self, settings: ProbeSettings) -> None:
+        self._settings = settings
+        self._recorder = Recorder(settings.folder)
+        self._meter = Meter()
+        self._watcher: Watcher | None = None
+        self._failures = Failures(self._recorder, self._meter)
+        self._hooks = Hooks(self._meter, self._stop_endless_loop, self._failures.swallowed)
+        self._entry = Entry(self._failures.record, self._end, cuts_loops=settings.cuts_loops)
+
+    def install(self) -> None:
+        setattr(builtins, HOOKS, self._hooks)
+        self._recorder.log_crashes()
+        if self._settings.world_size:
+            os.environ.update({**_LONE_RANK, **os.environ, "WORLD_SIZE": str(self._settings.world_size)})
+        self._entry.on_limit = self._recorder.record_limit
+        self._entry.install()
+        when_imported("torch", self._watch)
+        when_imported("torch._dynamo", lambda _module: None)  # optimizers import it, and so it loads sooner
+        if not self._settings.writes_are_real:
+            atexit.register(_skip_last_collection)
+        # Asked for now, since it may be the very module that imports torch.
+        when_imported("safetensors.torch", self._thin_safetensors)
+        if pipes := os.environ.pop(PIPES_VARIABLE, None):
+            from .fit_trial.fork_server import Server
+
+            self._entry.start_main = Server(pipes, self._recorder.end, self._begin_forked_trial).start
+        elif TRIAL_VARIABLE in os.environ:
+            self._begin_trial(restore(TrialSettings, json.loads(os.environ[TRIAL_VARIABLE])))
+
+    def _begin_forked_trial(self, settings: TrialSettings) -> None:
+        os.environ[TRIAL_VARIABLE] = json.dumps(dataclasses.asdict(settings))  # for the processes that it starts
+        when_imported("torch", self._describe_torch)
+        self._begin_trial(settings)
+
+    def _begin_trial(self, settings: TrialSettings) -> None:
+        from .fit_trial import trial
+
+        def stop() -> None:
+            if self._watcher is not None:
+                self._watcher.stop(frames.here(), is_endless_loop=False)
+
+        trial.begin(settings, self._settings.folder, self._entry, self._hooks, stop)
+        if settings.is_hurried:
+            when_imported("torch", self._skip_heavy_values)
+        if settings.is_witnessed:
+            from .fix_trial import Witness
+
+            witness = Witness(self._recorder, self._hooks, settings)
+            witness.install(self._entry)
+            when_imported("torch", lambda _torch: witness.attach(self._watcher) if self._watcher else None)
+
+    def _skip_heavy_values(self, _torch: Any) -> None:
+        if self._watcher is not None and (budget := self._watcher.executor.budget):
+            budget.is_small_job = False
+
+    def _describe_torch(self, torch: Any) -> Limit | None:
+        self._recorder.record(torch_version=str(torch.__version__))
+        self._recorder.start_heartbeat()
+        limit = self._limit_of(torch)
+        if limit:
+            self._recorder.record_limit(limit.kind, limit.name)
+        return limit
+
+    def _limit_of(self, torch: Any) -> Limit | None:
+        if why_on_cpu := self._settings.no_driver or why_no_cuda(torch):
+            if self._settings.needs_virtual_gpus:
+                return Limit("torch", f"{why_on_cpu}, and `fit` and `--world-size` need it: {CUDA_BUILD_ADVICE}")
+            refusal = why_too_old(torch)
+            return Limit("torch", f"{why_on_cpu}, and {refusal}") if refusal else Limit(SENT_TO_CPU, why_on_cpu)
+        if refusal := why_unsupported(torch) or selftest.judge(torch).refusal:
+            return Limit("torch", refusal)
+        note = selftest.judge(torch).note
+        return Limit("untried", note) if note else None
+
+    def _watch(self, torch: Any) -> None:
+        limit = self._describe_torch(torch)
+        if limit and limit.kind == "torch":
+            if self._settings.needs_virtual_gpus or self._settings.no_driver:  # it might take a real GPU
+                self._recorder.exit(1)
+            return
+        if limit and limit.kind == SENT_TO_CPU:
+            from .cpu_listener import CpuWatcher
+
+            self._watcher = CpuWatcher(self._settings, self._recorder, self._meter)
+        else:
+            from .gpu_listener import GpuWatcher
+
+            self._watcher = GpuWatcher(self._settings, self._recorder, self._meter)
+        self._watcher.install()
+        self._hooks.made = self._watcher.origins.made
+        self._failures.inspect = self._watcher.inspect
+        self._failures.follow_wrapped_exceptions(torch._utils.ExceptionWrapper)
+
+    def _thin_safetensors(self, module: Any) -> None:
+        if self._watcher is not None:
+            self._watcher.thin_safetensors(module)
+
+    def _stop_endless_loop(self, site: Site) -> None:
+        if self._watcher is not None:
+            self._watcher.stop(syntax.place(site.file, site.line), is_endless_loop=True)
+
+    def _end(self) -> None:
+        self._failures.record_swallowed()
+        facts = self._recorder.facts
+        if self._meter.is_measuring and not facts.has_ended:
+            saw_all_growth = not any(cut.unseen_growth_bytes for cut in self._meter.cuts.values())
+            self._recorder.record(needs_are_complete=facts.failure is None and saw_all_growth)
+        if facts.died_of_memory:
+            self._recorder.exit(1)
+        self._recorder.end()

@@ -1,0 +1,239 @@
+"""The probe's ear on an executor: it counts each operator, and records the assertions and failures."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from ..._core import facts
+from ..._core.facts.process import HOST_IS_FULL, UNCOMPUTED
+from ..operators import costs
+from ..operators.assertions import Violation
+from ..operators.intercept import Arguments, Operator
+from ..operators.listener import Listener
+from ..operators.skipping import checkpoints
+from ..probe import frames
+from ..probe.failures.bad_values import Violations
+from ..probe.failures.details import Autopsy
+from ..probe.failures.frame_reader import Inspector
+from ..probe.failures.nonfinite import NonFinites
+from ..probe.loops import untaken_branches
+from ..probe.loops.loaders import Loaders
+from ..probe.loops.samples import Samples
+from ..probe.loops.work_meter import Meter
+from ..probe.memory.out_of_memory import Shortage
+from ..probe.recorder import Recorder, flush_output
+from ..probe.tracking import module_names
+from ..probe.tracking.autograd import Graphs
+from ..probe.tracking.batch_shapes import Sightings
+from ..probe.tracking.modules import Activity, Context
+from ..probe.tracking.tensor_origins import Origins
+
+_SECONDS_PER_OPERATOR = 100e-6
+_SECONDS_PER_TENSOR = 4e-6
+# What is uploaded was first made on the CPU, out of our sight: decoded, augmented or drawn at random.
+_UPLOADED_BYTES_PER_SECOND = 4e8
+_OPERATORS_BETWEEN_READINGS = 512
+_CPU_TRAINING_CLOCK_SECONDS = 30.0
+
+
+class Watcher(Listener):
+    """A subclass brings the executor, and sets it before it calls `install` here."""
+
+    wants_blocking_launches = True
+    executor: Any
+
+    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter, gpus: Any) -> None:
+        """`gpus.visible()` gives the machine's index of each CUDA index."""
+        super().__init__()
+        self._settings = settings
+        self._recorder = recorder
+        self._meter = meter
+        self._gpus = gpus
+        self.origins = Origins()
+        self._samples = Samples(self.origins)
+        self._loaders = Loaders(meter, self.origins, self._samples, cuts=settings.cuts_loops)
+        self._sightings = Sightings(self.origins, self._loaders)
+        self._activity = Activity(meter)
+        self._graphs = Graphs(self._activity)
+        self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().scene())
+        self._violations = Violations(self._inspector, self._loaders, self._samples, self._non_finites)
+        self._shortage: Shortage | None = None
+        self.after_operator: list[Callable[[Operator, list[Tensor], Context], None]] = []
+        self._is_in_backward = False
+        self._has_seen_batch = False
+        self._counted_seconds = 0.0
+        self._first_cpu_step_time = 0.0
+
+    def install(self) -> None:
+        self._loaders.install()
+        self._activity.install()
+        self._graphs.install()
+        self._non_finites.install(self._activity, self.executor.unknowns)
+        module_names.note_where_layers_are_made()
+        self._recorder.collectors.append(self._collect)
+        if self._settings.cuts_loops:
+            register_optimizer_step_post_hook(self._stop_training_on_cpu)
+
+    def inspect(self, error: BaseException, positions: list[frames.Position], failure: facts.Failure) -> facts.Failure:
+        autopsy = Autopsy(self._inspector, self._gpus, self._shortage, self._graphs, self._samples, self._non_finites)
+        return autopsy.inspect(error, positions, failure)
+
+    def _inspector(self, positions: list[frames.Position] | None = None) -> Inspector:
+        site = self._activity.last_site
+        backdrop = facts.Scene(
+            steps_done=self._meter.steps,
+            has_grad_enabled=site is None or site.has_grad_enabled,
+            uses_autocast=self._activity.uses_autocast,
+            is_in_loaders_loop=self._samples.is_mid_pass,
+        )
+        return Inspector(frames.current() if positions is None else positions, self.origins, backdrop)
+
+    def _stop_training_on_cpu(self, *_: Any) -> None:
+        """Only loops that use a GPU are cut, so a job that has fallen back to the CPU would run to the time limit."""
+        if self._meter.first_use_time is None:
+            self._first_cpu_step_time = self._first_cpu_step_time or time.monotonic()
+            if time.monotonic() - self._first_cpu_step_time > _CPU_TRAINING_CLOCK_SECONDS:
+                self.stop(frames.here(), is_endless_loop=False)
+
+    def thin_safetensors(self, module: Any) -> None:
+        checkpoints.thin_safetensors(module, self.executor.unknowns)
+
+    def _collect(self) -> dict[str, Any]:
+        return {
+            "mask": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            "visible_gpus": tuple(self._gpus.visible()),
+            "operators": self._meter.operators,
+            "whole_steps": self._meter.whole_steps,
+            "has_forced_conditions": bool(self._meter.novelties),
+            "untaken_branches": untaken_branches.never_taken(self._meter),
+            **self._sightings.facts(),
+            **({} if self._meter.is_measuring else {"cuts": tuple(self._meter.cuts.values())}),
+        }
+
+    def allocated(self, tensor: Tensor) -> None:
+        context = self._activity.context(torch._C._current_graph_task_id() >= 0)
+        self.origins.note_allocation(tensor, context.line)
+        self._note_allocation(tensor, context)
+        self._non_finites.forget(tensor)
+        self._note_use(tensor)
+
+    def _note_use(self, tensor: Tensor) -> None:
+        if tensor.is_cuda and tensor.numel() and self._is_first_use(tensor.get_device()):
+            self._meter.first_use_time = self._meter.first_use_time or time.monotonic()
+            self._recorder.record()
+            self._recorder.start_heartbeat()
+
+    def _is_first_use(self, cuda_index: int) -> bool:
+        raise NotImplementedError
+
+    def _note_allocation(self, tensor: Tensor, context: Context) -> None:
+        """For a subclass that follows memory."""
+
+    def _note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: Context) -> None:
+        """Likewise."""
+
+    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        meter = self._meter
+        meter.operators += 1
+        meter.seconds += _SECONDS_PER_OPERATOR + _SECONDS_PER_TENSOR * len(inputs)
+        if outputs:
+            meter.elements += outputs[0].numel()
+            self._note_use(outputs[0])  # `torch.load` makes a storage, and no empty tensor
+        if operator.name == "copy" and not inputs[-1].is_cuda and self.executor.unknowns.get(inputs[-1]) is None:
+            meter.seconds += inputs[-1].nbytes / _UPLOADED_BYTES_PER_SECOND
+
+        is_in_backward = torch._C._current_graph_task_id() >= 0
+        if self._is_in_backward != is_in_backward:
+            self._is_in_backward = is_in_backward
+            self._turn(is_in_backward)
+        context, is_dense = self._activity.context(is_in_backward), costs.is_dense_arithmetic(operator)
+        self._note_operator(operator, inputs, outputs, context)
+        self._non_finites.note_operator(operator.name, inputs, outputs, context, is_dense=is_dense)
+        for listener in self.after_operator:
+            listener(operator, outputs, context)
+        if is_in_backward:
+            self._activity.note_backward_operator()
+        else:
+            self.origins.note_operator(operator, inputs, outputs, context.line)
+            is_in_place = bool(inputs and outputs) and outputs[0] is inputs[0]
+            self._graphs.note_operator(operator.name, outputs[0] if is_in_place else None, context)
+            if is_dense:
+                self._note_arithmetic(inputs, context)
+            elif operator.name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:
+                if found := self._violations.foresee(
+                    operator, args, self.executor.unknowns, is_cutting=meter.is_cutting
+                ):
+                    self._recorder.record(foreseen_assertion=found)
+            else:
+                self._sightings.note_operator(operator.name, args, inputs, context.line, self.executor.unknowns)
+        if meter.operators % _OPERATORS_BETWEEN_READINGS == 0:
+            self._take_stock()
+
+    def _note_arithmetic(self, inputs: list[Tensor], context: Context) -> None:
+        self._meter.arithmetic += 1
+        self._meter.has_new_inference = not (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
+        if not self._has_seen_batch:
+            self._has_seen_batch = True
+            self._sightings.note_batch()
+
+    def _turn(self, is_in_backward: bool) -> None:
+        if is_in_backward:
+            self._meter.steps += 1
+        else:
+            self._meter.whole_steps += 1
+            self._has_seen_batch = self._meter.has_new_inference = False
+
+    def _take_stock(self) -> None:
+        if budget := self.executor.budget:
+            self._meter.seconds += budget.recurring_seconds - self._counted_seconds
+            self._counted_seconds = budget.recurring_seconds
+        if self._is_spent() and (self._settings.cuts_loops or self._meter.is_measuring):
+            self.stop(frames.here(), is_endless_loop=False)
+
+    def _is_spent(self) -> bool:
+        return self._meter.is_spent
+
+    def stop(self, place: facts.Place | None, *, is_endless_loop: bool) -> None:
+        meter, site = self._meter, self._activity.last_site
+        is_in_evaluation = site is not None and not site.is_differentiated
+        stop = facts.Stop(
+            place,
+            time.time(),
+            is_endless_loop,
+            meter.unbounded_growth_bytes,
+            meter.growth_fills_known_loop,
+            is_in_evaluation,
+        )
+        self._recorder.record(stop=stop)
+        self._recorder.exit(1 if self._recorder.facts.died_of_memory else 0)
+
+    def skipped(self) -> None:
+        if not self._recorder.facts.skipped_values:
+            self._recorder.record(skipped_values=True)
+            flush_output()
+            why = "this job is large, so its heavy arithmetic is skipped"
+            if any(limit.kind in UNCOMPUTED for limit in self._recorder.facts.limits):
+                why = "an operator cannot be computed here"
+            os.write(2, f"cudamedic: {why}: the losses that it prints are not real\n".encode())
+
+    def read_unknown(self) -> None:
+        self._non_finites.stop()
+        self._sightings.note_placeholder_read()
+
+    def met_limit(self, kind: str, name: str) -> None:
+        self._recorder.record_limit(kind, name)
+
+    def host_is_full(self, reason: str) -> NoReturn:
+        advice = "rehearse" if self._settings.skips_heavy_values else "drop `--values exact`, or rehearse"
+        self._recorder.record_limit(HOST_IS_FULL, f"{reason}; {advice} where there is more RAM")
+        self._recorder.exit(1)
+
+    def asserted(self, operator: Operator, violation: Violation) -> None:
+        if self._recorder.facts.assertion or self._meter.is_measuring:
+            return
+        self._recorder.record(assertion=self._violations.describe(operator.name, violation))

@@ -1,0 +1,82 @@
+"""Marks unknown whatever a kernel from outside torch may have written.
+
+Blind spots: a pointer that the kernel would find in GPU memory is not followed, and neither is an extension's own
+`cudaMemcpy`, which moves the bytes without their mark.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...._core.patching import replace
+from ...operators.intercept import tensors_in
+from ...operators.skipping.placeholders import FIRST_INDEX, ORDINARY, plain_placeholder
+from ..allocations import Allocation, Contents
+from ..executor import Executor
+from . import launches
+
+
+class Kernels:
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+
+    def install(self) -> None:
+        self._executor.driver.attach(self._met_limit)
+        replace(torch._C, "_cuda_jiterator_compile_and_launch_kernel", self._run_jiterator)
+
+    def skip(self, name: str, written: Sequence[Tensor]) -> None:
+        """For a kernel whose outputs are known. With none, it is taken to write where nothing has been written yet."""
+        self._executor.listener.met_limit("kernel", name)
+        self._now_or_on_replay(self._mark_tensors, written)
+
+    def _met_limit(self, kind: str, name: str) -> None:
+        listener = self._executor.listener
+        if kind == "kernel":
+            launch = launches.read(name, *self._executor.driver.last_launch())
+            listener.met_limit(kind, launch.name)
+            self._now_or_on_replay(self._mark_launch, launch)
+            return
+        listener.met_limit(kind, name)
+        if kind == "runtime":  # its launches will never reach the driver
+            self._executor.trusts_empty = False
+            self._mark(self._unwritten(Contents.NOTHING, Contents.CONSTANT))
+
+    def _now_or_on_replay(self, mark: Callable[[Any], None], what: Any) -> None:
+        if record := self._executor.recorder():
+            record(mark, what)
+        else:
+            mark(what)
+
+    def _mark_tensors(self, written: Sequence[Tensor]) -> None:
+        self._executor.listener.skipped()
+        for tensor in written:
+            self._executor.unknowns.mark(tensor, plain_placeholder(tensor))
+            self._executor.allocations.note_written(tensor, Contents.DATA)
+        if not written:
+            self._mark(self._unwritten(Contents.NOTHING))
+
+    def _mark_launch(self, launch: launches.Launch) -> None:
+        holding = self._executor.allocations.holding
+        # Integers that hold data, and were only found near the arguments, are lengths, offsets and labels to be read.
+        nearby = [a for a in holding(launch.nearby) if a.holds_floats or a.contents is not Contents.DATA]
+        self._mark([*holding(launch.writable), *nearby])
+
+    def _unwritten(self, *contents: Contents) -> list[Allocation]:
+        return [a for a in list(self._executor.allocations.by_storage.values()) if a.contents in contents]
+
+    def _mark(self, allocations: Iterable[Allocation]) -> None:
+        for allocation in allocations:
+            self._executor.listener.skipped()
+            self._executor.unknowns.mark_storage(
+                allocation.storage, ORDINARY if allocation.holds_floats else FIRST_INDEX
+            )
+            allocation.contents = Contents.DATA
+
+    def _run_jiterator(self, original: Callable[..., Any], code: str, name: str, *args: Any) -> Any:
+        result = self._executor.with_room(self._executor.muted, original, code, name, *args)
+        for output in tensors_in([result]):
+            self._executor.allocations.note_made(output, Contents.NOTHING)
+        self.skip(name, tensors_in([result]))
+        return result

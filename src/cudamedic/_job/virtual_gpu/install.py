@@ -1,0 +1,90 @@
+"""Switches the virtual GPU on in a process that has just imported torch."""
+
+import atexit
+import contextlib
+from typing import Any
+
+import torch
+
+from ..._core.patching import after
+from ..operators.costs import Budget
+from ..operators.intercept import Interceptor, operators_with_kernels
+from ..operators.skipping import checkpoints
+from ..operators.skipping.weights import LargeWeights
+from . import data_parallel, graphs, layouts
+from .custom_kernels import triton
+from .custom_kernels.compilers import Compilers
+from .custom_kernels.kernels import Kernels
+from .driver import Driver
+from .executor import Executor, Listener
+from .shutdown import wait_for_autograd
+
+_ALLOCATORS = ["aten::empty.memory_format", "aten::empty_strided", "aten::resize_"]
+# These have no kernel of their own for CUDA, yet launch one, or need a word from the executor.
+_COMPOSITES = ["aten::copy_", "aten::_is_all_true", "aten::ldexp.Tensor", "aten::ldexp.out", "aten::ldexp_"]
+# Views, questions about a tensor, and kernels that only call other operators.
+_LEFT_ALONE = {
+    *("as_strided", "view", "view_as_real", "view_as_complex", "unfold", "_reshape_alias", "_nested_view_from_buffer"),
+    *("set_", "is_set_to", "record_stream", "_efficientzerotensor", "_nested_compute_contiguous_strides_offsets"),
+    *("_fused_sdp_choice", "_use_cudnn_ctc_loss", "_use_miopen_ctc_loss", "_cudnn_rnn_flatten_weight"),
+    *("_nested_tensor_from_mask_left_aligned", "_validate_compressed_sparse_indices", "_embedding_bag_backward"),
+    *("_to_sparse", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc"),
+}
+_COMMUNICATION = {"c10d", "_c10d_functional", "symm_mem", "fsdp", "_native", "inductor_prims"}
+
+
+def install(listener: Listener, *, skips_heavy_values: bool) -> Executor:
+    driver = Driver()
+    executor = Executor(driver, listener, Budget(driver.total_allocated) if skips_heavy_values else None)
+    interceptor = Interceptor()
+    # One that is made of other operators, as `ldexp` is in torch 2.9, would lose its gradient if it got a kernel.
+    composites = [name for name in _COMPOSITES if not _has_kernel(name, "CompositeImplicitAutograd")]
+
+    def cover_operators(*_: Any) -> None:
+        names = [name for name in operators_with_kernels("CUDA") if _has_values(name)]
+        interceptor.replace([*names, *composites], "CUDA", executor.run)
+
+    interceptor.replace(_ALLOCATORS, "CUDA", executor.allocate)
+    layouts.install(executor, interceptor)
+    cover_operators()
+    after(type(torch.ops), "load_library", cover_operators)  # torchvision's, for one
+    data_parallel.install(executor)
+    if skips_heavy_values:
+        LargeWeights(interceptor, executor.unknowns, listener.skipped).install()
+        checkpoints.thin_torch_archives(executor.unknowns, executor.rations.covers_weights)
+    _accept_any_architecture()
+    Compilers(executor).install()
+    graphs.install(executor)
+    kernels = Kernels(executor)
+    kernels.install()
+    triton.install(kernels)
+    after(torch.autograd.profiler.profile, "_prepare_trace", lambda _: listener.met_limit("profiler", "the profiler"))
+    atexit.register(wait_for_autograd)
+    return executor
+
+
+def _has_values(qualified_name: str) -> bool:
+    namespace, _, name = qualified_name.partition("::")
+    if namespace != "aten":  # with no CPU kernel it runs as it is, and its own launches are traced
+        return namespace not in _COMMUNICATION and _has_kernel(qualified_name, "CPU")
+    return name.partition(".")[0] not in _LEFT_ALONE
+
+
+def _has_kernel(qualified_name: str, key: str) -> bool:
+    return torch._C._dispatch_has_kernel(qualified_name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        qualified_name, key
+    )
+
+
+def _accept_any_architecture() -> None:
+    """Behave as a wheel that suits the card would: the default one has no kernels, and no cuDNN, before Turing."""
+    queued = torch.cuda._queued_calls
+    queued[:] = [entry for entry in queued if entry[0].__name__ not in ("_check_capability", "_check_cubins")]
+    start_cudnn = torch.backends.cudnn._init
+
+    def start_cudnn_on_any_card() -> Any:
+        with contextlib.suppress(RuntimeError):  # it makes its checks on the first call only
+            start_cudnn()
+        return start_cudnn()
+
+    start_cudnn.__globals__["_init"] = start_cudnn_on_any_card  # `torch.backends.cudnn` is only a proxy for its module

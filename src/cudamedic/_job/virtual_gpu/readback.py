@@ -1,0 +1,106 @@
+"""Operators whose CUDA kernel cannot run first, because it reads the GPU to size its output or needs cuSOLVER.
+
+They are computed on the CPU, and their outputs are allocated afterwards. Their own temporaries are therefore not
+counted.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..operators import compute, host
+from ..operators.intercept import Arguments, Keywords, Operator, map_values, tensors_in
+from ..operators.skipping.placeholders import Placeholder, Unknowns
+
+_SIZED_BY_VALUES = {
+    *("nonzero", "bincount", "repeat_interleave", "nms"),
+    *("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive"),
+}
+_FACTORISATIONS = {"_cholesky_solve_helper", "cholesky", "cholesky_inverse", "geqrf", "ormqr", "triangular_solve"}
+_NAMES = {
+    *_SIZED_BY_VALUES,
+    "isin",
+    *_FACTORISATIONS,
+    # What these save for backward differs between CPU and CUDA, so both passes keep to the CPU's form.
+    *("_embedding_bag", "_embedding_bag_forward_only", "_embedding_bag_dense_backward"),
+    *("_embedding_bag_per_sample_weights_backward", "_ctc_loss", "_ctc_loss_backward"),
+}
+_ORDINARY_LINALG = {"linalg_vector_norm", "linalg_cross", "linalg__powsum"}
+_MAY_STAY_ON_CPU = {"input_lengths", "target_lengths", "targets"}
+
+
+def must_compute_first(operator: Operator) -> bool:
+    name = operator.name
+    return name in _NAMES or (name.lstrip("_").startswith("linalg_") and name not in _ORDINARY_LINALG)
+
+
+def waits_for_gpu(operator: Operator, kwargs: Keywords) -> bool:
+    return operator.name in _SIZED_BY_VALUES and kwargs.get("output_size") is None
+
+
+def require_one_device(operator: Operator, args: Arguments, kwargs: Keywords, device: torch.device) -> None:
+    """The check that the CUDA kernel would have made, in its words."""
+    for name in operator.positions.keys() - _MAY_STAY_ON_CPU:
+        for tensor in tensors_in([operator.argument(name, args, kwargs)]):
+            if tensor.device != device and (tensor.is_cuda or tensor.dim()):
+                raise RuntimeError(
+                    f"Expected all tensors to be on the same device, but got {name} is on {tensor.device}, different "
+                    f"from other tensors on {device} (when checking argument in method wrapper_CUDA_{operator.name})"
+                )
+
+
+def guess_shapes(operator: Operator, args: Arguments, kwargs: Keywords, unknowns: Unknowns) -> Any:
+    """A result of plausible size, whose values are not to be read."""
+    first = args[0]
+    if operator.name == "nonzero":
+        return _shaped(_count_selected(first, unknowns.get(first)), first.dim(), like=first).long()
+    if operator.name == "repeat_interleave":
+        return _shaped(kwargs.get("output_size") or first.numel(), like=first)
+    if "linalg" in operator.name or "embedding_bag" in operator.name:
+
+        def to_meta(value: Any) -> Any:
+            return torch.empty_like(value, device="meta") if isinstance(value, Tensor) else value
+
+        try:
+            return operator.overload(*map_values(to_meta, args), **{k: to_meta(v) for k, v in kwargs.items()})
+        except RuntimeError:
+            pass  # there is no meta kernel, or the CPU kernel words the error better
+
+    def stand_in(value: Any) -> Any:
+        lowered = unknowns.stand_in(value)
+        is_matrix = isinstance(value, Tensor) and value.dim() >= 2 and value.is_floating_point()
+        if is_matrix and (operator.name in _FACTORISATIONS or "linalg" in operator.name) and unknowns.get(value):
+            lowered = lowered + torch.eye(*value.shape[-2:], dtype=value.dtype, device=host.CPU)  # of full rank
+        return lowered
+
+    return compute.on_cpu(operator, args, kwargs, 0, stand_in)
+
+
+def _count_selected(mask: Tensor, placeholder: Placeholder | None) -> int:
+    """All of the mask, which is the worst case for memory, or else one element: code rarely expects none."""
+    if placeholder is None or placeholder.value:
+        return mask.numel()
+    return 0 if placeholder.certain else min(mask.numel(), 1)
+
+
+def _shaped(*shape: int, like: Tensor) -> Tensor:
+    return torch.empty(shape, dtype=like.dtype, device="meta")
+
+
+def allocate(operator: Operator, args: Arguments, kwargs: Keywords, result: Any, device: torch.device) -> Any:
+    """GPU tensors shaped as the CPU's result: the caller's own where it passed them, else new ones."""
+    if operator.out_names:
+        outputs = [kwargs[name] for name in operator.out_names]
+        for output, shaped in zip(outputs, tensors_in([result]), strict=True):
+            if output.shape != shaped.shape:
+                output.resize_(shaped.shape)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    if written := operator.written(args, kwargs):
+        return None if result is None else written[0]
+
+    def on_gpu(value: Any) -> Any:
+        return torch.empty_like(value, device=device) if isinstance(value, Tensor) else value
+
+    with host.plain_dispatch():
+        return map_values(on_gpu, result)

@@ -1,1 +1,0 @@
-"""Runs in the job's processes during a rehearsal. It records facts, and cuts loops that would run for days."""

@@ -1,0 +1,60 @@
+"""Words for a GPU's memory, which the terminal and the page share."""
+
+from .._core import wording
+from .._core.findings import Breakdown, GpuMemory
+from .._core.sizes import format_size
+
+PART_NAMES = {
+    "weights": "weights",
+    "gradients": "gradients",
+    "optimizer_state": "optimizer state",
+    "activations": "activations",
+    "inputs": "inputs",
+    "temporaries": "temporaries",
+    "slack": "allocator slack",
+    "context": "context",
+}
+ESTIMATE_NAMES = {"context": "context", "cudnn_workspace": "cuDNN's workspace", "rnn_reserve": "RNN reserve space"}
+_PHASES = {
+    "setup": "before the model first runs",
+    "forward": "in the forward pass",
+    "backward": "in the backward pass",
+    "optimizer": "in the optimizer's step",
+    "evaluation": "in evaluation",
+    "other": "outside the model",
+}
+
+
+def total(row: GpuMemory) -> str:
+    busy = f", {format_size(row.busy_bytes)} of it held by others" if row.busy_bytes else ""
+    card = f"{format_size(row.capacity_bytes)}{busy}"
+    if row.needed_bytes:
+        return f"needs {format_size(row.needed_bytes)} of {card}"
+    if row.breakdown and row.breakdown.total_bytes > row.peak_process_bytes:
+        return f"needs at least {format_size(row.breakdown.total_bytes)} of {card}"
+    return f"peak {format_size(row.peak_process_bytes)} of {card} (tensors {format_size(row.peak_allocated_bytes)})"
+
+
+def moment(breakdown: Breakdown) -> str:
+    step = f"{'after' if breakdown.phase in ('evaluation', 'other') else 'of'} step {breakdown.step:,}"
+    where = f", at {wording.at(breakdown.location)}" if breakdown.location else ""
+    return " ".join([_PHASES[breakdown.phase], *[step] * bool(breakdown.step)]) + where
+
+
+def parts(breakdown: Breakdown) -> str:
+    sizes = sorted(breakdown.parts.items(), key=lambda item: -item[1])
+    return ", ".join(f"{PART_NAMES[kind]} {wording.roughly(size)}" for kind, size in sizes if size)
+
+
+def estimates(breakdown: Breakdown) -> str:
+    return ", ".join(
+        f"{ESTIMATE_NAMES.get(one.name, one.name)} {wording.roughly(one.low_bytes) if one.low_bytes else 0} to "
+        f"{wording.roughly(one.high_bytes)}"
+        for one in breakdown.estimates
+    )
+
+
+def holders(breakdown: Breakdown, count: int) -> str:
+    modules = [f"`{module.name}` {wording.roughly(module.size_bytes)}" for module in breakdown.modules[:count]]
+    lines = [f"{wording.at(line.location)} {wording.roughly(line.size_bytes)}" for line in breakdown.lines[:count]]
+    return "; ".join(filter(None, [", ".join(modules), ", ".join(lines)]))

@@ -1,0 +1,55 @@
+"""The report as one web page. It has no script and loads nothing, and Jinja escapes all of the job's text."""
+
+import re
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup, escape
+
+from ... import __version__
+from ..._core import wording
+from ..._core.facts import Place
+from ..._core.findings import Report
+from ..._core.sizes import format_size
+from ..._core.source import syntax
+from .. import memory
+from ..terminal import printable
+from . import charts
+
+_LINES_AROUND = 2
+_MAX_LINE_CHARACTERS = 240
+
+
+def to_html(report: Report, title: str) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_shown
+    )
+    environment.filters.update(
+        size=format_size, at=wording.at, landmarks=wording.landmarks, prose=_prose, excerpt=_excerpt
+    )
+    files = resources.files(__package__)
+    template = environment.from_string(files.joinpath("report.html").read_text(encoding="utf-8"))
+    style = Markup(files.joinpath("report.css").read_text(encoding="utf-8"))
+    return template.render(report=report, title=title, style=style, version=__version__, memory=memory, charts=charts)
+
+
+def _shown(value: object) -> object:
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return "\n".join(map(printable, str(value).split("\n"))) if is_text else value
+
+
+def _prose(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
+
+
+def _excerpt(place: Place) -> list[tuple[int, str]]:
+    """The line with its neighbours, unless the file no longer has that line."""
+    notebook = syntax.notebook(place.file)
+    cell = notebook and notebook.cell(place.cell)
+    first = max(place.shown_line - _LINES_AROUND, 1)
+    near = (cell.lines if cell else syntax.lines(place.file))[first - 1 : place.shown_line + _LINES_AROUND]
+    lines = {number: line.rstrip().expandtabs() for number, line in enumerate(near, first)}
+    if lines.get(place.shown_line, "").split() != place.source.split():
+        lines = {place.shown_line: place.source}
+    margin = min((len(line) - len(line.lstrip()) for line in lines.values() if line), default=0)
+    return [(number, line[margin:][:_MAX_LINE_CHARACTERS]) for number, line in lines.items()]

@@ -1,0 +1,29 @@
+"""Any command's report as plain text, for `print(report)` and notebooks."""
+
+import io
+
+from .._core.findings import Report
+from .._core.results.fit import FitReport
+from .._core.results.fix import FixReport
+from .._diagnose.machine.verdict import MachineReport
+from . import fit, fix, inventory, terminal
+
+
+def _show(report: Report, page: terminal.Page) -> None:
+    if isinstance(report, MachineReport):
+        inventory.show(report.inventory, page)
+    if isinstance(report, FitReport):
+        fit.show(report, page)
+    elif isinstance(report, FixReport):
+        fix.show_patches(report, page)
+        for line in report.diff.splitlines():
+            page.write(line.expandtabs(), wraps=False)
+        fix.show_rest(report, page)
+    else:
+        terminal.show(report, page)
+
+
+def to_text(report: Report) -> str:
+    text = io.StringIO()
+    _show(report, terminal.Page(stderr=False, file=text))
+    return text.getvalue().strip("\n")

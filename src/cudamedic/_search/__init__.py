@@ -1,0 +1,1 @@
+"""Rehearses a job many times, to find the settings that fit or a patch that works."""

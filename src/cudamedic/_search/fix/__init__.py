@@ -1,0 +1,1 @@
+"""Tries the edits that a cause proposes, and keeps those that another rehearsal confirms."""
