@@ -3,7 +3,6 @@
 Importing this package imports nothing else and changes nothing: each name is loaded when it is first used.
 """
 
-__version__ = "0.1.0"
 __all__ = [
     "BatchSplitter",
     "CannotRunError",
@@ -29,12 +28,13 @@ if TYPE_CHECKING:
     from ._api.commands import env, fit, rehearse
     from ._api.picking import pick_gpu
     from ._api.reading import explain, load_report
+    from ._api.reports import FitReport, Report
     from ._api.splitter import BatchSplitter
     from ._api.watching import Watch, watch
     from ._core.errors import CannotRunError, MisuseError
     from ._core.facts import Place
-    from ._core.findings import Finding, Fix, Report
-    from ._core.results.fit import FitReport
+    from ._core.findings import Finding, Fix
+    from ._core.version import __version__
 else:
     _HOMES = {
         "._api.commands": ("env", "fit", "rehearse"),
@@ -44,8 +44,9 @@ else:
         "._api.watching": ("Watch", "watch"),
         "._core.errors": ("CannotRunError", "MisuseError"),
         "._core.facts": ("Place",),
-        "._core.findings": ("Finding", "Fix", "Report"),
-        "._core.results.fit": ("FitReport",),
+        "._core.findings": ("Finding", "Fix"),
+        "._core.version": ("__version__",),
+        "._api.reports": ("FitReport", "Report"),
     }
 
     def __getattr__(name):

@@ -90,8 +90,12 @@ def test_a_report_that_other_tools_have_handled_is_the_same(disguise, tmp_path):
         ('{\n  "schema": 2,\n  "results": []\n}', "has schema 2, and this cudamedic reads up to 1", False),
         ('{\n  "schema": 1,\n  "comm', "cut off", False),
         ('{"schema": 1, "command": "env"}', "`verdict` is missing", False),
-        (REHEARSAL.read_text().replace('"line": 25', '"line": "25"', 1), "`findings[0].location.line` should", False),
-        (REHEARSAL.read_text().replace('"fail"', '"failed"'), "`verdict` should be one of", False),
+        (
+            REHEARSAL.read_text().replace('"line": 25', '"line": "25"', 1),
+            "`findings[0].location.line` has a value",
+            False,
+        ),
+        (REHEARSAL.read_text().replace('"fail"', '"failed"'), "`verdict` has a value that it cannot", False),
     ],
     ids=range(9),
 )

@@ -21,11 +21,11 @@ from cudamedic._core.facts.machine import (
     Trial,
 )
 from cudamedic._core.facts.machine_survey import COMPUTATIONS, Survey
-from cudamedic._core.results.json_report import to_json
 from cudamedic._core.sizes import GIB, MIB
 from cudamedic._diagnose import causes
 from cudamedic._diagnose.machine.verdict import diagnose
 from cudamedic._render import inventory, terminal
+from cudamedic._render.json_report import to_json
 
 HOST = Host(
     "Linux",

@@ -1,8 +1,7 @@
 import textwrap
 
 import pytest
-
-from cudamedic._diagnose.log.verdict import explain
+from explain.reading import explain
 
 
 @pytest.fixture

@@ -1,8 +1,7 @@
 """rich's and IPython's tracebacks, with a logger's prefix on every line."""
 
 import pytest
-
-from cudamedic._diagnose.log.verdict import explain
+from explain.reading import explain
 
 RICH = """\
 ╭──────────────── Traceback (most recent call last) ────────────────╮

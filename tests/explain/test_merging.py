@@ -6,11 +6,12 @@ import json
 from pathlib import Path
 
 import pytest
+from explain.reading import explain
 from product import cudamedic
 
+from cudamedic import Report
 from cudamedic._core.facts import Place
-from cudamedic._core.findings import Finding, Fix, Node, Report
-from cudamedic._diagnose.log.verdict import explain
+from cudamedic._core.findings import Finding, Fix, Node
 
 SAVED = Path(__file__).parents[1] / "api" / "reports" / "schema-1"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"

@@ -4,8 +4,7 @@ import io
 import tracemalloc
 
 import pytest
-
-from cudamedic._diagnose.log.verdict import explain
+from explain.reading import explain
 
 ASSERTION = "Indexing.cu:1: kernel: block: [0,0,0], thread: [3,0,0] Assertion `srcIndex < srcSelectDimSize` failed."
 TIMEOUT = "[E ProcessGroupNCCL.cpp:587] Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)"

@@ -10,12 +10,12 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from explain.reading import explain
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cudamedic._core.errors import MisuseError
-from cudamedic._core.results.json_report import to_json
-from cudamedic._diagnose.log.verdict import explain
+from cudamedic._render.json_report import to_json
 
 LOGS = Path(__file__).parent / "logs"
 LABELS = json.loads((LOGS / "labels.json").read_text())

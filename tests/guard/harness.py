@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from cudamedic._core.facts.guard import GuardSummary
 from cudamedic._core.paths import SITE
 from cudamedic._guard import landlock as _landlock
 from cudamedic._guard.network.hosts import parse_allowed_host
 from cudamedic._guard.session import Guard
-from cudamedic._guard.summary import GuardSummary
 
 needs_landlock = pytest.mark.skipif(_landlock.version() < 3, reason="needs Landlock, from Linux 6.2")
 

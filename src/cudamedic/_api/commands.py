@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Literal, cast
 
 from .._core.errors import CannotRunError, ExitCode, MisuseError
-from .._core.findings import Report
-from .._core.results.fit import FitReport
 from .reading import load_report
+from .reports import FitReport, Report
 
 Word = str | os.PathLike[str] | int | float
 

@@ -3,7 +3,7 @@
 import os
 
 from .._core.errors import MisuseError
-from .._core.findings import Report
+from .reports import Report, public
 
 _MAX_PATH_CHARACTERS = 4096
 
@@ -13,7 +13,7 @@ def explain(*files: str | os.PathLike[str], text: str | None = None) -> Report:
 
     Raises MisuseError if a file cannot be read, or if there is nothing to read.
     """
-    from .._collect.logs import sources
+    from .._collect.logs import inputs, sources
     from .._diagnose.log import verdict
 
     if not files and text is None:
@@ -23,7 +23,7 @@ def explain(*files: str | os.PathLike[str], text: str | None = None) -> Report:
     names = [_file_name(file) for file in files]
     if any("\n" in name or len(name) > _MAX_PATH_CHARACTERS for name in names):
         raise MisuseError("that is a log, not a file's name: write `explain(text=...)`")
-    return verdict.explain(sources.expanded(names), text=text)
+    return public(verdict.diagnose(inputs.read_inputs(sources.expanded(names), text=text)))
 
 
 def load_report(file: str | os.PathLike[str]) -> Report:
@@ -31,14 +31,13 @@ def load_report(file: str | os.PathLike[str]) -> Report:
 
     Raises MisuseError if the file is no such report.
     """
-    from .._collect.logs import sources
-    from .._core.results import loading
+    from .._collect.logs import saved_reports, sources
 
     name = _file_name(file)
-    first, *others = loading.from_blocks(name, sources.text_of(name, []))
+    first, *others = saved_reports.from_blocks(name, sources.text_of(name, []))
     if others:
         raise MisuseError(f"{name} holds {len(others) + 1} reports: `explain` can merge them")
-    return first
+    return public(first)
 
 
 def _file_name(file: object) -> str:

@@ -7,7 +7,7 @@ import contextlib
 from dataclasses import replace
 from types import TracebackType
 
-from .._core.findings import Report
+from .reports import Report, public
 
 _RESTART = (
     "this process cannot use the GPU again: mend the fault, then start it anew (in a notebook, restart the kernel)"
@@ -59,7 +59,7 @@ class _Block:
     def diagnose(self, error: Exception) -> Report:
         if self._fault is None:
             try:
-                report = self._observer.diagnose(error)
+                report = public(self._observer.diagnose(error))
                 return (
                     replace(report, notes=(*report.notes, _RESTART)) if self._observer.has_lost_gpu(error) else report
                 )

@@ -2,11 +2,14 @@ import math
 
 import click
 
+from .._collect.machine.survey import survey_machine
 from .._core.errors import ExitCode, MisuseError
-from .._diagnose.machine.verdict import STEP_SECONDS, check_machine
+from .._diagnose.machine.verdict import diagnose
 from .._render import inventory, terminal
 from .interpreter import PYTHON_DEFAULT, announced_python
 from .output import EXIT_CODES, check_reports, json_option, write_reports
+
+STEP_SECONDS = 60.0
 
 
 @click.command()
@@ -31,7 +34,7 @@ def env(python: str | None, time_limit: float, json_file: str | None) -> ExitCod
         raise MisuseError("--time-limit must be a positive number of seconds")
     interpreter = announced_python(python)
     check_reports("env", json_file, inputs=[interpreter])
-    report = check_machine(interpreter, time_limit)
+    report = diagnose(survey_machine(interpreter, time_limit))
     page = terminal.Page(stderr=json_file == "-")
     try:
         write_reports(report, json_file)

@@ -19,14 +19,14 @@ def explain(files: tuple[str, ...], json_file: str | None) -> ExitCode:
     \b
     Exit codes: 0 no CUDA error, 1 a cause found, 2 misuse, 3 inconclusive.
     """
-    from .._collect.logs import sources  # not for `cudamedic --help`, which loads every command
+    from .._collect.logs import inputs, sources  # not for `cudamedic --help`, which loads every command
     from .._diagnose.log import verdict
 
     files = tuple(sources.expanded(files))
     check_reports("explain", json_file, inputs=files)
     if "-" in (files or "-") and (sys.stdin is None or (not files and sys.stdin.isatty())):
         raise MisuseError("name a log file, or pipe one in: `python train.py 2>&1 | cudamedic explain`")
-    report = verdict.explain(sys.stdin.buffer if name == "-" else name for name in files or "-")
+    report = verdict.diagnose(inputs.read_inputs(sys.stdin.buffer if name == "-" else name for name in files or "-"))
     try:
         write_reports(report, json_file)
     finally:

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import click
 
-from .. import __version__
 from .._core.errors import CannotRunError, ExitCode, MisuseError
+from .._core.version import __version__
 from .._render.terminal import printable
 from . import streams
 

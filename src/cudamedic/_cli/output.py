@@ -8,8 +8,8 @@ import click
 
 from .._core.errors import ExitCode, MisuseError
 from .._core.findings import Report
-from .._core.results.json_report import to_json
 from .._render import files
+from .._render.json_report import to_json
 
 EXIT_CODES = {"pass": ExitCode.OK, "fail": ExitCode.FOUND, "inconclusive": ExitCode.INCONCLUSIVE}
 

@@ -3,8 +3,8 @@ import dataclasses
 import click
 
 from .._core.errors import ExitCode
+from .._diagnose.run.fixable import pointing_to_fix
 from .._render import files, terminal
-from .._render.fix import pointing_to_fix
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
 from .output import EXIT_CODES, check_reports, check_writable, html_option, json_option, write_file, write_reports
 

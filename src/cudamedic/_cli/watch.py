@@ -8,10 +8,12 @@ import click
 
 from .._core.errors import MisuseError
 from .._core.facts.machine import Gpu
+from .._core.facts.machine_survey import Survey
 from .._core.facts.run import Run
 from .._core.facts.watching import Standstill
 from .._core.findings import Finding, Node, Report
 from .._core.sizes import format_size
+from .._diagnose.machine import preflight
 from .._diagnose.run import waiting
 from .._render import terminal
 from .interpreter import PYTHON_DEFAULT, announced_python
@@ -79,6 +81,9 @@ class _Terminal:
         self._say(
             "picked " + ", ".join(f"GPU {gpu.nvml_index} ({format_size(gpu.free_bytes or 0)} free)" for gpu in gpus)
         )
+
+    def judge(self, survey: Survey) -> Sequence[Finding]:
+        return preflight.warnings(survey)
 
     def warn(self, findings: Sequence[Finding]) -> None:
         for finding in findings:

@@ -1,10 +1,11 @@
 """What the rules conclude. The field names are those of the JSON report."""
 
-import os
 from dataclasses import dataclass, field
 from typing import Literal
 
 from .facts import Place
+
+SCHEMA = 1  # of the JSON report
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -101,10 +102,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Report:
-    """What a command found. docs/report.md describes the fields, and `print` shows it as the command does.
-
-    The renderers depend on this module, so the methods import them only when they are called.
-    """
+    """What a command found. docs/report.md describes the fields."""
 
     command: str
     verdict: Verdict
@@ -116,32 +114,3 @@ class Report:
     not_checked: tuple[str, ...] = ()
     held_back: tuple[HeldBack, ...] | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
     node: Node | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
-
-    def __str__(self) -> str:
-        from .._render.text import to_text
-
-        return to_text(self)
-
-    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return {"text/plain": str(self)}
-
-    def to_json(self) -> str:
-        """What `--json` writes. A report that was loaded gives back all that it had, unknown fields included."""
-        from .results.json_report import to_json
-
-        return vars(self).get("_saved_json") or to_json(self)
-
-    def save(self, file: str | os.PathLike[str]) -> None:
-        """Writes the JSON report; or, if the name ends in `.html`, the web page.
-
-        Raises MisuseError if that would replace anything but an earlier report.
-        """
-        from .._render import files
-
-        name = os.fspath(file)
-        if name.lower().endswith((".html", ".htm")):
-            from .._render.page import to_html
-
-            files.write(name, to_html(self, self.command), files.HTML)
-        else:
-            files.write(name, self.to_json(), files.json_output(self.command))

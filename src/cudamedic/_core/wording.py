@@ -1,4 +1,4 @@
-"""Phrases that several causes share."""
+"""Phrases that the rules and the reports share."""
 
 import ast
 import math
@@ -6,12 +6,15 @@ import os
 from collections.abc import Iterable, Sequence
 
 from .facts import Assertion, Failure, Module, Place, Scene, Tensor
-from .sizes import format_size
+from .facts.machine import Gpu
+from .sizes import MIB, format_size
 from .source import syntax
 from .source.notebook import is_notebook
 
 _MAX_MESSAGE_CHARACTERS = 300
 _MAX_LANDMARK_CHARACTERS = 40
+_MAX_HOLDERS = 5
+_UNREMARKABLE_BYTES = 256 * MIB
 
 
 def short_path(file: str) -> str:
@@ -152,3 +155,19 @@ def circumstances(scene: Scene) -> list[str]:
     lines = [f"it happens {', '.join(filter(None, parts))}"] if any(parts) else []
     callers = list(dict.fromkeys(at(place) for place in scene.stack[:-1] if place != scene.place))
     return [*lines, f"reached from {' -> '.join(callers[-4:])}"] if callers else lines
+
+
+def holders(gpu: Gpu) -> list[str]:
+    """Who holds the card's memory, and how much of it no listed process explains."""
+    known = gpu.holders or ()
+    lines = []
+    for holder in known[:_MAX_HOLDERS]:
+        who = ", ".join(filter(None, [holder.name, holder.user and f"user {holder.user}"]))
+        size = "an unknown amount" if holder.used_bytes is None else format_size(holder.used_bytes)
+        lines.append(f"process {holder.pid}{f' ({who})' if who else ''} holds {size}")
+    if len(known) > _MAX_HOLDERS:
+        lines.append(f"{counted(len(known) - _MAX_HOLDERS, 'more process', 'more processes')} on it")
+    rest_bytes = (gpu.held_bytes or 0) - sum(holder.used_bytes or 0 for holder in known)
+    if rest_bytes > _UNREMARKABLE_BYTES and all(holder.used_bytes is not None for holder in known):
+        lines.append(f"{format_size(rest_bytes)} is held by the driver, or by processes that cannot be seen from here")
+    return lines

@@ -17,6 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._core.errors import CannotRunError
+from .._core.facts.guard import GuardSummary, Withheld
 from . import blame, commit, journal, landlock, layers, publish, substitutes, trackers
 from .cache import Cache, user_cache
 from .downloads import CACHE_VARIABLE
@@ -25,7 +26,7 @@ from .network import GATE_VARIABLE, native, stand_ins
 from .network.gatekeeper import Gatekeeper
 from .network.hosts import AllowedHost
 from .rewind import SavedOverlay
-from .summary import GuardSummary, Withheld, find_withheld
+from .summary import find_withheld
 
 LIBRARY = Path(__file__).with_name("libcudamedic_guard.so")
 

@@ -8,7 +8,7 @@ from .._core.facts.machine import Gpu, Host, Toolkit
 from .._core.facts.machine_survey import COMPANIONS, Survey
 from .._core.hardware.releases import dotted
 from .._core.sizes import format_size
-from .._diagnose.causes.shared.machine_wording import holders
+from .._core.wording import holders
 from .terminal import Page
 
 _LABEL_WIDTH = 12

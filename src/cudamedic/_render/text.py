@@ -3,9 +3,9 @@
 import io
 
 from .._core.findings import Report
+from .._core.results.env import MachineReport
 from .._core.results.fit import FitReport
 from .._core.results.fix import FixReport
-from .._diagnose.machine.verdict import MachineReport
 from . import fit, fix, inventory, terminal
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..._core.errors import CannotRunError
 from ..._core.facts import ProbeSettings
+from ..._core.facts.guard import GuardSummary
 from ..._core.facts.run import Ending, Run
 from ..._core.facts.settings import PretendedGpu
 from ..._core.hardware import host_memory
@@ -20,7 +21,6 @@ from ..._guard import session
 from ..._guard.network.hosts import AllowedHost
 from ..._guard.portable.session import PythonGuard
 from ..._guard.session import Guard
-from ..._guard.summary import GuardSummary
 from . import gather, host_problems, kept_writes, scratch
 from .portable import PortableJob
 from .reaper import Job, Keeper, Streams

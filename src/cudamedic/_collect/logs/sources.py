@@ -1,6 +1,6 @@
-"""Opens files and streams as blocks of text: gzip, UTF-16, saved notebooks and saved web pages.
+"""Opens files and streams as blocks of text: gzip, saved notebooks and saved web pages.
 
-Only a notebook is read whole. Text in a legacy code page loses its letters beyond ASCII, which no rule needs.
+Only a notebook is read whole.
 """
 
 import codecs
@@ -10,12 +10,15 @@ import gzip
 import io
 import itertools
 import json
+import math
 import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from html.parser import HTMLParser
 from typing import Any, BinaryIO, cast
+
+import charset_normalizer
 
 from ..._core.errors import MisuseError
 from ..._core.sizes import MIB, format_size
@@ -25,12 +28,9 @@ Document = tuple[str, Iterable[str]]
 
 BLOCK_SIZE = 1 << 15
 _MAX_NOTEBOOK_BYTES = 100 * MIB
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# What Python and the shells write, on any system. Among all the code pages, one name in a path could not decide.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS += ["cp1252", "cp1251", "gb18030", "cp932", "cp949", "latin_1"]
 _NOT_IN_TEXT = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _MAX_CONTROL_SHARE = 0.03  # compressed or random bytes have 0.09
 _NOTEBOOK = re.compile(r'\s*\{\s*"(cells"\s*:\s*\[|nbformat"|metadata"\s*:\s*\{.*"(nbformat|kernelspec)")', re.DOTALL)
@@ -99,17 +99,20 @@ class _Rejoined(io.RawIOBase):
 
 
 def _decoded(name: str, blocks: Iterator[bytes]) -> Iterator[str]:
-    head = next(blocks, b"")
-    encoding = next((encoding for mark, encoding in _MARKS if head.startswith(mark)), "utf-8-sig")
-    # Escaped bytes are kept so that Windows' curly quotes can be told. UTF-16 with no mark just loses its zeros.
-    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape" if encoding == "utf-8-sig" else "replace")
-    start = decoder.decode(head).replace("\0", "")
-    is_utf16_with_boxes = head.count(b"\0") > len(head) / 4 and "Traceback (most" in start
-    if len(_NOT_IN_TEXT.findall(start)) > _MAX_CONTROL_SHARE * len(start) and not is_utf16_with_boxes:
-        raise MisuseError(f"{name} is not a log or a report: it holds binary data")
-    yield start
+    """A log may be endless, so its encoding is that of the first block that is more than ASCII."""
     for block in blocks:
-        yield decoder.decode(block).replace("\0", "")
+        if block.isascii() and b"\0" not in block:
+            yield block.decode()
+            continue
+        lines = [line for line in block.split(b"\n")[:-1] if not line.isascii()]  # the last may end within a character
+        sample = b"\n".join(lines) if lines and b"\0" not in block else block
+        found = charset_normalizer.from_bytes(
+            sample, steps=1, chunk_size=BLOCK_SIZE, threshold=math.inf, cp_isolation=_ENCODINGS
+        ).best()
+        if found is None or len(_NOT_IN_TEXT.findall(str(found))) > _MAX_CONTROL_SHARE * len(str(found)):
+            raise MisuseError(f"{name} is not a log or a report: it holds binary data")
+        for text in codecs.iterdecode(itertools.chain([block], blocks), found.encoding, "replace"):
+            yield text.removeprefix("\ufeff").replace("\0", "")
 
 
 def _notebook_outputs(name: str, blocks: Iterable[str]) -> Iterator[Document]:

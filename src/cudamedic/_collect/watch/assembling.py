@@ -4,13 +4,14 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
-from ..._core.facts import Assertion, Place, Process, machine
+from ..._core.facts import Assertion, Failure, Place, Process, machine
+from ..._core.facts.guard import GuardSummary
+from ..._core.facts.log import Log
 from ..._core.facts.run import Crash, Ending, Run
 from ..._core.facts.watching import Census, RealRun, SeenGpu
 from ..._core.hardware.machine import Gpu, Machine
 from ..._core.source import syntax
-from ..._diagnose.causes.shared.machine_wording import holders
-from ..._guard.summary import GuardSummary
+from ..._core.wording import holders, message
 from ..machine.as_virtual import real_gpu
 from ..machine.host import read_host, with_holders_named
 from ..machine.mask import read_mask
@@ -42,10 +43,21 @@ def assemble(
         gpus = list(filter(None, map(real_gpu, cards)))
     numbered = [_numbered(process, gpus, cards) for process in processes]
     real = dataclasses.replace(
-        real, holders=tuple(tuple(holders(card)) for card in cards), may_choose_gpu=not is_scheduled(os.environ)
+        real,
+        holders=tuple(tuple(holders(card)) for card in cards),
+        failure_logs=tuple((each.pid, _as_log(each.failure)) for each in processes if each.failure),
+        may_choose_gpu=not is_scheduled(os.environ),
     )
     run = Run(Machine(tuple(gpus)), ending, tuple(numbered), GuardSummary(False), crash=crash, real=real)
     return _with_others(run, real.is_in_process)
+
+
+def _as_log(failure: Failure) -> Log:
+    from ..logs.reading import Reader  # its patterns are slow to compile, and most jobs do not fail
+
+    reader = Reader()
+    reader.read([("text", [failure.printed or message(failure)])])
+    return reader.finish()
 
 
 def is_scheduled(variables: Mapping[str, str]) -> bool:

@@ -1,29 +1,16 @@
-"""Warns of a full, masked or unsupported GPU before the job starts. It imports no torch and opens no context."""
+"""Looks at the machine before the job starts. It imports no torch and opens no context."""
 
 import dataclasses
 import json
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ..._core.facts.machine import Driver, Interpreter, Toolkit, Torch, Trial
 from ..._core.facts.machine_survey import Survey
-from ..._core.findings import Finding
 from ..._core.hardware.releases import architectures_of, parse_version
-from ..._diagnose import causes
-from ..._diagnose.causes.shared.machine_wording import is_arm
 from ..machine.host import read_host
 from ..machine.mask import read_mask
 
-# These need no trial.
-_CAUSES = (
-    "cpu-only-build",
-    "driver-missing",
-    "driver-library-mismatch",
-    "no-visible-devices",
-    "device-busy",
-    "arch-unsupported",
-    "oom-occupied",
-)
 _SECONDS = 10
 _READ_VERSION = """
 import importlib.util, json, os, runpy
@@ -34,17 +21,13 @@ print(json.dumps([folder, is_wheel, *map(about.get, ("__version__", "cuda", "hip
 """
 
 
-def warnings(python: str | None, driver: Driver, variables: Mapping[str, str]) -> Sequence[Finding]:
+def quick_survey(python: str | None, driver: Driver, variables: Mapping[str, str]) -> Survey:
     """`python` is the job's, if that is known."""
     interpreter = Interpreter(python or "python", "", "pip", has_torch=True)
     survey = Survey(
         read_host(variables), driver, read_mask(variables, driver.gpus), interpreter, Trial(), Toolkit(), ()
     )
-    survey = dataclasses.replace(survey, trial=Trial(_torch(python, is_arm(survey)) if python else None))
-    rules = causes.rules("on_machine")
-    found = filter(None, (rules[cause](survey) for cause in _CAUSES))
-    # The job may yet choose other GPUs, or use none.
-    return [dataclasses.replace(finding, severity="warning") for finding in found]
+    return dataclasses.replace(survey, trial=Trial(_torch(python, survey.host.is_arm) if python else None))
 
 
 def _torch(python: str, is_on_arm: bool) -> Torch | None:

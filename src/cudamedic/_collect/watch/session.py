@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ..._core.facts.machine import Driver, Gpu
+from ..._core.facts.machine_survey import Survey
 from ..._core.facts.run import Ending, Run
 from ..._core.facts.watching import WATCH_VARIABLE, RealRun, Standstill, WatchSettings
 from ..._core.findings import Finding
@@ -41,6 +42,7 @@ class Options:
 
 class Audience(Protocol):
     def picked(self, gpus: Sequence[Gpu]) -> None: ...
+    def judge(self, survey: Survey) -> Sequence[Finding]: ...
     def warn(self, findings: Sequence[Finding]) -> None: ...
     def stalled(self, standstill: Standstill) -> None: ...
     def ended(self, run: Run) -> None: ...
@@ -111,7 +113,7 @@ class _Session:
 
     def _warn(self) -> None:
         python = self._target.command[0] if self._target.is_python_program else None
-        self._warnings = preflight.warnings(python, self._driver, self._variables)
+        self._warnings = self._audience.judge(preflight.quick_survey(python, self._driver, self._variables))
         if self._speaks(f"warn of {self._variables.get('CUDA_VISIBLE_DEVICES')}"):
             self._audience.warn(self._warnings)
 

@@ -162,3 +162,7 @@ class Host:
     open_file_ceiling: int | None = None
     address_space_limit_bytes: int | None = None  # `ulimit -v`, or `ulimit -d` if that is lower
     variables: dict[str, str] = field(default_factory=dict)  # only those that bear on CUDA
+
+    @property
+    def is_arm(self) -> bool:
+        return self.processor.lower() in ("aarch64", "arm64")

@@ -12,7 +12,7 @@ from .ranks import Rank, Stall
 from .watching import RealRun
 
 if TYPE_CHECKING:  # the guard needs Linux
-    from ..._guard.summary import GuardSummary
+    from .guard import GuardSummary
 
 # How a launcher says that one of its processes has failed.
 LAUNCHER_FAILURES = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedException")

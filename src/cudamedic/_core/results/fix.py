@@ -37,3 +37,8 @@ class FixReport(Report):
     patches: tuple[Patch, ...] = ()
     rejected: tuple[Rejection, ...] = ()
     rehearsals: int = 0
+
+    @property
+    def has_held_back(self) -> bool:
+        """Whether a finding remains for which there is a patch."""
+        return any(patch.finding in self.findings and not patch.applied for patch in self.patches)

@@ -15,8 +15,7 @@ from ..._core.results.fit import Curve
 from ..._core.source import syntax
 from ..._core.wording import short_path
 from .code import Code, Script
-from .files import UnpatchableError, Version
-from .reach import is_patchable
+from .files import UnpatchableError, Version, is_patchable
 
 IsBad = Callable[[Value], bool]
 

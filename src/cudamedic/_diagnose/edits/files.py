@@ -136,3 +136,9 @@ def _copy_attributes(file: str, copy: str) -> None:
         os.chown(copy, -1, status.st_gid)
         os.chown(copy, status.st_uid, -1)
     os.chmod(copy, stat.S_IMODE(status.st_mode))
+
+
+def is_patchable(file: str) -> bool:
+    """Code that a hub has downloaded lies in a cache, and is no more the user's than an installed package is."""
+    real = os.path.realpath(file)
+    return syntax.is_users_file(file) and syntax.is_users_file(real) and "/.cache/" not in real

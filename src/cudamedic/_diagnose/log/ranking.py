@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from ..._collect.logs import noise
 from ..._core.facts.log import Log, Message
 from ..._core.findings import Finding, Fix
 from .. import causes
 from ..causes.shared.log_claim import ANY_FAILURE, LIKELY, PROVEN, STRONG, Claim
 from ..causes.shared.log_symptoms import HIDDEN_CAUSES, symptom
+from . import noise
 
 _MIN_RIVAL_WEIGHT = 20
 _MAX_RIVALS = 2

@@ -1,18 +1,15 @@
 """From logs to a report. A failure that no rule knows is inconclusive, unless it is plainly not about CUDA."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from ..._collect.logs import noise, sources
-from ..._collect.logs.reading import Reader
-from ..._core.errors import MisuseError
 from ..._core.facts.log import Log, Message
 from ..._core.findings import Report, Verdict
-from ..._core.results import loading
+from ..._core.results.inputs import Inputs
 from ..._core.wording import counted, listed
 from ..causes.shared.log_claim import ANY_FAILURE, LIKELY, PROVEN
 from ..causes.shared.log_symptoms import symptom
-from . import merging, ranking
+from . import merging, noise, ranking
 from .node_summary import TIMEOUT, Account, account_of_report
 from .ranking import Case, quote
 
@@ -31,33 +28,15 @@ _MAX_ECHO_DISTANCE_LINES = 300  # an error much further back is one that the job
 _COLLECT = "run `cudamedic env` on that machine, or the job again with `CUDA_LAUNCH_BLOCKING=1`"
 
 
-def explain(inputs: Iterable[sources.Source] = (), *, text: str | None = None) -> Report:
-    """Names the root cause in some logs and saved reports, read together: paths, binary streams, or `text`.
-
-    Raises MisuseError if one cannot be read, or if all are empty.
-    """
-    reader = Reader()
-    texts = [(sources.name_of(source), sources.text_of(source, reader.gaps)) for source in inputs]
-    if text is not None:
-        texts.append(("text", sources.in_blocks(text)))
-    accounts: list[Account] = []
-    logs: list[str] = []
-    empty: list[str] = []
-    for name, blocks in texts:
-        head, blocks = sources.with_head(blocks)
-        if loading.looks_like_report(head):
-            accounts += [account_of_report(name, report) for report in loading.from_blocks(name, blocks)]
-        else:
-            reader.read(sources.documents(name, blocks))
-            (logs if head.strip() else empty).append(name)
-    if reader.has_text:
-        accounts.append(_judge(reader.finish(), logs[0] if len(logs) == 1 else "the logs"))
-    if not accounts:
-        raise MisuseError(f"{texts[0][0] if len(texts) == 1 else 'the input'} is empty: there is no log to explain")
-    return accounts[0].report if accounts[0].is_log else merging.merge(accounts, empty)
+def diagnose(inputs: Inputs) -> Report:
+    """Names the root cause in some logs and saved reports, read together."""
+    accounts = [account_of_report(name, report) for name, report in inputs.reports]
+    if inputs.log:
+        accounts.append(judge(inputs.log, inputs.log_names[0] if len(inputs.log_names) == 1 else "the logs"))
+    return merging.merge(accounts, inputs.empty_names) if inputs.reports else accounts[0].report
 
 
-def _judge(log: Log, name: str) -> Account:
+def judge(log: Log, name: str) -> Account:
     roots = ranking.cases(log)
     explained = {id(message) for case in roots for message in (case.message, *case.consequences)}
     rest = [message for message in log.messages if id(message) not in explained and not noise.harmless(message, log)]

@@ -1,60 +1,34 @@
-"""From this machine to its report."""
+"""Applies the rules to what was seen of a machine."""
 
 import collections
 import dataclasses
-import os
-import sys
-from dataclasses import dataclass
 
-from ..._collect.machine.host import read_host, with_holders_named
-from ..._collect.machine.library_path import read_library_path
-from ..._collect.machine.mask import confirmed, read_mask
-from ..._collect.machine.nvml import read_driver
-from ..._collect.machine.toolkit import read_toolkit
-from ..._collect.machine.torch_check import try_torch
 from ..._core import wording
 from ..._core.facts.machine_survey import Survey
-from ..._core.findings import Finding, Report, Verdict
+from ..._core.findings import Finding, Verdict
+from ..._core.results.env import MachineReport
 from .. import causes
 from ..causes.cuda_init_failed.on_machine import unexplained
 from ..causes.shared.machine_wording import quote
-from . import notes as remarks
-
-STEP_SECONDS = 60.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class MachineReport(Report):
-    inventory: Survey
-
-
-def check_machine(python: str = sys.executable, step_seconds: float = STEP_SECONDS) -> MachineReport:
-    """`python` is the interpreter whose torch is examined; `step_seconds` limits each step of the trial."""
-    variables = dict(os.environ)
-    driver = read_driver()  # before the trial, whose own memory must not count
-    mask = read_mask(variables, driver.gpus)
-    interpreter, trial = try_torch(python, variables, driver.gpus, mask, step_seconds)
-    host = read_host(variables)  # after it, since starting CUDA makes /dev/nvidia-uvm
-    survey = Survey(
-        host,
-        with_holders_named(driver, host),
-        confirmed(mask, driver.gpus, trial.devices),
-        interpreter,
-        trial,
-        read_toolkit(variables, host.system),
-        read_library_path(variables),
-    )
-    return diagnose(survey)
+from . import notes
 
 
 def diagnose(survey: Survey) -> MachineReport:
     findings = _findings(survey)
     verdict, summary = _verdict(survey, findings)
-    not_checked = [summary] * (verdict == "inconclusive") + list(remarks.not_checked(survey))
+    not_checked = (*([summary] if verdict == "inconclusive" else []), *notes.not_checked(survey))
     names = [gpu.name for gpu in survey.driver.gpus if gpu.name] or [device.name for device in survey.trial.devices]
     machine = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in collections.Counter(names).items())
-    notes = tuple(remarks.notes(survey, findings))
-    return MachineReport("env", verdict, summary, machine, findings, (), notes, tuple(not_checked), inventory=survey)
+    return MachineReport(
+        "env",
+        verdict,
+        summary,
+        machine,
+        findings,
+        notes=tuple(notes.notes(survey, findings)),
+        not_checked=not_checked,
+        inventory=survey,
+    )
 
 
 def _findings(survey: Survey) -> tuple[Finding, ...]:

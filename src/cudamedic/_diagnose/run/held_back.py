@@ -13,7 +13,7 @@ from ..._core.source import syntax
 from ..._core.source.dataflow import reaches
 
 if TYPE_CHECKING:
-    from ..._guard.summary import Withheld
+    from ..._core.facts.guard import Withheld
 
 # A missing answer can lead to these. A job that tries a port to see if it is free finds every port free.
 _MAY_FOLLOW = ("script-error", "shape-mismatch", "port-in-use", "collective-timeout")

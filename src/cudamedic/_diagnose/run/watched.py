@@ -13,7 +13,7 @@ from ..._core.sizes import format_size
 from ..causes import script_error
 from ..causes.script_error.in_run import signal_name
 from ..causes.shared.shortfall import Shortfall
-from ..log import verdict as explaining
+from ..log.verdict import judge
 from . import waiting
 from .memory import memory
 from .verdict import apply_rules
@@ -73,17 +73,17 @@ def _findings(run: Run, real: RealRun) -> tuple[list[Finding], str]:
     found = next((finding for finding in apply_rules(run) if finding.severity == "error"), None)
     if found and (found.cause != script_error.CAUSE.id or run.assertion):
         return [_with_real_evidence(run, real, found)], ""
-    failure = run.failure
+    failure, process = run.failure, run.failed_process
     if (
         real.standstill
         and (hang := waiting.finding(real.standstill))
         and (failure is None or any(map(_is_echo, run.processes)))
     ):
         return [hang], ""
-    if failure is None or failure.kind == "SystemExit":
+    if failure is None or process is None or failure.kind == "SystemExit":
         is_unexplained = real.fatal_signal and not run.crash
         return [found] if found and not is_unexplained else [], ""
-    read = explaining.explain(text=failure.printed or wording.message(failure))
+    read = judge(dict(real.failure_logs)[process.pid], "text").report
     if read.findings:
         return [_from_traceback(read.findings[0], failure)], ""
     if read.verdict == "inconclusive" and not (run.crash and run.crash.in_loader_worker):

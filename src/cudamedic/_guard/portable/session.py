@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..._core.errors import CannotRunError
+from ..._core.facts.guard import GuardSummary
 from ..network.hosts import AllowedHost
 from ..session import Guard
-from ..summary import GuardSummary
 from . import FOLDER_VARIABLE
 from .overlay import Overlay
 

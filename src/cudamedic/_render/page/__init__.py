@@ -6,12 +6,12 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup, escape
 
-from ... import __version__
 from ..._core import wording
 from ..._core.facts import Place
 from ..._core.findings import Report
 from ..._core.sizes import format_size
 from ..._core.source import syntax
+from ..._core.version import __version__
 from .. import memory
 from ..terminal import printable
 from . import charts

@@ -16,10 +16,11 @@ from ..._core.findings import Finding, Report
 from ..._core.results.fit import Curve
 from ..._core.results.fix import FixReport, Patch, Rejection
 from ..._core.source import syntax
+from ..._diagnose.causes import has_patcher
 from ..._diagnose.edits import diffs
 from ..._diagnose.edits.fault import Fault, expressions_of
 from ..._diagnose.edits.files import Version
-from ..._diagnose.edits.reach import is_within_reach
+from ..._diagnose.run.fixable import is_within_reach
 from ..._diagnose.run.verdict import diagnose
 from ..fit import run as fitting
 from .compare import State
@@ -170,9 +171,21 @@ def _conclude(first: State, mender: Mender, *, applies: bool, admits_unsafe: boo
         rejected=tuple(mender.rejected),
         rehearsals=mender.rehearsals,
     )
-    notes = (*mender.obstacles.values(), *_notes(last, is_applied=is_applied), *report.notes)
+    notes = (*mender.obstacles.values(), *_notes(last, is_applied=is_applied), *report.notes, *_what_remains(report))
     summary = _summary(last.report, patches, taken)
     return Mended(dataclasses.replace(report, command="fix", summary=summary, notes=notes), diff, write_error)
+
+
+def _what_remains(report: FixReport) -> Iterator[str]:
+    if not report.findings or report.has_held_back:
+        return
+    if not any(has_patcher(finding.cause) for finding in report.findings):
+        reason = "what remains needs your decision, so there is no patch for it"
+    elif report.rejected:
+        reason = "none of the changes that were tried for what remains was confirmed"
+    else:
+        reason = "no sure patch was found for what remains"
+    yield f"{reason}: each `fix:` line is a choice"
 
 
 def _patch(step: Step, before: Version, *, is_applied: bool) -> Patch:

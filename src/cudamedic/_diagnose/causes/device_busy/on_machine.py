@@ -1,7 +1,8 @@
 from ...._core import wording
 from ...._core.facts.machine_survey import Survey
 from ...._core.findings import Finding, Fix
-from ..shared.machine_wording import gpu_name, holders, quote, use_gpus
+from ...._core.wording import holders
+from ..shared.machine_wording import gpu_name, quote, use_gpus
 from . import CAUSE
 
 

@@ -7,7 +7,7 @@ from ...._core import wording
 from ...._core.facts.machine_survey import Survey
 from ...._core.findings import Finding, Fix
 from ...._core.hardware.releases import Version, choose_wheel, dotted
-from ..shared.machine_wording import assignment, is_arm, official_companions
+from ..shared.machine_wording import assignment, official_companions
 from . import CAUSE
 
 _ANY_EXTENSION = "a CUDA extension"
@@ -94,7 +94,7 @@ def _wheel_fixes(survey: Survey, nvcc: Version) -> list[Fix]:
     """Only within the installed series: an older torch is too high a price for suiting a compiler."""
     torch, capabilities = survey.trial.torch, list(survey.capabilities.values())
     version = torch.version if torch else ""
-    wheel = choose_wheel(capabilities, survey.driver.cuda, keep_torch=version, cuda=nvcc, arm=is_arm(survey))
+    wheel = choose_wheel(capabilities, survey.driver.cuda, keep_torch=version, cuda=nvcc, arm=survey.host.is_arm)
     if wheel is None or wheel.torch.split(".")[:2] != version.split(".")[:2]:
         return []
     command = wheel.install_command(survey.python.pip, official_companions(survey))

@@ -2,7 +2,8 @@ from ...._core.facts.machine import Gpu
 from ...._core.facts.machine_survey import Survey, is_too_full_to_try
 from ...._core.findings import Finding, Fix
 from ...._core.sizes import format_size
-from ..shared.machine_wording import gpu_name, holders, quote, use_gpus
+from ...._core.wording import holders
+from ..shared.machine_wording import gpu_name, quote, use_gpus
 from . import CAUSE
 
 _NEARLY_FULL_SHARE = 0.9

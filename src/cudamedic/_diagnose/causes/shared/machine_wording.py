@@ -8,12 +8,9 @@ from ...._core import wording
 from ...._core.facts.machine import Gpu, Step
 from ...._core.facts.machine_survey import Survey
 from ...._core.findings import Fix
-from ...._core.sizes import MIB, format_size
 from .reinstall import wheel_fix
 
 _MAX_MESSAGE_CHARACTERS = 400
-_MAX_HOLDERS = 5
-_UNREMARKABLE_BYTES = 256 * MIB
 # What torch adds to every CUDA error.
 _BOILERPLATE = re.compile(r" (?:Search for `cudaError|CUDA kernel errors might be|For debugging consider).*")
 _ACTIVITIES = {"import": "`import torch`", "start": "starting CUDA"}
@@ -42,22 +39,6 @@ def gpu_name(survey: Survey, cuda_index: int) -> str:
     if gpu is None:
         return f"`cuda:{cuda_index}`"
     return f"GPU {gpu.nvml_index}" + (f" (`cuda:{cuda_index}`)" if gpu.nvml_index != cuda_index else "")
-
-
-def holders(gpu: Gpu) -> list[str]:
-    """Who holds the card's memory, and how much of it no listed process explains."""
-    known = gpu.holders or ()
-    lines = []
-    for holder in known[:_MAX_HOLDERS]:
-        who = ", ".join(filter(None, [holder.name, holder.user and f"user {holder.user}"]))
-        size = "an unknown amount" if holder.used_bytes is None else format_size(holder.used_bytes)
-        lines.append(f"process {holder.pid}{f' ({who})' if who else ''} holds {size}")
-    if len(known) > _MAX_HOLDERS:
-        lines.append(f"{wording.counted(len(known) - _MAX_HOLDERS, 'more process', 'more processes')} on it")
-    rest_bytes = (gpu.held_bytes or 0) - sum(holder.used_bytes or 0 for holder in known)
-    if rest_bytes > _UNREMARKABLE_BYTES and all(holder.used_bytes is not None for holder in known):
-        lines.append(f"{format_size(rest_bytes)} is held by the driver, or by processes that cannot be seen from here")
-    return lines
 
 
 def assignment(survey: Survey, name: str, value: str | None) -> str:
@@ -89,16 +70,12 @@ def suitable_wheel(survey: Survey) -> Fix:
         keep_torch=torch.version if torch else None,
         pip=survey.python.pip,
         companions=official_companions(survey),
-        arm=is_arm(survey),
+        arm=survey.host.is_arm,
     )
 
 
 def official_companions(survey: Survey) -> list[str]:
     return [name for name in ("torchvision", "torchaudio") if survey.package(name)]
-
-
-def is_arm(survey: Survey) -> bool:
-    return survey.host.processor.lower() in ("aarch64", "arm64")
 
 
 def drop_from_library_path(survey: Survey, paths: Sequence[str]) -> Fix:

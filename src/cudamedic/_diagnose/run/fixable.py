@@ -1,12 +1,12 @@
 """Whether `fix` has anything to try for a finding. `rehearse` asks too, so this reads no code and needs no LibCST."""
 
+import dataclasses
 import math
-import os
 import re
 
 from ..._core.facts.run import Run
 from ..._core.facts.settings import SENT_TO_CPU
-from ..._core.findings import Finding
+from ..._core.findings import Finding, Report
 from ..._core.source import syntax
 from .. import causes
 
@@ -14,17 +14,19 @@ _AMP_MISUSES = re.compile(r"unsafe to autocast|without overflow")
 _CAST_TO_HALF = re.compile(r"\.half\(\)|\.to\(.*(float16|half)")
 
 
-def is_patchable(file: str) -> bool:
-    """Code that a hub has downloaded lies in a cache, and is no more the user's than an installed package is."""
-    real = os.path.realpath(file)
-    return syntax.is_users_file(file) and syntax.is_users_file(real) and "/.cache/" not in real
-
-
 def is_within_reach(finding: Finding, run: Run) -> bool:
     """A finding that may be the rehearsal's own doing is no reason to edit a file."""
     if finding.confidence == "possible" or not causes.has_patcher(finding.cause):
         return False
     return not any(limit.kind == SENT_TO_CPU for limit in run.limits) and _has_patchable_form(finding, run)
+
+
+def pointing_to_fix(report: Report, run: Run) -> Report:
+    """A rehearsal's report, with a note if `fix` has patches to try for its first finding."""
+    if not report.findings or not is_within_reach(report.findings[0], run):
+        return report
+    note = "`cudamedic fix`, with the same arguments, looks for a patch and confirms it by rehearsing again"
+    return dataclasses.replace(report, notes=(*report.notes, note))
 
 
 def _has_patchable_form(finding: Finding, run: Run) -> bool:

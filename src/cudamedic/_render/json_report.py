@@ -5,11 +5,10 @@ import json
 import re
 from typing import Any
 
-from ..facts import Place
-from ..findings import Report
-from ..wording import short_path
+from .._core.facts import Place
+from .._core.findings import SCHEMA, Report
+from .._core.wording import short_path
 
-SCHEMA = 1
 _NUMBERS = re.compile(r"\[\n[\d,\s]+\]")  # such a list takes one line
 
 

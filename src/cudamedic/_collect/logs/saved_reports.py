@@ -4,38 +4,44 @@ A field that a report lacks takes its default: a field that is added to a report
 this release does not know is kept in the saved text, which `Report.to_json` gives back.
 """
 
-import dataclasses
-import functools
-import importlib
 import json
 import re
-import types
-import typing
 from collections.abc import Iterable
 from typing import Any
 
-from ..errors import MisuseError
-from ..findings import Report
-from ..sizes import MIB, format_size
-from .json_report import SCHEMA
+import cattrs
+
+from ..._core.errors import MisuseError
+from ..._core.findings import SCHEMA, Report
+from ..._core.results.env import MachineReport
+from ..._core.results.fit import FitReport
+from ..._core.results.fix import FixReport
+from ..._core.sizes import MIB, format_size
 
 _MAX_BYTES = 32 * MIB
 _LARGEST_NUMBER = 1e30
-# Loaded on demand: explaining a log must not need what these commands do.
-_CLASSES = {
-    "fit": (".fit", "FitReport"),
-    "env": ("..._diagnose.machine.verdict", "MachineReport"),
-    "fix": (".fix", "FixReport"),
-}
+_CLASSES = {"fit": FitReport, "env": MachineReport, "fix": FixReport}
 _OPENING = re.compile(r'\s*\{(\s*\n\s*"schema"|\s*"schema"\s*:\s*\d+\s*,\s*"command")')
 _KEY = re.compile(r'"(schema|command|verdict|findings|not_checked)"\s*:')
 _SPACE = re.compile(r"\s*")
-_NAMES = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
-_hints = functools.cache(typing.get_type_hints)
 
 
-class _DamageError(Exception):
-    pass
+def _checked(value: Any, kind: type) -> Any:
+    """cattrs would turn anything into text, or into true."""
+    if type(value) is not kind and (kind, type(value)) != (float, int):
+        raise TypeError(kind)
+    if kind is not str and not abs(value) < _LARGEST_NUMBER:
+        raise ValueError(value)
+    return value
+
+
+def _fault(error: BaseException, _kind: type | None) -> str:
+    return "is missing" if isinstance(error, KeyError) else "has a value that it cannot have"
+
+
+_converter = cattrs.Converter()
+for _kind in (str, int, float, bool):
+    _converter.register_structure_hook(_kind, _checked)
 
 
 def looks_like_report(head: str) -> bool:
@@ -75,48 +81,10 @@ def _report(name: str, document: Any, text: str) -> Report:
         raise MisuseError(f"{name} is not a cudamedic report, which is an object with a `schema` number")
     if schema > SCHEMA:
         raise MisuseError(f"{name} has schema {schema}, and this cudamedic reads up to {SCHEMA}: upgrade it")
-    module, class_name = _CLASSES.get(str(document.get("command")), ("..findings", "Report"))
     try:
-        report = _restore(getattr(importlib.import_module(module, __package__), class_name), document, "")
-    except _DamageError as error:
-        raise MisuseError(f"{name} is a damaged report: {error}") from None
+        report: Report = _converter.structure(document, _CLASSES.get(str(document.get("command")), Report))
+    except cattrs.BaseValidationError as error:
+        fault, _, path = cattrs.transform_error(error, format_exception=_fault)[0].partition(" @ $.")
+        raise MisuseError(f"{name} is a damaged report: `{path[:200]}` {fault}") from None
     vars(report)["_saved_json"] = text.replace("\r\n", "\n")  # no field, so that a changed copy does not inherit it
     return report
-
-
-def _restore(kind: Any, value: Any, path: str) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return None if value is None and types.NoneType in arguments else _restore(arguments[0], value, path)
-    if origin is typing.Literal:
-        _expect(value in arguments, path, f"one of {', '.join(map(str, arguments))}")
-    elif origin is tuple:
-        _expect(isinstance(value, list), path, "a list")
-        kinds = [arguments[0]] * len(value) if arguments[-1] is Ellipsis else arguments
-        _expect(len(kinds) == len(value), path, f"a list of {len(kinds)}")
-        return tuple(_restore(kinds[index], item, f"{path}[{index}]") for index, item in enumerate(value))
-    elif origin is dict:
-        _expect(isinstance(value, dict), path, "an object")
-        return {key: _restore(arguments[1], item, f"{path}[{key[:40]!r}]") for key, item in value.items()}
-    elif dataclasses.is_dataclass(kind):
-        _expect(isinstance(value, dict), path, "an object")
-        return _restore_object(kind, value, f"{path}." if path else "")
-    else:
-        _expect(type(value) is kind or (kind is float and type(value) is int), path, _NAMES[kind])
-        _expect(kind is str or abs(value) < _LARGEST_NUMBER, path, "a number of a sane size")
-    return value
-
-
-def _restore_object(kind: Any, given: dict[str, Any], prefix: str) -> Any:
-    values = {}
-    for field in dataclasses.fields(kind):
-        if field.name in given:
-            values[field.name] = _restore(_hints(kind)[field.name], given[field.name], prefix + field.name)
-        elif field.default is field.default_factory is dataclasses.MISSING:
-            raise _DamageError(f"`{prefix}{field.name}` is missing")
-    return kind(**values)
-
-
-def _expect(holds: bool, path: str, wanted: str) -> None:
-    if not holds:
-        raise _DamageError(f"`{path}` should be {wanted}")
