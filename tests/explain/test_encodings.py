@@ -40,3 +40,8 @@ def test_progress_bars_that_cross_blocks_leave_a_log_in_utf_8(damage):
     bars = "".join(f"{step}%|{'█' * (step % 50)}|\n" for step in range(3000)).encode()
     [finding] = explain([io.BytesIO(bars + damage + b"\n" + TRACEBACK.format(path="/é/a.py").encode())]).findings
     assert finding.location.file == "/é/a.py"
+
+
+def test_one_stray_byte_does_not_spoil_a_log():
+    [finding] = explain([io.BytesIO(b"caf\xe9\n" + TRACEBACK.format(path="/a.py").encode())]).findings
+    assert finding.cause == "device-mismatch"

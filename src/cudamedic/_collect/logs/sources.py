@@ -29,8 +29,8 @@ Document = tuple[str, Iterable[str]]
 BLOCK_SIZE = 1 << 15
 _MAX_NOTEBOOK_BYTES = 100 * MIB
 # What Python and the shells write, on any system. Among all the code pages, one name in a path could not decide.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_ENCODINGS += ["cp1252", "cp1251", "gb18030", "cp932", "cp949", "latin_1"]
+_WITHOUT_ZEROS = ["utf_8", "cp1252", "cp1251", "gb18030", "cp932", "cp949", "latin_1"]
+_ENCODINGS = [*_WITHOUT_ZEROS, "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _NOT_IN_TEXT = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _MAX_CONTROL_SHARE = 0.03  # compressed or random bytes have 0.09
 _NOTEBOOK = re.compile(r'\s*\{\s*"(cells"\s*:\s*\[|nbformat"|metadata"\s*:\s*\{.*"(nbformat|kernelspec)")', re.DOTALL)
@@ -105,9 +105,9 @@ def _decoded(name: str, blocks: Iterator[bytes]) -> Iterator[str]:
             yield block.decode()
             continue
         lines = [line for line in block.split(b"\n")[:-1] if not line.isascii()]  # the last may end within a character
-        sample = b"\n".join(lines) if lines and b"\0" not in block else block
+        sample, encodings = (block, _ENCODINGS) if b"\0" in block else (b"\n".join(lines) or block, _WITHOUT_ZEROS)
         found = charset_normalizer.from_bytes(
-            sample, steps=1, chunk_size=BLOCK_SIZE, threshold=math.inf, cp_isolation=_ENCODINGS
+            sample, steps=1, chunk_size=BLOCK_SIZE, threshold=math.inf, cp_isolation=encodings
         ).best()
         if found is None or len(_NOT_IN_TEXT.findall(str(found))) > _MAX_CONTROL_SHARE * len(str(found)):
             raise MisuseError(f"{name} is not a log or a report: it holds binary data")
