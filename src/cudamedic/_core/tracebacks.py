@@ -1,14 +1,38 @@
-"""Takes cudamedic's frames out of a job's tracebacks, so that they read as they would on a real GPU."""
+"""Tells what a frame runs, and takes ours out of a job's tracebacks, so that they read as on a real GPU."""
 
+import functools
 import os
 import sys
-from types import TracebackType
+from types import CodeType, FrameType, TracebackType
+from typing import Any
 
 from .paths import PACKAGE
 
 
 def is_ours(filename: str) -> bool:
     return filename.startswith(PACKAGE + os.sep)
+
+
+def runs(frame: FrameType, function: Any) -> bool:
+    """Whether the frame runs this function, one that is defined inside it, or the one that it wraps."""
+    return callable(function) and id(frame.f_code) in _code_ids(function)
+
+
+def runs_library(frame: FrameType, module: str, dotted_name: str) -> bool:
+    """The same, for a function of a module that may not have been imported."""
+    if frame.f_globals.get("__name__") != module:
+        return False
+    return runs(frame, functools.reduce(getattr, dotted_name.split("."), sys.modules[module]))
+
+
+@functools.cache
+def _code_ids(function: Any) -> set[int]:
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    codes = [function.__code__] if hasattr(function, "__code__") else []
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return set(map(id, codes))
 
 
 def entries(error: BaseException) -> list[TracebackType]:
@@ -37,13 +61,3 @@ def hide_our_frames(error: BaseException) -> None:
             if not is_ours(entry.tb_frame.f_code.co_filename):
                 kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
         link.__traceback__ = kept
-
-
-def hide_from_excepthook() -> None:
-    show = sys.excepthook
-
-    def excepthook(kind: type[BaseException], error: BaseException, _traceback: TracebackType | None) -> None:
-        hide_our_frames(error)
-        show(kind, error, error.__traceback__)
-
-    sys.excepthook = excepthook

@@ -8,13 +8,13 @@ import errno
 import os
 import re
 import tempfile
-import traceback
+from types import FrameType
 
-from .._core.tracebacks import chain
-from . import journal
-from .patching import BLAME
+from .._core.tracebacks import chain, entries, runs_library
+from . import BLAME, journal
 from .trackers import PACKAGES
 
+_STARTERS = ("subprocess", "Popen._execute_child"), ("os", "_execvpe")
 NEARLY_FULL_BYTES = 1 << 20
 # How libraries that drop the errno word a failed write: torch.save, NumPy, SQLite and libc.
 _FAILED_WRITE = re.compile(r"write failed|unexpected pos|requested and \d+ written|disk is full|No space left|quota")
@@ -34,17 +34,15 @@ def is_guards_doing(error: BaseException, state: str, guards_files: bool) -> boo
     return any(_is_remote(each) or (guards_files and _is_about_files(each, state)) for each in chain(error))
 
 
-def _raised_in(error: BaseException) -> tuple[str, str]:
-    """The package and the function."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if not frames:
-        return "", ""
-    return str(frames[-1].f_globals.get("__name__")).partition(".")[0], frames[-1].f_code.co_name
+def _raised_in(error: BaseException) -> list[FrameType]:
+    """The innermost frame, if there is one."""
+    return [entry.tb_frame for entry in entries(error)[-1:]]
 
 
 def _is_remote(error: BaseException) -> bool:
     # A tracker that is off lacks runs, models and artifacts that its server has.
-    return hasattr(error, BLAME) or _raised_in(error)[0] in PACKAGES
+    packages = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame in _raised_in(error))
+    return hasattr(error, BLAME) or any(package in PACKAGES for package in packages)
 
 
 def _is_about_files(error: BaseException, state: str) -> bool:
@@ -66,7 +64,8 @@ def _is_about_files(error: BaseException, state: str) -> bool:
                 return True
     if not os.path.exists(os.path.join(state, "landlock")) or not _has_errno(error, text, errno.EACCES):
         return False
-    tried_to_run = _raised_in(error)[1] in ("_execute_child", "_execvpe") or getattr(error, "returncode", 0) == 126
+    could_not_start = any(runs_library(frame, *starter) for frame in _raised_in(error) for starter in _STARTERS)
+    tried_to_run = could_not_start or getattr(error, "returncode", 0) == 126
     return bool(paths) and not tried_to_run and all(map(_user_may_write, paths))
 
 

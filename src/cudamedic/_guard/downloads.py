@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from .._core.patching import Function, arguments_by_name, wrap_on_import
 from . import journal as _journal
-from .patching import Function, arguments_by_name, replace_on_import
 
 CACHE_VARIABLE = "CUDAMEDIC_GUARD_CACHE"
 
@@ -43,12 +43,12 @@ _responses: contextvars.ContextVar[list[tuple[str, str]]] = contextvars.ContextV
 
 def install(state: str) -> None:
     for module, name, setting in _CACHING_FETCHERS:
-        replace_on_import(module, name, partial(_fetch_into_cache, state, setting))
+        wrap_on_import(module, name, partial(_fetch_into_cache, state, setting))
     for module, name, find_file in _URL_FETCHERS:
-        replace_on_import(module, name, partial(_fetch_url, state, find_file))
-    replace_on_import("urllib.request", "HTTPErrorProcessor.http_response", _serve_from_cache)
-    replace_on_import("urllib.request", "HTTPErrorProcessor.https_response", _serve_from_cache)
-    replace_on_import("huggingface_hub.file_download", "_download_to_tmp_and_move", partial(_fetch_hub_file, state))
+        wrap_on_import(module, name, partial(_fetch_url, state, find_file))
+    wrap_on_import("urllib.request", "HTTPErrorProcessor.http_response", _serve_from_cache)
+    wrap_on_import("urllib.request", "HTTPErrorProcessor.https_response", _serve_from_cache)
+    wrap_on_import("huggingface_hub.file_download", "_download_to_tmp_and_move", partial(_fetch_hub_file, state))
 
 
 @contextlib.contextmanager

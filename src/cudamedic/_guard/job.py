@@ -6,10 +6,10 @@ The files themselves are guarded by the preloaded library, which needs nothing f
 import os
 from typing import Any
 
+from .._core.patching import Function, wrap_on_import
 from . import downloads, trackers
 from .journal import GUARD_VARIABLE, OVERLAY_VARIABLE
 from .network import clients, gate, hub, native
-from .patching import Function, replace_on_import
 
 # Read once, because the job may clear its environment.
 _state = os.environ.get(GUARD_VARIABLE, "")
@@ -24,7 +24,7 @@ def install() -> None:
     hub.install(_state)
     if _guards_files:
         downloads.install(_state)
-        replace_on_import("safetensors", "serialize_file", _save_by_way_of_scratch)
+        wrap_on_import("safetensors", "serialize_file", _save_by_way_of_scratch)
     if folder := os.environ.get("CUDAMEDIC_PYTHON_OVERLAY"):
         from .portable import hooks
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core.import_hooks import when_imported
-from . import journal
-from .patching import BLAME, Function, arguments_by_name, positional_names, replace_on_import
+from .._core.patching import Function, arguments_by_name, positional_names, wrap_on_import
+from . import BLAME, journal
 
 PACKAGES = (
     "aim",
@@ -70,16 +70,14 @@ def install(state: str) -> None:
     for package in PACKAGES:
         when_imported(package, lambda module: journal.append(state, journal.TRACKER, module.__name__))
     for module, name, forced in _FORCED:
-        replace_on_import(module, name, functools.partial(_force_arguments, forced))
+        wrap_on_import(module, name, functools.partial(_force_arguments, forced))
     for module, name, result in _SKIPPED:
-        replace_on_import(module, name, functools.partial(_always_return, result))
-    replace_on_import("wandb", "agent", _run_sweep_once)
-    replace_on_import("aim", "Run.__init__", _keep_aim_local)
+        wrap_on_import(module, name, functools.partial(_always_return, result))
+    wrap_on_import("wandb", "agent", _run_sweep_once)
+    wrap_on_import("aim", "Run.__init__", _keep_aim_local)
     # MLflow has no off switch. Every client gets its store here, whatever address the script gave.
     for module in ("mlflow.tracking._tracking_service.utils", "mlflow.tracking._model_registry.utils"):
-        replace_on_import(
-            module, "_get_store", functools.partial(_force_arguments, {"store_uri": _mlflow_store(state)})
-        )
+        wrap_on_import(module, "_get_store", functools.partial(_force_arguments, {"store_uri": _mlflow_store(state)}))
 
 
 def _mlflow_store(state: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..._core.findings import Finding
 from ..._core.sizes import format_size
+from ..._core.tracebacks import runs_library
 from ..._diagnose.causes import script_error
 from ..._render import terminal
 from ..in_process import Observer
@@ -152,6 +153,6 @@ def _new_error() -> BaseException | None:
 
 def _is_inside_a_cell() -> bool:
     return any(
-        frame.f_code.co_name == "run_code" and frame.f_globals.get("__name__") == "IPython.core.interactiveshell"
+        runs_library(frame, "IPython.core.interactiveshell", "InteractiveShell.run_code")
         for frame, _ in traceback.walk_stack(sys._getframe(1))
     )

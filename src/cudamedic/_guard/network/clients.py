@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..._core.import_hooks import when_imported
-from ..patching import Function, replace, replace_on_import
+from ..._core.patching import Function, assign, wrap, wrap_on_import
 from . import gate
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ def install(state: str) -> None:
         return requests.judge(state, method, url, headers)
 
     when_imported("http.client", functools.partial(_guard_http_client, judge))
-    replace_on_import("urllib.request", "FTPHandler.ftp_open", gate.admitting)
-    replace_on_import("urllib3.connectionpool", "HTTPConnectionPool.urlopen", functools.partial(_urllib3, judge))
-    replace_on_import("aiohttp.connector", "BaseConnector.connect", functools.partial(_aiohttp, judge))
+    wrap_on_import("urllib.request", "FTPHandler.ftp_open", gate.admitting)
+    wrap_on_import("urllib3.connectionpool", "HTTPConnectionPool.urlopen", functools.partial(_urllib3, judge))
+    wrap_on_import("aiohttp.connector", "BaseConnector.connect", functools.partial(_aiohttp, judge))
     for name in ("httpx", "httpx2"):
         when_imported(name, functools.partial(_guard_httpx, judge))
 
@@ -68,11 +68,11 @@ def _guard_http_client(judge: Judge, module: Any) -> None:
     def admit_connect(kind: type, /, **_: Any) -> None:
         """Some clients connect before they name a request, and in a way of their own."""
         if "connect" in vars(kind):
-            replace(kind, "connect", gate.admitting)
+            wrap(kind, "connect", gate.admitting)
 
-    replace(module.HTTPConnection, "endheaders", guard_endheaders)
+    wrap(module.HTTPConnection, "endheaders", guard_endheaders)
     admit_connect(module.HTTPConnection)
-    module.HTTPConnection.__init_subclass__ = classmethod(admit_connect)
+    assign(module.HTTPConnection, "__init_subclass__", classmethod(admit_connect))
 
 
 def _urllib3(judge: Judge, original: Function) -> Function:
@@ -109,8 +109,8 @@ def _guard_httpx(judge: Judge, module: Any) -> None:
 
         return handle_async_request
 
-    replace(module, "HTTPTransport.handle_request", guard)
-    replace(module, "AsyncHTTPTransport.handle_async_request", guard_async)
+    wrap(module, "HTTPTransport.handle_request", guard)
+    wrap(module, "AsyncHTTPTransport.handle_async_request", guard_async)
 
 
 def _aiohttp(judge: Judge, original: Function) -> Function:

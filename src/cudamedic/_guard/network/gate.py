@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._core.import_hooks import when_imported
-from ..patching import Function
+from ..._core.patching import Function, assign
 from . import GATE_VARIABLE
 
 _gate = os.environ.get(GATE_VARIABLE, "")  # read once, because the job may clear its environment
@@ -94,7 +94,8 @@ def _guard_sockets(has_library: bool, module: Any) -> None:
         with _told_to_library():
             return int(connect_ex(self, address))
 
-    module.socket.connect, module.socket.connect_ex = guarded_connect, guarded_connect_ex
+    assign(module.socket, "connect", guarded_connect)
+    assign(module.socket, "connect_ex", guarded_connect_ex)
 
 
 @contextlib.contextmanager

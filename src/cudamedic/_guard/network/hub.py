@@ -7,8 +7,8 @@ import functools
 from typing import Any
 
 from ..._core.import_hooks import when_imported
-from .. import journal
-from ..patching import BLAME, Function, arguments_by_name, replace, replace_on_import
+from ..._core.patching import Function, arguments_by_name, assign, wrap, wrap_on_import
+from .. import BLAME, journal
 
 _COMMITS = ("create_commit", "delete_file", "delete_files", "delete_folder", "upload_file", "upload_folder")
 _WITHOUT_RESULT = ("preupload_lfs_files", "upload_large_folder")
@@ -19,18 +19,18 @@ _withheld: set[str] = set()  # the repositories that this process believes it ha
 
 def install(state: str) -> None:
     when_imported("huggingface_hub.hf_api", functools.partial(_guard_api, state))
-    replace_on_import("huggingface_hub.file_download", "hf_hub_download", _read_unmade_repository)
+    wrap_on_import("huggingface_hub.file_download", "hf_hub_download", _read_unmade_repository)
     # These read the repository that they have just made.
-    replace_on_import("datasets.arrow_dataset", "Dataset.push_to_hub", functools.partial(_skip_push, state))
-    replace_on_import("datasets.dataset_dict", "DatasetDict.push_to_hub", functools.partial(_skip_push, state))
+    wrap_on_import("datasets.arrow_dataset", "Dataset.push_to_hub", functools.partial(_skip_push, state))
+    wrap_on_import("datasets.dataset_dict", "DatasetDict.push_to_hub", functools.partial(_skip_push, state))
 
 
 def _guard_api(state: str, module: Any) -> None:
     for name in ("create_repo", *_COMMITS, *_WITHOUT_RESULT, *_READS):
-        wrap = _read_unmade_repository if name in _READS else functools.partial(_skip_change, state, module)
-        replace(module.HfApi, name, wrap)
+        make = _read_unmade_repository if name in _READS else functools.partial(_skip_change, state, module)
+        wrap(module.HfApi, name, make)
         if hasattr(module, name):  # the module's own functions are methods that it bound while it loaded
-            setattr(module, name, getattr(module.api, name))
+            assign(module, name, getattr(module.api, name))
 
 
 def _note(state: str, original: Function, repository: str) -> None:

@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
+from ..._core.patching import Function, arguments_by_name, wrap_on_import
 from .. import journal
-from ..patching import Function, arguments_by_name, replace_on_import
 from . import gate
 
 _MOUNTPOINT_READS = ("get_object", "head_object", "list_objects")
@@ -17,11 +17,11 @@ def choose_python_clients(environment: dict[str, str]) -> None:
 
 
 def install(state: str) -> None:
-    replace_on_import("boto3.s3.transfer", "_should_use_crt", lambda _: lambda *args, **kwargs: False)
-    replace_on_import("pandas", "read_parquet", _read_with_arrow)
-    replace_on_import("pyarrow.parquet", "read_table", _read_with_arrow)
+    wrap_on_import("boto3.s3.transfer", "_should_use_crt", lambda _: lambda *args, **kwargs: False)
+    wrap_on_import("pandas", "read_parquet", _read_with_arrow)
+    wrap_on_import("pyarrow.parquet", "read_table", _read_with_arrow)
     builder = functools.partial(_build_reading_client, state)
-    replace_on_import("s3torchconnector._s3client._s3client", "S3Client._client_builder", builder)
+    wrap_on_import("s3torchconnector._s3client._s3client", "S3Client._client_builder", builder)
 
 
 def _read_with_arrow(original: Function) -> Function:

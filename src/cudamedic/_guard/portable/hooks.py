@@ -15,7 +15,8 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from ..._core.import_hooks import when_imported
-from ..patching import BLAME, Function, replace, replace_on_import
+from ..._core.patching import Function, assign, wrap, wrap_on_import
+from .. import BLAME
 from .overlay import Overlay
 
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -111,12 +112,12 @@ class _Hooks:
         for name in ("remove", "unlink"):
             self._hook(os, name, lambda _, path, **__: overlay.remove(path, is_folder=False), follows_link=False)
         for name in ("rename", "replace", "link", "symlink"):
-            replace(os, name, lambda original, name=name: functools.partial(self._give_name, original, name))  # type: ignore[misc]
-        replace(os, "scandir", lambda original: functools.partial(self._scan, original))
+            wrap(os, name, lambda original, name=name: functools.partial(self._give_name, original, name))  # type: ignore[misc]
+        wrap(os, "scandir", lambda original: functools.partial(self._scan, original))
         _keep_shutil_to_paths()
         for table, is_writing in ((_READERS, False), (_WRITERS, True)):
             for module, name, position, keyword in table:
-                replace_on_import(module, name, functools.partial(self._redirected, position, keyword, is_writing))
+                wrap_on_import(module, name, functools.partial(self._redirected, position, keyword, is_writing))
         if sys.version_info < (3, 11):
             when_imported("pathlib", _rebind_pathlib)
         sys.addaudithook(self._audit)
@@ -147,7 +148,7 @@ class _Hooks:
     def _hook(
         self, owner: Any, name: str, handler: Callable[..., Any], keyword: str = "path", *, follows_link: bool = True
     ) -> None:
-        def wrap(original: Function) -> Function:
+        def make(original: Function) -> Function:
             def call(*args: Any, **kwargs: Any) -> Any:
                 given = args[0] if args else kwargs.get(keyword, "." if name == "listdir" else None)
                 follows = follows_link and kwargs.get("follow_symlinks", True)
@@ -164,7 +165,7 @@ class _Hooks:
 
             return _Unbound(call)
 
-        replace(owner, name, wrap)
+        wrap(owner, name, make)
 
     def _open(self, original: Function, path: str, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("opener"):  # it chooses the path itself, as `tempfile` does, and calls `os.open`
@@ -265,18 +266,19 @@ def _has_opener() -> bool:
 def _keep_shutil_to_paths() -> None:
     """`rmtree` would go by descriptors, and on Windows `copy2` by a system call."""
     library: Any = shutil
-    library._use_fd_functions = False
+    assign(library, "_use_fd_functions", False)
     if hasattr(library, "_rmtree_impl"):
-        library._rmtree_impl = library._rmtree_unsafe
+        assign(library, "_rmtree_impl", library._rmtree_unsafe)
     if windows := getattr(library, "_winapi", None):  # from Python 3.12
-        library._winapi = SimpleNamespace(**{name: each for name, each in vars(windows).items() if name != "CopyFile2"})
+        calls = {name: each for name, each in vars(windows).items() if name != "CopyFile2"}
+        assign(library, "_winapi", SimpleNamespace(**calls))
 
 
 def _rebind_pathlib(pathlib: Any) -> None:
     """Python 3.10's keeps the functions that `os` had when it was imported."""
     for name in ("stat", "listdir", "scandir", "chmod", "mkdir", "unlink", "link", "rmdir", "rename", "replace"):
-        setattr(pathlib._NormalAccessor, name, staticmethod(getattr(os, name)))
-    pathlib._NormalAccessor.open = staticmethod(io.open)
+        assign(pathlib._NormalAccessor, name, staticmethod(getattr(os, name)))
+    assign(pathlib._NormalAccessor, "open", staticmethod(io.open))
 
 
 def _refusal(what: str) -> PermissionError:

@@ -5,11 +5,14 @@ library and torch alone, and must import its siblings relatively.
 """
 
 import os
+import sys
 from typing import Any
 
 from ..._core.import_hooks import when_imported
+from ..._core.patching import Function, replace
 from ..._core.source import notebook
-from ..._core.tracebacks import hide_from_excepthook
+from ..._core.tracebacks import hide_our_frames
+from ..probe.failures.exit_hooks import hide_from_excepthook
 
 
 def start() -> None:

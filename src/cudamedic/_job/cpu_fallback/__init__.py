@@ -3,3 +3,5 @@
 A tensor that the job puts on a GPU stays a CPU tensor. Its storage is labelled, and Python code that asks is told the
 label. torch's C++ is never told, so it makes none of CUDA's checks on placement, and no allocator is there to measure.
 """
+
+RELAYS_ERRORS = True  # see _core/patching.py

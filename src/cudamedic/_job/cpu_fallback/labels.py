@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.patching import assign
 from ..operators.skipping.placeholders import Placeholder, Unknowns, storage_id
 
 HOST = -1  # as `Tensor.get_device` has it
@@ -97,7 +98,7 @@ def install() -> None:
         "get_device": gpu_of,
     }
     for name, answer in answers.items():
-        setattr(Tensor, name, answer)
+        assign(Tensor, name, answer)
 
 
 class LabelledUnknowns(Unknowns):

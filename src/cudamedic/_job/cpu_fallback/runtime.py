@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from ..._core.facts.settings import PretendedGpu
-from ..._core.patching import replace
+from ..._core.patching import assign, replace
 from .labels import HOST, Held, gpu_named, thread
 
 _Generator = torch.Generator
@@ -219,4 +219,4 @@ def _answer(module: Any, answers: dict[str, Any]) -> None:
             replace(module, name, lambda _original, *args, _answer=answer, **kwargs: _answer(*args, **kwargs))
             home = sys.modules.get(getattr(original, "__module__", ""))
             if getattr(home, name, None) is original:
-                setattr(home, name, getattr(module, name))
+                assign(home, name, getattr(module, name))

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._core.import_hooks import when_imported
+from ..._core.patching import assign
 from ..._core.source import syntax
 from .stand_ins import Inert, InertPackage
 
@@ -40,7 +41,7 @@ def prepare(folder: str, shell: object) -> None:
     }
     InertPackage("IPython", members).install()
     when_imported("IPython", lambda ipython: _lend_shell(ipython, shell))
-    when_imported("IPython.display", lambda module: setattr(module, "clear_output", _nothing))
+    when_imported("IPython.display", lambda module: assign(module, "clear_output", _nothing))
     when_imported("tqdm.notebook", _use_text_bars)
 
 
@@ -60,7 +61,7 @@ def _lend_shell(ipython: Any, shell: object) -> None:
     def get_ipython() -> object:
         return shell if syntax.is_users_file(sys._getframe(1).f_code.co_filename) else original()
 
-    ipython.get_ipython = get_ipython
+    assign(ipython, "get_ipython", get_ipython)
 
 
 def _use_text_bars(module: Any) -> None:
@@ -68,7 +69,8 @@ def _use_text_bars(module: Any) -> None:
         def __init__(self, *arguments: Any, display: bool = True, ncols: object = None, **keywords: Any) -> None:
             super().__init__(*arguments, **keywords)
 
-    module.tqdm = module.tqdm_notebook = tqdm
+    assign(module, "tqdm", tqdm)
+    assign(module, "tqdm_notebook", tqdm)
 
 
 def stand_in_for_colab(cell: ast.Module, on_limit: Callable[[str, str], None]) -> None:

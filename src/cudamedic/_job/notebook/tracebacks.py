@@ -11,6 +11,7 @@ import warnings
 from types import TracebackType
 from typing import Any
 
+from ..._core.patching import assign
 from ..._core.source import syntax
 from ..._core.tracebacks import hide_our_frames
 
@@ -26,9 +27,9 @@ def install() -> None:
     def format_with_cell(*arguments: Any, **keywords: Any) -> str:
         return _WARNING.sub(lambda found: f"{found[1]}, {_where(found)}", format_warning(*arguments, **keywords))
 
-    warnings.formatwarning = format_with_cell
-    sys.excepthook = _on_exception
-    threading.excepthook = _on_thread_exception
+    assign(warnings, "formatwarning", format_with_cell)
+    assign(sys, "excepthook", _on_exception)
+    assign(threading, "excepthook", _on_thread_exception)
 
 
 def show(error: BaseException) -> None:

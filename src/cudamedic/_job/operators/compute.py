@@ -11,6 +11,8 @@ from .cpu_kernels import TWINS
 from .cpu_kernels.dropout import Seed, generator
 from .intercept import Arguments, Keywords, Operator, map_values, tensors_in
 
+RELAYS_ERRORS = True  # see _core/patching.py
+
 NARROW = (torch.float16, torch.bfloat16)
 # CUDA keeps these operators' statistics in float32 whatever the input is, and their CPU kernels do not.
 _MIXES_PRECISIONS = {"native_layer_norm", "native_layer_norm_backward", "native_batch_norm_backward"}

@@ -18,6 +18,8 @@ from torch import Tensor
 
 from .dynamo import uncompiled
 
+RELAYS_ERRORS = True  # see _core/patching.py
+
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
@@ -150,7 +152,7 @@ class Interceptor:
             for name in qualified_names:
                 if (name, key) not in self._replaced and torch._C._dispatch_has_kernel(name):
                     self._replaced.add((name, key))
-                    self._replace_one(name, key, handler)
+                    self.replace_one(name, key, handler)
 
     def remove(self) -> None:
         """Put the kernels back."""
@@ -159,7 +161,7 @@ class Interceptor:
         self._libraries.clear()
         self._replaced.clear()
 
-    def _replace_one(self, qualified_name: str, key: str, handler: Handler) -> None:
+    def replace_one(self, qualified_name: str, key: str, handler: Handler) -> None:
         dispatch_key = getattr(torch._C.DispatchKey, key)
         kernel = torch._C._dispatch_get_computed_kernel_for_dispatch_key(qualified_name, dispatch_key)
         operator: Operator | None = None  # a job uses a few of the 1,300, so each schema is read on first use

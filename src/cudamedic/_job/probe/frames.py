@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._core.facts import Place
 from ..._core.source import syntax
-from ..._core.tracebacks import is_ours
+from ..._core.tracebacks import is_ours, runs_library
 
 Position = tuple[FrameType, int]  # a frame, and the line that it was at
 
@@ -47,11 +47,11 @@ def works_for_main_thread(frames: list[FrameType]) -> bool:
     """Whether these are the frames of autograd's thread, or of one of DataParallel's."""
     if threading.get_ident() == threading.main_thread().ident:
         return False
-    return frames[-1].f_code.co_name != "_bootstrap" or any(is_replica(frame) for frame in frames)
+    return not runs_library(frames[-1], "threading", "Thread._bootstrap") or any(is_replica(frame) for frame in frames)
 
 
 def is_replica(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "_worker" and frame.f_code.co_filename.endswith("parallel_apply.py")
+    return runs_library(frame, "torch.nn.parallel.parallel_apply", "parallel_apply") and is_closure(frame)
 
 
 def current() -> list[Position]:
@@ -109,12 +109,16 @@ def here() -> Place | None:
 
 
 def runs_forward(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "_call_impl" and is_torch(frame)
+    return runs_library(frame, "torch.nn.modules.module", "Module._call_impl") and not is_closure(frame)
 
 
 def runs_optimizer(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "wrapper" and frame.f_globals.get("__name__") == "torch.optim.optimizer"
+    return runs_library(frame, "torch.optim.optimizer", "Optimizer.profile_hook_step")
 
 
 def runs_backward(frame: FrameType) -> bool:
-    return frame.f_code.co_name == "_engine_run_backward"
+    return runs_library(frame, "torch.autograd.graph", "_engine_run_backward")
+
+
+def is_closure(frame: FrameType) -> bool:
+    return bool(frame.f_code.co_flags & inspect.CO_NESTED)

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from ..._core.facts import Limit, Process
 from ..._core.import_hooks import when_imported
+from ..._core.patching import replace
 from ..._core.source import syntax
 from . import frames
 
@@ -100,15 +101,14 @@ class Recorder:
 
 def _log_workers_too(signal_handling: Any, log: int) -> None:
     """A loader's worker sets handlers of its own. `faulthandler` goes on top of them, and passes the signal on."""
-    set_handlers = signal_handling._set_worker_signal_handlers
 
-    def set_both() -> None:
+    def set_both(set_handlers: Callable[[], None]) -> None:
         faulthandler.disable()
         set_handlers()
         with contextlib.suppress(OSError, ValueError):
             faulthandler.enable(log)
 
-    signal_handling._set_worker_signal_handlers = set_both
+    replace(signal_handling, "_set_worker_signal_handlers", set_both)
 
 
 def flush_output() -> None:

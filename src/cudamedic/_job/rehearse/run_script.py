@@ -5,7 +5,6 @@ the step that reads and compiles the file is replaced.
 """
 
 import ast
-import functools
 import os
 import sys
 from collections.abc import Callable
@@ -13,11 +12,14 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
+from ..._core.patching import assign, replace
 from ..._core.source import notebook
 from ..._core.tracebacks import hide_our_frames
 from ..probe import frames
 from ..probe.failures.exit_hooks import Endings, OnFailure
 from ..probe.loops.rewrite import EditTree, compile_rewritten
+
+RELAYS_ERRORS = True  # see _core/patching.py
 
 
 class Entry:
@@ -34,12 +36,11 @@ class Entry:
         if notebook.being_run():
             import runpy
 
-            runpy._run_module_as_main = self._run_notebook  # type: ignore[attr-defined]
+            assign(runpy, "_run_module_as_main", self._run_notebook)
         elif sys.argv[:1] == ["-m"]:
             import runpy
 
-            run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
-            runpy._run_module_as_main = functools.partial(self._run_main, run_module)  # type: ignore[attr-defined]
+            replace(runpy, "_run_module_as_main", self._run_main)
         elif sys.argv and sys.argv[0].endswith(".py") and os.path.isfile(sys.argv[0]):
             sys.path_hooks.insert(0, self._claim_script)
         self._endings.install()
@@ -77,8 +78,8 @@ class Entry:
                 return self._compile_source(data, path, 0)
             return source_to_code(loader, data, path, *args, **kwargs)
 
-        SourceFileLoader.get_code = get_uncached_code  # type: ignore[method-assign, assignment]
-        SourceFileLoader.source_to_code = source_to_rewritten_code  # type: ignore[method-assign, assignment]
+        assign(SourceFileLoader, "get_code", get_uncached_code)
+        assign(SourceFileLoader, "source_to_code", source_to_rewritten_code)
 
     def _claim_script(self, path: str) -> Any:
         """Python asks the path hooks whether its script is an archive. If one says so, it leaves the rest to runpy."""
@@ -87,10 +88,9 @@ class Entry:
         import runpy
 
         sys.path_hooks.remove(self._claim_script)
-        run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
 
         def run_script(*_arguments: Any) -> None:
-            runpy._run_module_as_main = run_module  # type: ignore[attr-defined]
+            undo()
             del sys.path_importer_cache[path], sys.path[0]
             if not getattr(sys.flags, "safe_path", False):
                 sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
@@ -98,7 +98,7 @@ class Entry:
             namespace.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
             self._run_main(lambda: exec(self._compile(path), namespace))
 
-        runpy._run_module_as_main = run_script  # type: ignore[attr-defined]
+        undo = assign(runpy, "_run_module_as_main", run_script)
         return self
 
     def _run_main(self, run: Callable[..., Any], *arguments: Any) -> None:

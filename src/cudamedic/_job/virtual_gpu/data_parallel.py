@@ -11,19 +11,17 @@ import torch
 import torch.cuda.nccl
 from torch import Tensor
 
+from ..._core.patching import replace
 from ..operators import host
 from ..operators.skipping.placeholders import ORDINARY
 from .executor import Executor
 
 
 def install(executor: Executor) -> None:
-    def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
-        setattr(owner, name, functools.partial(replacement, executor, getattr(owner, name)))
-
-    wrap(torch._C, "_broadcast", _broadcast)
-    wrap(torch._C, "_broadcast_out", _broadcast)
-    wrap(torch._C, "_broadcast_coalesced", _broadcast_coalesced)
-    wrap(torch.cuda.nccl, "reduce", _reduce)
+    replace(torch._C, "_broadcast", functools.partial(_broadcast, executor))
+    replace(torch._C, "_broadcast_out", functools.partial(_broadcast, executor))
+    replace(torch._C, "_broadcast_coalesced", functools.partial(_broadcast_coalesced, executor))
+    replace(torch.cuda.nccl, "reduce", functools.partial(_reduce, executor))
     if torch.distributed.is_available() and torch.distributed.is_nccl_available():
         from .distributed.network import network_of
 

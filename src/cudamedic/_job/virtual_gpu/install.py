@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..._core.patching import after
+from ..._core.patching import Function, after, replace
 from ..operators.costs import Budget
 from ..operators.intercept import Interceptor, operators_with_kernels
 from ..operators.skipping import checkpoints
@@ -80,11 +80,10 @@ def _accept_any_architecture() -> None:
     """Behave as a wheel that suits the card would: the default one has no kernels, and no cuDNN, before Turing."""
     queued = torch.cuda._queued_calls
     queued[:] = [entry for entry in queued if entry[0].__name__ not in ("_check_capability", "_check_cubins")]
-    start_cudnn = torch.backends.cudnn._init
 
-    def start_cudnn_on_any_card() -> Any:
+    def start_cudnn_on_any_card(start_cudnn: Function) -> Any:
         with contextlib.suppress(RuntimeError):  # it makes its checks on the first call only
             start_cudnn()
         return start_cudnn()
 
-    start_cudnn.__globals__["_init"] = start_cudnn_on_any_card  # `torch.backends.cudnn` is only a proxy for its module
+    replace(vars(torch.backends.cudnn)["m"], "_init", start_cudnn_on_any_card)  # the module that this proxy stands for

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from ..._core.facts import restore
 from ..._core.facts.watching import STACKS_FILE, Watched, WatchSettings
 from ..._core.import_hooks import when_imported
-from ..._core.tracebacks import hide_from_excepthook
+from ..._core.patching import before
 from ..probe.failures.capture import Failures
-from ..probe.failures.exit_hooks import Endings, before
+from ..probe.failures.exit_hooks import Endings, hide_from_excepthook
 from ..probe.loops.work_meter import Meter
 from ..probe.recorder import Recorder
 from ..virtual_gpu.shutdown import wait_for_autograd

@@ -48,7 +48,8 @@ class LightProbe:
 
     def install(self, failures: Failures) -> None:
         failures.inspect = self._inspect
-        self._undo.callback(failures.follow_wrapped_exceptions(torch._utils.ExceptionWrapper))
+        for undo in failures.follow_wrapped_exceptions(torch._utils.ExceptionWrapper):
+            self._undo.callback(undo)
         self._undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
         self._undo.callback(module_names.note_where_layers_are_made().remove)
         self._undo.callback(self._checks.remove)

@@ -11,21 +11,15 @@ from collections.abc import Callable
 from types import FrameType
 
 from ..._core.facts.watching import Wait
-from ..._core.tracebacks import is_ours
+from ..._core.tracebacks import is_ours, runs_library
 from ..probe import frames
 from ..probe.loops.work_meter import Meter
 
 _MAX_THREADS = 32
 _MAX_GAP_SECONDS = 2.0  # a longer one means that the process was suspended
-_PLUMBING = {
-    "wrapper",
-    "inner",
-    "decorate_context",
-    "_call_impl",
-    "_wrapped_call_impl",
-    "_bootstrap",
-    "_bootstrap_inner",
-}
+# These only pass a call on, as the closures of decorators do.
+_PLUMBING = [("torch.nn.modules.module", f"Module.{name}") for name in ("_call_impl", "_wrapped_call_impl")]
+_PLUMBING += [("threading", f"Thread.{name}") for name in ("_bootstrap", "_bootstrap_inner")]
 
 
 class Pulse:
@@ -68,10 +62,14 @@ def _waits() -> tuple[Wait, ...]:
     return tuple(_wait(thread.name, running[thread.ident or 0]) for thread in threads)
 
 
+def _is_plumbing(frame: FrameType) -> bool:
+    return frames.is_closure(frame) or any(runs_library(frame, *function) for function in _PLUMBING)
+
+
 def _wait(name: str, innermost: FrameType) -> Wait:
     stack = [frame for frame in frames.upwards(innermost) if not is_ours(frame.f_code.co_filename)][::-1]
     own = [at for at, frame in enumerate(stack) if frames.is_users[frame.f_code.co_filename]]
-    below = [frame for frame in stack[own[-1] + 1 if own else 0 :] if frame.f_code.co_name not in _PLUMBING]
+    below = [frame for frame in stack[own[-1] + 1 if own else 0 :] if not _is_plumbing(frame)]
     collective = next((frame for frame in below if frame.f_code.co_filename.endswith("distributed_c10d.py")), None)
     called = collective or next(iter(below if own else below[::-1]), None)
     call = f"{called.f_globals.get('__name__')}.{called.f_code.co_name}" if called else ""

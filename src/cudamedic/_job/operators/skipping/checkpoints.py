@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...._core.patching import Function, replace
 from .. import host
 from ..costs import MIB
 from .placeholders import ORDINARY, Span, Unknowns, dropped_placeholder
@@ -41,16 +42,16 @@ def stored_type(destination: Tensor, source: Any) -> torch.dtype | None:
 
 def thin_torch_archives(unknowns: Unknowns, gpu_keeps: Callable[[int], bool] = lambda _size_bytes: True) -> None:
     """`gpu_keeps` says whether so many bytes of floats would be kept if they were uploaded now."""
-    save, load = torch.serialization._save, torch.serialization._load
 
-    def save_with_holes(value: Any, archive: Any, *args: Any, **kwargs: Any) -> None:
+    def save_with_holes(save: Function, value: Any, archive: Any, *args: Any, **kwargs: Any) -> None:
         save(value, _Archive(archive, unknowns), *args, **kwargs)
 
-    def load_with_holes(archive: Any, map_location: Any, *args: Any, **kwargs: Any) -> Any:
+    def load_with_holes(load: Function, archive: Any, map_location: Any, *args: Any, **kwargs: Any) -> Any:
         is_for_gpu = isinstance(map_location, (str, torch.device)) and str(map_location).startswith("cuda")
         return load(_Archive(archive, unknowns, gpu_keeps if is_for_gpu else None), map_location, *args, **kwargs)
 
-    torch.serialization._save, torch.serialization._load = save_with_holes, load_with_holes  # type: ignore[assignment]
+    replace(torch.serialization, "_save", save_with_holes)
+    replace(torch.serialization, "_load", load_with_holes)
 
 
 class _Archive:

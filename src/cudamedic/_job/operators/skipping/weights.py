@@ -4,7 +4,6 @@ Once a job holds many weights, the large ones are not initialised or cast: they 
 and are marked unknown. The job's data, and the weights of a small model, stay real.
 """
 
-import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...._core.patching import replace
 from .. import host
 from ..costs import MIB
 from ..intercept import Arguments, Interceptor, Keywords, Operator
 from .placeholders import ORDINARY, Unknowns
+
+RELAYS_ERRORS = True  # see _core/patching.py
 
 _REAL_WEIGHT_BYTES = 256 * MIB
 _LARGE_BYTES = MIB
@@ -37,8 +39,7 @@ class LargeWeights:
 
     def install(self) -> None:
         torch.nn.modules.module.register_module_parameter_registration_hook(self._register)
-        init = torch.nn.init
-        init._no_grad_trunc_normal_ = functools.partial(self._truncated_normal, init._no_grad_trunc_normal_)
+        replace(torch.nn.init, "_no_grad_trunc_normal_", self._truncated_normal)
 
     def _register(self, _module: torch.nn.Module, _name: str, weight: Any) -> None:
         if type(weight) is not torch.nn.Parameter or not weight.is_cpu or weight.layout != torch.strided:

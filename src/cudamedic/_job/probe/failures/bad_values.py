@@ -90,8 +90,7 @@ class Violations:
 
 
 def _is_one_hot(position: frames.Position) -> bool:
-    frame, line = position
-    return "one_hot" in frame.f_code.co_name + frames.place_of(frame, line).source
+    return "one_hot" in frames.place_of(*position).source
 
 
 def _annotations() -> Iterator[Tensor]:

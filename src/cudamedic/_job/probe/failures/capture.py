@@ -3,14 +3,15 @@
 import contextlib
 import dataclasses
 import os
-import re
 import sys
 import time
 import traceback
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from ...._core.facts import Failure, Scene
+from ...._core.patching import Function, Undo, relays_errors, replace
 from ...._core.source import syntax
 from ...._core.tracebacks import entries, hide_our_frames, is_ours
 from .. import frames
@@ -21,12 +22,8 @@ Inspect = Callable[[BaseException, list[frames.Position], Failure], Failure]
 
 _MAX_MESSAGE_CHARACTERS = 200_000  # one about a checkpoint names every key
 _ATTRIBUTE = "_cudamedic_failure"
-# An exception that starts in our code is still the job's if it is torch's or the system's, or if it starts in a module
-# that calls the job's iterators, compiler or kernels directly.
+# Our code raises these in the place of torch or of the system, and is no more at fault than they would be.
 _RELAYED_KINDS = (RuntimeError, OSError, MemoryError, ImportError, SyntaxError, SystemExit)
-_RELAYING_MODULES = re.compile(
-    r"/(iterators|forced_branches|rewrite|run_script|tracking/modules|intercept|compute|weights)\.py|_guard/|cpu_fallback/"
-)
 
 
 class Failures:
@@ -76,31 +73,26 @@ class Failures:
         if self._swallowed and did_nothing_more and self._recorder.facts.failure is None:
             self._recorder.record(failure=self._swallowed)
 
-    def follow_wrapped_exceptions(self, wrapper: Any) -> Callable[[], None]:
-        """DataParallel and DataLoader turn an exception into text, and raise a new one. Returns the way to stop."""
-        wrap, reraise = wrapper.__init__, wrapper.reraise
+    def follow_wrapped_exceptions(self, wrapper: Any) -> list[Undo]:
+        """DataParallel and DataLoader turn an exception into text, and raise a new one."""
 
-        def __init__(wrapped: Any, exc_info: Any = None, *args: Any, **kwargs: Any) -> None:
+        def wrap(original: Function, wrapped: Any, exc_info: Any = None, *args: Any, **kwargs: Any) -> None:
             error = (exc_info or sys.exc_info())[1]
             if error is not None:
                 with contextlib.suppress(Exception):  # the job's own error must get through
                     setattr(wrapped, _ATTRIBUTE, self.describe(error))
                 hide_our_frames(error)
                 exc_info = type(error), error, error.__traceback__
-            wrap(wrapped, exc_info, *args, **kwargs)
+            original(wrapped, exc_info, *args, **kwargs)
 
-        def reraise_with_facts(wrapped: Any) -> None:
+        def reraise(original: Function, wrapped: Any) -> None:
             try:
-                reraise(wrapped)
+                original(wrapped)
             except BaseException as error:
                 vars(error)[_ATTRIBUTE] = getattr(wrapped, _ATTRIBUTE, None)
                 raise
 
-        def stop() -> None:
-            wrapper.__init__, wrapper.reraise = wrap, reraise
-
-        wrapper.__init__, wrapper.reraise = __init__, reraise_with_facts
-        return stop
+        return [replace(wrapper, "__init__", wrap), replace(wrapper, "reraise", reraise)]
 
     def describe(self, error: BaseException) -> Failure:
         positions = _positions(error)
@@ -120,7 +112,7 @@ class Failures:
             missing_file=str(error.filename or "") if isinstance(error, FileNotFoundError) else "",
             package=frames.package(raised_in) if raised_in else "",
             is_guards_doing=_is_guards_doing(error),
-            is_our_bug=raised_in is not None and _is_our_bug(error, raised_in.f_code.co_filename),
+            is_our_bug=raised_in is not None and _is_our_bug(error, raised_in),
             printed=_printed(error) if self._keeps_traceback else "",
         )
         return self._inspected(error, positions, failure)
@@ -144,12 +136,8 @@ def _blocks_within(frame: Any, line: int, catching_frame: Any) -> list[tuple[str
     return [(file, block.lineno) for block in left]  # type: ignore[attr-defined]
 
 
-def _is_our_bug(error: BaseException, file: str) -> bool:
-    return (
-        is_ours(file)
-        and not isinstance(error, _RELAYED_KINDS)
-        and not _RELAYING_MODULES.search(file.replace(os.sep, "/"))
-    )
+def _is_our_bug(error: BaseException, frame: FrameType) -> bool:
+    return is_ours(frame.f_code.co_filename) and not isinstance(error, _RELAYED_KINDS) and not relays_errors(frame)
 
 
 def _message(error: BaseException) -> str:

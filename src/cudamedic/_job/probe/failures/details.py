@@ -64,7 +64,7 @@ def _custom_function(positions: list[frames.Position]) -> facts.Place | None:
     """The `def` of the `forward` or `backward` of the user's `autograd.Function` that was running."""
     for frame, _ in positions:
         code = frame.f_code
-        if code.co_name in ("forward", "backward") and code.co_argcount and frames.is_users[code.co_filename]:
+        if code.co_argcount and frames.is_users[code.co_filename]:
             context = frames.variables(frame).get(code.co_varnames[0])
             if isinstance(context, torch.autograd.function.FunctionCtx):
                 return frames.place_of(frame, code.co_firstlineno)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...._core.import_hooks import when_imported
+from ...._core.patching import Function, before, replace
 from ...._core.tracebacks import hide_our_frames
 
 # Called with the exception, and with whether it ended only a thread.
@@ -46,12 +47,9 @@ class Endings:
         before(module.BaseProcess, "_bootstrap", begin)
 
 
-def before(owner: Any, name: str, callback: Callable[..., None]) -> None:
-    """`callback` gets the arguments of each call, before the function does."""
-    original = getattr(owner, name)
+def hide_from_excepthook() -> None:
+    def show_without_our_frames(show: Function, kind: Any, error: BaseException, _traceback: Any) -> None:
+        hide_our_frames(error)
+        show(kind, error, error.__traceback__)
 
-    def hook(*args: Any, **kwargs: Any) -> Any:
-        callback(*args, **kwargs)
-        return original(*args, **kwargs)
-
-    setattr(owner, name, hook)
+    replace(sys, "excepthook", show_without_our_frames)

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from ...._core import facts
 from ...._core.source import syntax
-from ...._core.tracebacks import is_ours
-from ...operators.intercept import Operator, tensors_in
+from ...._core.tracebacks import is_ours, runs
+from ...operators.intercept import Interceptor, Operator, tensors_in
 from ...operators.skipping.placeholders import storage_id
 from .. import frames
 from ..frames import Position
@@ -52,7 +52,7 @@ class Inspector:
 
     @functools.cached_property
     def models(self) -> Models:
-        named = ((name, value) for name, value, (frame, _) in self._variables() if frame.f_code.co_name != "forward")
+        named = ((name, value) for name, value, (frame, _) in self._variables() if not _is_a_forward(frame))
         return Models({id(value): name for name, value in reversed(list(named)) if name.partition(".")[0] != "self"})
 
     def scene(self) -> facts.Scene:
@@ -97,7 +97,7 @@ class Inspector:
     def failing_call(self) -> tuple[Operator, dict[str, Any]] | None:
         """The operator that the exception passed through, with its arguments by name."""
         for frame, _ in self._positions:
-            if frame.f_code.co_name == "replacement" and is_ours(frame.f_code.co_filename):
+            if runs(frame, Interceptor.replace_one):
                 operator, args, kwargs = (frames.look_up(frame, name) for name in ("operator", "args", "kwargs"))
                 return operator, {**dict(zip(operator.positions, args, strict=False)), **kwargs}
         return None
@@ -128,6 +128,10 @@ class Inspector:
         ]
         indices = (index for name, value in named if name in _DEVICE_ARGUMENTS for index in _gpus_named(value, name))
         return next((index for index in indices if index >= count), None), None
+
+
+def _is_a_forward(frame: Any) -> bool:
+    return any(runs(frame, vars(kind).get("forward")) for kind in type(frames.look_up(frame, "self")).__mro__)
 
 
 def _named_tensors(frame: Any, line: int) -> list[tuple[str, Tensor]]:

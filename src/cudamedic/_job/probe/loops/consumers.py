@@ -36,7 +36,7 @@ def find_taker(feeder: Pace) -> Taker:
                 return Taker.RESTARTER if restarts or _survives_end(*_line(frame)) else Taker.COUNTER
             is_in_expression = code.co_name == "<genexpr>"
             restarts = restarts or bool(is_generator and _is_in_endless_loop(*_line(frame)))
-        elif is_ours(code.co_filename) and code.co_name in ("_next", "wrapper"):
+        elif is_ours(code.co_filename) and not is_generator and code.co_name != "__next__":
             continue  # around a loader's `__next__`
         elif consumer is None and code.co_name == "__next__":
             found = frames.look_up(frame, "self.pace")

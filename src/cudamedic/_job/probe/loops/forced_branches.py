@@ -12,6 +12,8 @@ from typing import Any
 
 from .work_meter import Meter
 
+RELAYS_ERRORS = True  # see _core/patching.py
+
 _COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,

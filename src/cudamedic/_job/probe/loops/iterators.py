@@ -10,6 +10,8 @@ from .cut_policy import Pace
 from .loop_state import Site
 from .work_meter import Meter
 
+RELAYS_ERRORS = True  # see _core/patching.py
+
 # A loop that has run this often without using a GPU is left alone from then on, so that plain Python stays quick.
 _IDLE_RUNS = 20
 

@@ -10,12 +10,12 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset, dataloader
+from torch.utils.data import IterableDataset, TensorDataset, dataloader
 
 from ...._core.patching import after, replace
 from ...integrations.fastai import as_data_loader
 from ...operators.intercept import tensors_in
-from .. import frames
+from .. import events, frames
 from ..tracking.tensor_origins import Origins
 from .consumers import Taker, find_taker
 from .cut_policy import Pace
@@ -131,15 +131,14 @@ class Loaders:
 
     def install(self) -> None:
         base = dataloader._BaseDataLoaderIter
-        replace(DataLoader, "__init__", self._construct)
+        events.loader_made.before(self._note_line)
         after(base, "__init__", self._begin_pass)
         after(base, "_reset", self._begin_pass)
         replace(base, "_next_index", _draw)
-        replace(base, "__next__", self._next)
+        events.next_batch.around(self._next)
 
-    def _construct(self, original: Any, loader: Any, /, *args: Any, **kwargs: Any) -> None:
+    def _note_line(self, loader: Any, /, *_args: Any, **_kwargs: Any) -> None:
         self._lines[id(loader)] = frames.user_line(sys._getframe())
-        original(loader, *args, **kwargs)
 
     def _begin_pass(self, iterator: Any, loader: Any, *_args: Any, **_kwargs: Any) -> None:
         iterator._cudamedic_pass = _Pass(self._meter, loader, self._lines.get(id(loader)))

@@ -24,6 +24,8 @@ from typing import Any, TypeGuard
 from ...._core.source.syntax import dotted_name, parse
 from . import untaken_branches
 
+RELAYS_ERRORS = True  # see _core/patching.py
+
 HOOKS = "__cudamedic__"  # the name of the hooks among the builtins
 _COMPILERS = {"numba", "taichi", "warp"}
 _COMPILING_DECORATOR = re.compile(r"jit|vectorize|kernel")

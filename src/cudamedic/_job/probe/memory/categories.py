@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...._core.tracebacks import runs
 from ...operators.intercept import Operator, tensors_in
 from .. import frames
 from ..tracking.modules import CallSite, Context, Layer
@@ -16,7 +17,7 @@ from .blocks import ACTIVATIONS, GRADIENTS, INPUTS, OPTIMIZER_STATE, TEMPORARIES
 
 RNN_RESERVE = "cuDNN's reserve space"
 _CONVOLUTIONS = {"cudnn_convolution", "cudnn_convolution_transpose", "convolution_backward"}
-_COPIES_WEIGHTS = {"_apply", "__deepcopy__"}
+_COPIES_WEIGHTS = torch.nn.Module._apply, torch.nn.RNNBase._apply, torch.nn.Parameter.__deepcopy__
 
 
 def address_of(tensor: Any) -> int:
@@ -98,6 +99,6 @@ def _is_copying_a_model() -> bool:
     for frame in frames.upwards(sys._getframe()):
         if frames.is_users[frame.f_code.co_filename]:
             break
-        if frame.f_code.co_name in _COPIES_WEIGHTS and "torch.nn." in frame.f_globals.get("__name__", ""):
+        if any(runs(frame, function) for function in _COPIES_WEIGHTS):
             return True
     return False

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ...._core.facts import GpuUse, Place
+from ...._core.patching import before
 from ...virtual_gpu.driver import Driver
 from .. import frames
 from ..loops.work_meter import Memory
@@ -25,13 +26,7 @@ class Gauges:
         self.arithmetic_gpus: set[int] = set()
 
     def install(self) -> None:
-        reset = torch._C._cuda_resetPeakMemoryStats
-
-        def read_then_reset(cuda_index: int) -> None:
-            self.refresh()
-            reset(cuda_index)
-
-        torch._C._cuda_resetPeakMemoryStats = read_then_reset  # type: ignore[assignment]
+        before(torch._C, "_cuda_resetPeakMemoryStats", lambda _cuda_index: self.refresh())
 
     def __contains__(self, cuda_index: int) -> bool:
         return cuda_index in self._uses

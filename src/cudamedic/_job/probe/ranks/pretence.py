@@ -27,9 +27,9 @@ def install(world_size: int, recorder: Recorder) -> None:
         yield HashStore(), rank, size if size > 0 else world_size
 
     patching.replace(c10d, "rendezvous", rendezvous)
-    c10d.ProcessGroupGloo = _FakeGloo  # type: ignore[misc, assignment]
+    patching.assign(c10d, "ProcessGroupGloo", _FakeGloo)
     # It takes any group named gloo for a real one, and reads past the end of the fake.
-    dist.Logger.set_construction_data_and_log = lambda *_args, **_kwargs: None  # type: ignore[attr-defined, method-assign]
+    patching.wrap(dist, "Logger.set_construction_data_and_log", lambda _: lambda *_args, **_kwargs: None)
     when_imported(
         "torch.distributed.launcher.api", lambda module: patching.replace(module, "launch_agent", _launch_one)
     )
@@ -53,4 +53,4 @@ def _spawn_one(module: Any) -> None:
         return start(fn, args, min(nprocs, 1), *rest, **more)
 
     patching.replace(module, "start_processes", start_one)
-    torch.multiprocessing.start_processes = module.start_processes  # type: ignore[attr-defined]
+    patching.assign(torch.multiprocessing, "start_processes", module.start_processes)

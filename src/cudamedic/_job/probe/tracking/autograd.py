@@ -13,9 +13,8 @@ import torch
 from torch import Tensor
 
 from ...._core.facts.faults import Backward, Change, OldGraph
-from ...._core.patching import replace
 from ...._core.source.syntax import place_at
-from .. import frames
+from .. import events, frames
 from .module_names import Models
 from .modules import Activity, Context, next_node_number
 from .tensor_origins import Line, is_plain
@@ -63,7 +62,7 @@ class Graphs:
         self.after_backward: list[Callable[[], None]] = []
 
     def install(self) -> None:
-        replace(torch.autograd, "_engine_run_backward", self._run_backward)
+        events.backward.around(self._run_backward)
         self._activity.before_optimizer.append(self._note_optimizer)
 
     def _run_backward(self, run: Callable[..., Any], roots: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ...._core.facts import Batch
 from ...._core.source import syntax
+from ...._core.tracebacks import runs
 from ...operators.intercept import Arguments, tensors_in
 from ...operators.skipping.placeholders import Unknowns
 from .. import frames
@@ -45,7 +46,7 @@ class Sightings:
     ) -> None:
         if name in ("cudnn_batch_norm", "native_batch_norm") and args[5] and len(args[0]) > self._batch_norm[0]:
             # Instance norm uses the same kernel, on a batch that it has reshaped to one.
-            if any(frame.f_code.co_name == "batch_norm" for frame in frames.upwards(sys._getframe())):
+            if any(runs(frame, nn.functional.batch_norm) for frame in frames.upwards(sys._getframe())):
                 self._batch_norm = len(args[0]), line
         elif line and _sizes_by_skipped_values(name, inputs, unknowns):
             self._guessed_sizes.add(line)

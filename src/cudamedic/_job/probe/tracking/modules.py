@@ -18,7 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from ...._core.patching import after
 from ...._core.source import syntax
 from ...operators.intercept import tensors_in
-from .. import frames
+from .. import events, frames
 from ..loops.work_meter import Meter
 from .tensor_origins import Line
 
@@ -105,28 +105,24 @@ class Activity:
         self.after_optimizer: list[Callable[[torch.optim.Optimizer], None]] = []
 
     def install(self) -> None:
-        call = nn.Module._call_impl
-        thread = self._thread
-
-        # Not through `replace`, which would add a second frame to every call of every module.
-        @functools.wraps(call)
-        def followed(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            outer = thread.layer
-            if outer is None:
-                return self._call_model(call, module, args, kwargs)
-            thread.layer = thread.layers.get(id(module), outer)
-            try:
-                return call(module, *args, **kwargs)
-            finally:
-                thread.layer = outer
-
-        nn.Module._call_impl = followed  # type: ignore[method-assign, assignment]
+        events.module_call.around(self._call_module)
         after(torch, "set_autocast_enabled", self._note_autocast)
         register_optimizer_step_pre_hook(functools.partial(self._pass_optimizer, True))
         register_optimizer_step_post_hook(functools.partial(self._pass_optimizer, False))
 
     def _note_autocast(self, *_: Any) -> None:
         self.uses_autocast |= torch.is_autocast_enabled("cuda")  # within a kernel it always reads as off
+
+    def _call_module(self, call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        thread = self._thread
+        outer = thread.layer
+        if outer is None:
+            return self._call_model(call, module, args, kwargs)
+        thread.layer = thread.layers.get(id(module), outer)
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            thread.layer = outer
 
     def _call_model(self, call: Any, model: nn.Module, args: Any, kwargs: Any) -> Any:
         thread = self._thread

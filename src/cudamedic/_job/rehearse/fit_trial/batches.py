@@ -2,22 +2,22 @@
 
 import dataclasses
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch.utils.data import BatchSampler, DataLoader, dataloader
+from torch.utils.data import BatchSampler
 
 from ...._core.facts import Place
 from ...._core.facts.trials import LoaderUse, TrialSettings
+from ...._core.patching import Function, replace
 from ...._core.source import syntax
-from ...probe import frames
+from ...probe import events, frames
 from ...probe.loops.iterators import length_of
 from ...probe.loops.work_meter import Meter
 from .survey_file import Surveyor
 
+_PARAMETERS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler")  # a BatchSampler's size is second too
 _HURRIED_EPOCHS = 3  # the second has the optimizer's state and follows an evaluation
 
 
@@ -33,41 +33,22 @@ class Batches:
         self._training_passes = 0
 
     def install(self) -> None:
-        self._resize(DataLoader, lambda loader: loader.batch_sampler)
-        self._resize(BatchSampler, lambda sampler: sampler)
-        base: Any = dataloader._BaseDataLoaderIter
-        next_batch, backward = base.__next__, torch.autograd.backward
+        events.loader_made.around(functools.partial(self._resize, lambda loader: loader.batch_sampler))
+        replace(BatchSampler, "__init__", functools.partial(self._resize, lambda sampler: sampler))
+        events.next_batch.before(self._note_batch)
+        events.before_training_backward(self._note_backward)
 
-        def __next__(iterator: Any) -> Any:
-            self._note_batch(iterator)
-            return next_batch(iterator)
-
-        @functools.wraps(backward)
-        def noted_backward(*args: Any, **kwargs: Any) -> None:
-            self._note_backward()
-            backward(*args, **kwargs)
-
-        base.__next__, torch.autograd.backward = __next__, noted_backward
-
-    def _resize(self, kind: Any, sampler_of: Callable[[Any], Any]) -> None:
-        construct, signature = kind.__init__, inspect.signature(kind.__init__)
-        positional = list(signature.parameters)[1:]
-        position = positional.index("batch_size")
-
-        @functools.wraps(construct)
-        def __init__(this: Any, *args: Any, **kwargs: Any) -> None:
-            given = {**dict(zip(positional, args, strict=False)), **kwargs}
-            is_chosen = self._settings.loader_size is not None and given.get("batch_sampler") is None
-            if is_chosen and given.get("batch_size", 1) == self._settings.loader_size:
-                if len(args) > position:
-                    args = (*args[:position], self._settings.value, *args[position + 1 :])
-                else:
-                    kwargs["batch_size"] = self._settings.value
-            construct(this, *args, **kwargs)
-            line = frames.user_line(sys._getframe())
-            self._places[id(sampler_of(this))] = line and syntax.place(*line)
-
-        kind.__init__ = __init__
+    def _resize(self, sampler_of: Function, construct: Function, this: Any, /, *args: Any, **kwargs: Any) -> None:
+        given = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+        is_chosen = self._settings.loader_size is not None and given.get("batch_sampler") is None
+        if is_chosen and given.get("batch_size", 1) == self._settings.loader_size:
+            if len(args) > 1:
+                args = (args[0], self._settings.value, *args[2:])
+            else:
+                kwargs["batch_size"] = self._settings.value
+        construct(this, *args, **kwargs)
+        line = frames.user_line(sys._getframe())
+        self._places[id(sampler_of(this))] = line and syntax.place(*line)
 
     def _note_batch(self, iterator: Any) -> None:
         sampler = iterator._index_sampler

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from ...probe import events
+
 # Called with the model, and with a function that runs its forward pass.
 Around = Callable[[nn.Module, Callable[[], Any]], Any]
 
@@ -16,9 +18,9 @@ class _Depth(threading.local):
 
 
 def around_models(around: Around) -> None:
-    call, depth = nn.Module.__call__, _Depth()
+    depth = _Depth()
 
-    def __call__(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    def call_model(call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         # DataParallel's replicas have no parameters, and checkpointing calls blocks again during the backward pass.
         if depth.is_inside or torch._C._current_graph_task_id() >= 0 or not _is_on_gpu(module):
             return call(module, *args, **kwargs)
@@ -28,7 +30,7 @@ def around_models(around: Around) -> None:
         finally:
             depth.is_inside = False
 
-    nn.Module.__call__ = __call__  # type: ignore[method-assign]
+    events.module_call.around(call_model)
 
 
 def _is_on_gpu(module: nn.Module) -> bool:

@@ -5,12 +5,13 @@ and files that are not Python, unless a variable takes the value from one.
 """
 
 import ast
-import functools
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ...._core import patching
 from ...._core.facts.trials import Definition, TrialSettings, plain_name
+from ...._core.patching import Function
 from ...._core.source import syntax
 from ...probe import frames
 from ...probe.loops.rewrite import hook_call
@@ -64,10 +65,8 @@ class Definitions:
 
     def watch_parsers(self, argparse: Any) -> None:
         """A flag that the parser knows counts even if the command does not give it, or gives its short form."""
-        parse = argparse.ArgumentParser.parse_known_args
 
-        @functools.wraps(parse)
-        def parse_known_args(parser: Any, *args: Any, **kwargs: Any) -> Any:
+        def parse_known_args(parse: Function, parser: Any, /, *args: Any, **kwargs: Any) -> Any:
             namespace, rest = parse(parser, *args, **kwargs)
             line = frames.user_line(sys._getframe())
             for action in parser._actions:
@@ -80,7 +79,7 @@ class Definitions:
                         break
             return namespace, rest
 
-        argparse.ArgumentParser.parse_known_args = parse_known_args
+        patching.replace(argparse.ArgumentParser, "parse_known_args", parse_known_args)
 
 
 def _slots(parent: ast.AST, scope: ast.ClassDef | ast.FunctionDef | None) -> Iterator[_Slot]:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
+from ...._core.patching import Function, replace
 from ...operators.intercept import Arguments, Interceptor, Keywords, Operator
 
 _DRAWN_ELEMENTS = 16_381  # a prime, so that a table's rows still differ
@@ -21,18 +22,17 @@ _interceptor = Interceptor()
 
 def install() -> None:
     _interceptor.replace(["aten::normal_", "aten::uniform_"], "CPU", _draw_few)
-    fetch = _MapDatasetFetcher.fetch
+    replace(_MapDatasetFetcher, "fetch", _fetch_few)
 
-    def fetch_few(fetcher: Any, indices: Any) -> Any:
-        if fetcher.auto_collation and isinstance(indices, list) and len(indices) > _LOADED_SAMPLES:
-            uncollated = _MapDatasetFetcher(fetcher.dataset, True, lambda samples: samples, fetcher.drop_last)
-            samples = fetch(uncollated, indices[:_LOADED_SAMPLES])
-            if isinstance(samples, list) and len(samples) == _LOADED_SAMPLES and len(set(map(_layout, samples))) == 1:
-                repeated = itertools.islice(itertools.cycle(samples), len(indices))
-                return fetcher.collate_fn([copy.copy(each) if isinstance(each, dict) else each for each in repeated])
-        return fetch(fetcher, indices)
 
-    _MapDatasetFetcher.fetch = fetch_few  # type: ignore[method-assign]
+def _fetch_few(fetch: Function, fetcher: Any, indices: Any) -> Any:
+    if fetcher.auto_collation and isinstance(indices, list) and len(indices) > _LOADED_SAMPLES:
+        uncollated = _MapDatasetFetcher(fetcher.dataset, True, lambda samples: samples, fetcher.drop_last)
+        samples = fetch(uncollated, indices[:_LOADED_SAMPLES])
+        if isinstance(samples, list) and len(samples) == _LOADED_SAMPLES and len(set(map(_layout, samples))) == 1:
+            repeated = itertools.islice(itertools.cycle(samples), len(indices))
+            return fetcher.collate_fn([copy.copy(each) if isinstance(each, dict) else each for each in repeated])
+    return fetch(fetcher, indices)
 
 
 def _layout(sample: Any) -> Any:

@@ -11,6 +11,8 @@ import torch
 from torch import nn
 
 from ...._core.facts.trials import Treatment
+from ...._core.patching import Function, before, replace
+from ...probe import events
 from .calls import around_models, key_of, mode_of
 
 
@@ -29,7 +31,7 @@ def install(treatment: Treatment) -> None:
 
 def _autocast(treatment: Treatment) -> None:
     """From a training forward pass up to the backward pass, so that the loss lies within."""
-    region, backward = contextlib.ExitStack(), torch.autograd.backward
+    region = contextlib.ExitStack()
 
     def around(model: nn.Module, forward: Callable[[], Any]) -> Any:
         if torch.is_autocast_enabled("cuda"):
@@ -41,12 +43,8 @@ def _autocast(treatment: Treatment) -> None:
             output = forward()
         return output.float() if isinstance(output, torch.Tensor) and output.is_floating_point() else output
 
-    def backward_outside(*args: Any, **kwargs: Any) -> None:
-        region.close()
-        backward(*args, **kwargs)
-
     around_models(around)
-    torch.autograd.backward = backward_outside
+    events.before_training_backward(region.close)
 
 
 def _run_code(treatment: Treatment, *, repeats: bool) -> None:
@@ -63,26 +61,18 @@ def _run_code(treatment: Treatment, *, repeats: bool) -> None:
         treat(model)
         return forward()
 
-    wrapper = nn.parallel.DistributedDataParallel
-    wrap = wrapper.__init__
-
-    @functools.wraps(wrap)
-    def __init__(this: Any, module: nn.Module, *args: Any, **kwargs: Any) -> None:
-        treat(module)  # it lists the weights that it expects gradients for
-        wrap(this, module, *args, **kwargs)
-
     around_models(around)
-    wrapper.__init__ = __init__  # type: ignore[method-assign, assignment]
+    # It lists the weights that it expects gradients for.
+    before(nn.parallel.DistributedDataParallel, "__init__", lambda _self, module, *_args, **_kwargs: treat(module))
 
 
 def _fuse_optimizers(treatment: Treatment) -> None:
-    construct = torch.optim.Optimizer.__init__
     options = {"fused": True, "foreach": None} if treatment.argument == "fused" else {"foreach": False}
 
-    def __init__(optimizer: Any, params: Any, defaults: dict[str, Any]) -> None:
+    def set_options(construct: Function, optimizer: Any, params: Any, defaults: dict[str, Any]) -> None:
         construct(optimizer, params, {**defaults, **options} if options.keys() <= defaults.keys() else defaults)
 
-    torch.optim.Optimizer.__init__ = __init__  # type: ignore[method-assign, assignment]
+    replace(torch.optim.Optimizer, "__init__", set_options)
 
 
 def _drop_graphs(treatment: Treatment) -> None:
@@ -97,8 +87,7 @@ def _drop_graphs(treatment: Treatment) -> None:
 def _keep_gradients(_treatment: Treatment) -> None:
     """All that accumulation does to memory: the gradients stay through the next forward pass."""
     for kind in (torch.optim.Optimizer, nn.Module):
-        zero: Any = kind.zero_grad
-        kind.zero_grad = lambda this, set_to_none=True, zero=zero: zero(this, False)  # type: ignore[method-assign]
+        replace(kind, "zero_grad", lambda zero, this, set_to_none=True: zero(this, False))
 
 
 def _expand_segments(_treatment: Treatment) -> None:

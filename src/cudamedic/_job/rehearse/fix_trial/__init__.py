@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ...._core.facts.fix_trace import Testimony
 from ...._core.facts.trials import TrialSettings
 from ...._core.import_hooks import when_imported
+from ...._core.patching import assign
 from ...._core.source import syntax
 from ...probe.loops.hooks import Hooks
 from ...probe.recorder import Recorder
@@ -75,4 +76,4 @@ class Witness:
 
 def _seed_numpy(module: Any, seed: int) -> None:
     module.seed(seed)
-    module.bit_generator.randbits = random.Random(seed).getrandbits  # the entropy of `default_rng()`
+    assign(module.bit_generator, "randbits", random.Random(seed).getrandbits)  # the entropy of `default_rng()`

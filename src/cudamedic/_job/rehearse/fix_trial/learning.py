@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ...._core import patching
 from ...._core.facts import Place
 from ...._core.facts.fix_trace import Graph, Trainee
-from ...probe import frames
+from ...probe import events, frames
 from ...probe.tracking.autograd import nodes_behind
 from ...probe.tracking.tensor_origins import Line
 
@@ -32,7 +32,7 @@ class Learning:
 
     def install(self) -> None:
         patching.after(Optimizer, "add_param_group", self._note_weights)
-        patching.replace(torch.autograd, "_engine_run_backward", self._run_backward)
+        events.backward.around(self._run_backward)
         register_optimizer_step_post_hook(self._note_step)
 
     def _note_weights(self, optimizer: Optimizer, /, *_args: Any, **_kwargs: Any) -> None:

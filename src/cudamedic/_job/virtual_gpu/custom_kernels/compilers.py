@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from ...._core.import_hooks import when_imported
-from ...._core.patching import replace
+from ...._core.patching import assign, replace
 from ...operators.skipping.placeholders import ORDINARY
 from ..executor import Executor
 
@@ -66,10 +66,9 @@ class Compilers:
         self._executor.listener.met_limit("eager", "torch.compile")
 
     def _unfuse_flex_attention(self, module: Any) -> None:
-        module._FLEX_ATTENTION_DISABLE_COMPILE_DEBUG = True
-        module.flex_attention_hop = functools.partial(
-            self._flex_attention, sys.modules[type(module.flex_attention_hop).__module__]
-        )
+        assign(module, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", True)
+        reference = sys.modules[type(module.flex_attention_hop).__module__]
+        assign(module, "flex_attention_hop", functools.partial(self._flex_attention, reference))
 
     def _flex_attention(self, reference: Any, query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Any:
         """torch's reference code under ordinary autograd; or, where the scores are many, a fused kernel's memory."""

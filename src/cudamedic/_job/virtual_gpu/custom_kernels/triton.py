@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ...._core.import_hooks import when_imported
-from ...._core.patching import replace
+from ...._core.patching import assign, replace
 from ...operators.intercept import map_values, tensors_in
 from .kernels import Kernels
 
@@ -66,7 +66,7 @@ def install(kernels: Kernels) -> None:
     when_imported(
         "triton.runtime.autotuner", lambda tuner: replace(tuner.Autotuner, "_bench", take_first_configuration)
     )
-    when_imported("triton.backends.nvidia.driver", lambda driver: setattr(driver, "CudaUtils", _DriverUtilities))
+    when_imported("triton.backends.nvidia.driver", lambda driver: assign(driver, "CudaUtils", _DriverUtilities))
 
 
 def _run(kernels: Kernels, _original: Any, function: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ....._core import patching
 from ....operators.skipping.placeholders import Unknowns
+from ....probe import events
 from ....probe.tracking.autograd import nodes_behind
 from ....probe.tracking.tensor_origins import is_plain
 from ....virtual_gpu.executor import is_out_of_memory
@@ -37,7 +38,7 @@ class Reconciler(TorchFunctionMode):
         devices.install()
         dtypes.install()
         patching.replace(threading.Thread, "run", self._within)  # as DataParallel's copies do
-        patching.replace(torch.autograd, "_engine_run_backward", self._run_backward)
+        events.backward.around(self._run_backward)
         self.__enter__()
 
     def _within(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

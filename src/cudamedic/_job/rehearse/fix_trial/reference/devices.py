@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import IterableDataset
 
 from ....._core import patching
+from ....probe import events
 from .call import Call
 
 _GPU_NAME = re.compile(r"cuda:(\d+)")
@@ -24,7 +25,7 @@ def install() -> None:
         patching.replace(torch.cuda, name, _with_existing_gpu)
     patching.replace(nn.DataParallel, "__init__", _wrap_on_existing_gpus)
     patching.replace(nn.DataParallel, "forward", _scatter_from_first_gpu)
-    patching.after(DataLoader, "__init__", _load_in_this_process)
+    events.loader_made.after(_load_in_this_process)
     if torch.distributed.is_available():
         patching.after(torch.distributed, "init_process_group", _take_own_gpu)
 

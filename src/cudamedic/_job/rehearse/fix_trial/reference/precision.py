@@ -11,8 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ....._core.tracebacks import runs
 from ....operators.intercept import tensors_in
 from ....operators.skipping.placeholders import Unknowns
 from ....probe.tracking.tensor_origins import is_plain
@@ -42,7 +44,7 @@ class Precision:
                 self._sources[value] = (number,)
         if is_numpy(value) and value.dtype == "float64" and not self._looks[number]:
             self._looks[number] += 1
-            if not any(frame.f_code.co_name == "__getitem__" for frame, _ in traceback.walk_stack(None)):
+            if not any(runs(frame, _MapDatasetFetcher.fetch) for frame, _ in traceback.walk_stack(None)):
                 self.needed.update((number, dtype) for dtype in ("float16", "float32"))
 
     def note_call(self, call: Call, result: Any) -> None:

@@ -1,0 +1,24 @@
+"""The calls of torch that several parts of the probe follow. Each is patched once: subscribe here, and patch none."""
+
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from ..._core.patching import Function, Hook
+
+module_call = Hook(torch.nn.Module, "_call_impl")
+backward = Hook(torch.autograd, "_engine_run_backward")  # `autograd.grad` passes through it too
+loader_made = Hook(DataLoader, "__init__")
+next_batch = Hook(_BaseDataLoaderIter, "__next__")
+
+
+def before_training_backward(callback: Function) -> None:
+    """Of a pass that leaves gradients in the weights."""
+
+    def notice(*_args: Any, accumulate_grad: bool = False, **_kwargs: Any) -> None:
+        if accumulate_grad:
+            callback()
+
+    backward.before(notice)
