@@ -37,7 +37,7 @@ class AssertedError(Exception):
 
 @pytest.fixture(scope="module")
 def listener():
-    return next(thing for thing in gc.get_objects() if type(thing).__name__ == "Executor").listener
+    return next(thing for thing in gc.get_objects() if type(thing).__name__ == "GpuExecutor").listener
 
 
 @pytest.mark.parametrize("name", CALLS)

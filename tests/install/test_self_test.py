@@ -8,6 +8,7 @@ import pytest
 from product import cudamedic, rehearse_target, write
 
 from cudamedic._core.facts import Limit, Process
+from cudamedic._core.facts.limits import LimitKind
 from cudamedic._job.selftest.running import fault_in_facts
 from cudamedic._job.selftest.tried import TRIED, what_is_untried
 
@@ -61,7 +62,7 @@ def test_the_manual_lists_what_was_tried():
 def test_facts_that_the_probe_missed_are_a_fault():
     assert fault_in_facts(Process(1)) == "the probe did not see the training step"
     assert fault_in_facts(Process(1, whole_steps=1)) == "the probe did not see the allocator's history"
-    assert "`new_kernel`" in fault_in_facts(Process(1, limits=(Limit("kernel", "new_kernel"),)))
+    assert "`new_kernel`" in fault_in_facts(Process(1, limits=(Limit(LimitKind.KERNEL, "new_kernel"),)))
 
 
 def test_a_later_torch_that_works_gets_its_verdict_and_a_note(tmp_path):

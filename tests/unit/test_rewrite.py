@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cudamedic._job.probe.loops.hooks import Hooks
 from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
-from cudamedic._job.probe.loops.work_meter import Meter
+from cudamedic._job.probe.work_meter import Meter
 
 CONDITIONS = st.sampled_from(
     [

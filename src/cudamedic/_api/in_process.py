@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 from .._collect.watch.assembling import assemble, look_at_gpus
 from .._core.facts import Process
+from .._core.facts.limits import LimitKind
 from .._core.facts.run import Ending
 from .._core.facts.watching import RealRun, WatchSettings
 from .._core.findings import Report
 from .._core.import_hooks import stop_waiting, when_imported
 from .._diagnose.run import watched
 from .._job.probe.failures.capture import Failures
-from .._job.probe.loops.work_meter import Meter
 from .._job.probe.recorder import Recorder
+from .._job.probe.work_meter import Meter
 
 if TYPE_CHECKING:
     from .._job.watch.probe import LightProbe
@@ -39,7 +40,7 @@ class Observer:
                 self._probe = LightProbe(WatchSettings(), self._recorder, self._meter)
                 self._probe.install(self._failures)
             except Exception as error:  # this may be in the middle of the user's `import torch`
-                self._recorder.record_limit("probe", f"{type(error).__name__}: {error}")
+                self._recorder.record_limit(LimitKind.PROBE_FAILED, f"{type(error).__name__}: {error}")
 
     def stop(self) -> None:
         stop_waiting("torch", self._watch)

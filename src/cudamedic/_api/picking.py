@@ -23,5 +23,7 @@ def _uuids_in_torch() -> list[str]:
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized():
         return []
-    cards = map(torch.cuda.get_device_properties, range(torch._C._cuda_getDeviceCount()))
+    from .._job.private_torch import device_count
+
+    cards = map(torch.cuda.get_device_properties, range(device_count()))
     return [f"GPU-{getattr(card, 'uuid', '')}" for card in cards]

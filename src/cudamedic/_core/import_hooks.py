@@ -70,7 +70,7 @@ ENTRY_POINTS = (_find_spec_with_ours_first, _Finder.find_spec, _NotifyingLoader.
 
 def when_imported(name: str, callback: Callback) -> None:
     """Call `callback(module)` once, right after `name` is imported, or now if it already has been."""
-    if name in sys.modules:
+    if name in sys.modules and name not in _waiting:  # or else it is being imported now
         callback(sys.modules[name])
         return
     _waiting.setdefault(name, []).append(callback)

@@ -5,7 +5,7 @@ It is all or nothing: a part of a job's files, such as a download without what w
 
 import os
 
-from ..._core.facts.process import UNCOMPUTED
+from ..._core.facts.limits import UNCOMPUTED, LimitKind
 from ..._core.facts.run import Run
 
 _UNANSWERED = ("datagram", "signal", "vacant")  # holding these back tells the job nothing untrue
@@ -19,7 +19,7 @@ def why_not_real(run: Run, *, pretends_ranks: bool) -> str:
         place = next((cut.place for cut in cuts if cut.place), None)
         where = f"the loop at {os.path.basename(place.file)}:{place.shown_line}" if place else "a loop"
         reasons[f"{where} was cut short, and any list that it fills was padded with repeats"] = "--full"
-    if uncomputed := next((limit for limit in run.limits if limit.kind in (*UNCOMPUTED, "call")), None):
+    if uncomputed := next((limit for limit in run.limits if limit.kind in (*UNCOMPUTED, LimitKind.CALL)), None):
         return f"`{uncomputed.name[:120]}` cannot be computed on a virtual GPU"
     if run.skipped_values:
         reasons["values were skipped"] = "--values exact"

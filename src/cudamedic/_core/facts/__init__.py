@@ -3,8 +3,9 @@
 from .codec import restore
 from .context import Holder, Module, Place, Scene, Tensor
 from .faults import Assertion, Failure, LabelRange
+from .limits import Limit
 from .memory import Batch, GpuUse, OutOfMemory
-from .process import Cut, Limit, Process, Stop
+from .process import Cut, Process, Stop
 from .settings import ProbeSettings
 
 __all__ = [

@@ -1,6 +1,7 @@
 """Turns JSON back into dataclasses."""
 
 import dataclasses
+import enum
 import types
 import typing
 from typing import Any, TypeVar
@@ -24,4 +25,4 @@ def _restore(kind: Any, data: Any) -> Any:
         return tuple(_restore(*pair) for pair in zip(kinds, data, strict=True))
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         return kind(**{f.name: _restore(f.type, data[f.name]) for f in dataclasses.fields(kind) if f.name in data})
-    return data
+    return kind(data) if isinstance(kind, enum.EnumMeta) else data

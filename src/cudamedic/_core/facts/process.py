@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .context import Place
 from .faults import Assertion, Corruption, Failure
 from .fix_trace import Testimony
+from .limits import Limit
 from .memory import GpuUse, OutOfMemory
 from .ranks import Rank
 from .watching import Watched
@@ -33,24 +34,6 @@ class Stop:
     growth_bytes_per_round: int = 0  # set if memory grew at a rate that would fill the card
     growth_fills_known_loop: bool = False  # before a loop of known length ends
     is_in_evaluation: bool = False
-
-
-UNCOMPUTED = ("operator", "kernel", "runtime")  # the kinds of limit that leave values unknown
-HOST_IS_FULL = "host-memory"  # the kind of limit at which a process ended itself, with the figures as its name
-DROPPED_CHECK = "dropped-check"  # a kernel's assertion needed integers that were dropped to spare the host
-DROPPED_READ = "dropped-read"  # the job's own code read such integers
-
-
-@dataclass(frozen=True)
-class Limit:
-    """Something that the virtual GPU could not do.
-
-    See `Listener.met_limit` for the kinds. "torch" is an unusable build, and "untried" a release that is not known.
-    """
-
-    kind: str
-    name: str
-    place: Place | None = None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-SENT_TO_CPU = "cpu"  # the kind of limit that a process records if it has no virtual GPU, with the reason as its name
-
 
 @dataclass(frozen=True)
 class PretendedGpu:

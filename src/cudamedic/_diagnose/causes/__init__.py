@@ -1,4 +1,4 @@
-"""The causes. Each has one line here, and one folder that holds its page and its rule for each kind of fact.
+"""The causes. Each is one folder, which holds its page and its rule for each kind of fact.
 
 | file | holds |
 |---|---|
@@ -13,13 +13,19 @@ A command loads only the rules of its own kind.
 
 import importlib
 import importlib.util
-from collections.abc import Callable
-from typing import Any, Literal
+import pkgutil
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from .cause import Cause
 
+if TYPE_CHECKING:
+    from ..._core.facts.machine_survey import Survey
+    from ..._core.facts.run import Run
+    from .protocols import LogRule, Patcher, Rule
+
 # A failure goes to the first rule that claims it, so a specific cause stands before a general one.
-IDS = (
+# One that is not listed comes before all that are.
+_ORDER = (
     "cpu-only-build",
     "driver-library-mismatch",
     "driver-missing",
@@ -72,13 +78,21 @@ IDS = (
     "illegal-memory-access",
     "script-error",
 )
+_FOLDERS = (each.name for each in pkgutil.iter_modules(__path__) if each.ispkg and each.name != "shared")
+IDS = (*sorted({name.replace("_", "-") for name in _FOLDERS} - set(_ORDER)), *_ORDER)
 
 
 def page(cause_id: str) -> Cause:
     return importlib.import_module(_folder(cause_id)).CAUSE
 
 
-def rules(kind: Literal["in_run", "in_log", "on_machine"]) -> dict[str, Callable[..., Any]]:
+@overload
+def rules(kind: Literal["in_run"]) -> "dict[str, Rule[Run]]": ...
+@overload
+def rules(kind: Literal["on_machine"]) -> "dict[str, Rule[Survey]]": ...
+@overload
+def rules(kind: Literal["in_log"]) -> "dict[str, LogRule]": ...
+def rules(kind: Literal["in_run", "in_log", "on_machine"]) -> dict[str, Any]:
     """By cause, in the order of `IDS`, for the causes that have a rule of this kind."""
     names = {cause_id: f"{_folder(cause_id)}.{kind}" for cause_id in IDS}
     return {
@@ -92,7 +106,7 @@ def has_patcher(cause_id: str) -> bool:
     return importlib.util.find_spec(f"{_folder(cause_id)}.patch") is not None
 
 
-def patcher(cause_id: str) -> Callable[..., Any] | None:
+def patcher(cause_id: str) -> "Patcher | None":
     return importlib.import_module(f"{_folder(cause_id)}.patch").candidates if has_patcher(cause_id) else None
 
 

@@ -8,6 +8,7 @@ import re
 
 from ..._core import wording
 from ..._core.facts import Assertion, Cut, Failure, Place, Process
+from ..._core.facts.limits import LimitKind
 from ..._core.facts.run import Run
 from ..._core.source import syntax
 from ..._core.source.dataflow import reaches
@@ -38,15 +39,15 @@ def our_limit(run: Run) -> str | None:
     has_failed = bool(failure or run.assertion or run.ending.exit_code)
     has_left_in_c = run.ending.exit_code > 0 and not run.failed_process and not run.assertion
     for limit in run.limits:
-        if limit.kind == "torch":
+        if limit.kind == LimitKind.UNUSABLE_TORCH:
             return limit.name
-        if limit.kind == "address-space" and has_failed:
+        if limit.kind == LimitKind.ADDRESS_SPACE and has_failed:
             return "the host ran out of address space for the virtual GPU's memory: raise `ulimit -v`"
-        if limit.kind == "call" and (_UNSUPPORTED.search(failure.message) if failure else has_left_in_c):
+        if limit.kind == LimitKind.CALL and (_UNSUPPORTED.search(failure.message) if failure else has_left_in_c):
             return f"the virtual GPU does not support `{limit.name}`, so the job could not go on"
-        if limit.kind == "runtime" and has_failed:
+        if limit.kind == LimitKind.RUNTIME and has_failed:
             return f"`{limit.name}` has a CUDA runtime of its own, which cannot use the virtual GPU"
-        if limit.kind == "kernel" and failure and failure.kind == "AssertionError" and not run.assertion:
+        if limit.kind == LimitKind.KERNEL and failure and failure.kind == "AssertionError" and not run.assertion:
             return f"a check failed after `{limit.name}` was not computed, so its values may not be real"
     if run.crash and run.crash.is_in_our_code and run.ending.exit_code:
         return "the interpreter crashed inside cudamedic's virtual GPU"

@@ -4,8 +4,8 @@ import dataclasses
 import math
 import re
 
+from ..._core.facts.limits import LimitKind
 from ..._core.facts.run import Run
-from ..._core.facts.settings import SENT_TO_CPU
 from ..._core.findings import Finding, Report
 from ..._core.source import syntax
 from .. import causes
@@ -18,7 +18,7 @@ def is_within_reach(finding: Finding, run: Run) -> bool:
     """A finding that may be the rehearsal's own doing is no reason to edit a file."""
     if finding.confidence == "possible" or not causes.has_patcher(finding.cause):
         return False
-    return not any(limit.kind == SENT_TO_CPU for limit in run.limits) and _has_patchable_form(finding, run)
+    return not any(limit.kind == LimitKind.SENT_TO_CPU for limit in run.limits) and _has_patchable_form(finding, run)
 
 
 def pointing_to_fix(report: Report, run: Run) -> Report:

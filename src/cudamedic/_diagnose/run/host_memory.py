@@ -2,7 +2,7 @@
 
 from ..._core import wording
 from ..._core.facts import Limit
-from ..._core.facts.process import DROPPED_CHECK, DROPPED_READ, HOST_IS_FULL
+from ..._core.facts.limits import LimitKind
 from ..._core.facts.run import Run
 
 _SETTLE = "`--values exact` keeps them, given the RAM"
@@ -21,7 +21,7 @@ def doubt(run: Run) -> str | None:
 
 
 def _stop(run: Run) -> str | None:
-    if refusal := _first(run, HOST_IS_FULL):
+    if refusal := _first(run, LimitKind.HOST_IS_FULL):
         return refusal.name
     if run.ending.host_shortage:
         near = f" (last seen at {wording.at(run.last_place)})" if run.last_place else ""
@@ -30,7 +30,7 @@ def _stop(run: Run) -> str | None:
 
 
 def _dropped_check(run: Run) -> str | None:
-    limit = _first(run, DROPPED_CHECK)
+    limit = _first(run, LimitKind.DROPPED_CHECK)
     if limit is None:
         return None
     where = wording.at_if_known(limit.place)
@@ -38,11 +38,11 @@ def _dropped_check(run: Run) -> str | None:
 
 
 def _dropped_read(run: Run) -> str | None:
-    limit = _first(run, DROPPED_READ)
+    limit = _first(run, LimitKind.DROPPED_READ)
     if limit is None:
         return None
     return f"the job reads integers{wording.at_if_known(limit.place)} that were dropped to spare host memory; {_SETTLE}"
 
 
-def _first(run: Run, kind: str) -> Limit | None:
+def _first(run: Run, kind: LimitKind) -> Limit | None:
     return next((limit for limit in run.limits if limit.kind == kind), None)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from ..._core import wording
-from ..._core.facts import Cut, Limit, Stop
-from ..._core.facts.process import UNCOMPUTED
+from ..._core.facts import Cut, Stop
+from ..._core.facts.limits import UNCOMPUTED, LimitKind
 from ..._core.facts.run import Run
 from ..._core.findings import HeldBack
 from ..._core.sizes import format_size
@@ -14,6 +14,7 @@ from ..causes.arch_unsupported import in_run as arch_unsupported
 from ..causes.memory_growth.in_run import training_growth
 from ..causes.shared import retained
 from . import held_back as network
+from . import limits
 
 _CACHE = re.compile(r"/\.?cache/(fontconfig|matplotlib|pip)/|/\.(triton|nv)/")  # of no interest to the user
 _SMALL_BATCH = 4
@@ -21,7 +22,7 @@ _SMALL_BATCH = 4
 
 def notes(run: Run, causes: list[str]) -> Iterator[str]:
     """`causes` are those of the report's findings."""
-    yield from (limit.name for limit in run.limits if limit.kind == "untried")
+    yield from (limit.name for limit in run.limits if limit.kind == LimitKind.UNTRIED_TORCH)
     if "memory-growth" not in causes:
         yield from dict.fromkeys(_small_growths(run))
     if run.skipped_values:
@@ -94,7 +95,7 @@ def not_checked(run: Run) -> Iterator[str]:
     if run.ending.was_stopped and run.starved_process is None:
         last_seen = run.processes[0].place if run.processes else None
         yield f"everything after the point where the job was stopped{wording.at_if_known(last_seen)}"
-    yield from filter(None, map(_limit, run.limits))
+    yield from limits.not_checked(run)
     yield from _memory_gaps(run)
 
 
@@ -149,18 +150,3 @@ def _stop(stop: Stop) -> str:
     if stop.is_endless_loop:
         return f"the code after the `while True`{where}, which was never reached: the loop has no `break`"
     return f"the code that was never reached: the job was ended{where}, in a long loop that could not be cut"
-
-
-def _limit(limit: Limit) -> str | None:
-    name, place = limit.name[:120], wording.at_if_known(limit.place)
-    return {
-        "operator": f"the values of `{name}`{place}, which cannot be computed here, and all that follows from them",
-        "kernel": f"the custom kernel `{name}`{place}: it was not run, so what it should have written is not real",
-        "labels": f"the labels{place}, since skipped values chose them (`--values exact` checks them)",
-        "hub": f"the kernels that `{name}` may fetch from the Hub: its own PyTorch code ran in their place",
-        "graph": f"the timing and races of {name}{place}: each replay ran operator by operator",
-        "profiler": f"what {name}{place} measures on a GPU: it saw only the host",
-        "runtime": f"the kernels of `{name}`{place}: it has a CUDA runtime of its own, so they were not run",
-        "call": f"`{name}`{place}, which the virtual GPU does not support",
-        "eager": f"`{name}`{place}: the code ran eagerly, without the compiler's errors or its savings of memory",
-    }.get(limit.kind)

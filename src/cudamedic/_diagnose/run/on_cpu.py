@@ -8,8 +8,8 @@ import re
 
 from ..._core import wording
 from ..._core.facts import Failure
+from ..._core.facts.limits import LimitKind
 from ..._core.facts.run import Run
-from ..._core.facts.settings import SENT_TO_CPU
 from ..._core.findings import Finding, Report
 
 _OF_VALUES = ("label-out-of-range", "index-out-of-range", "probability-out-of-range", "non-finite")
@@ -38,7 +38,7 @@ _FULL_CHECK = (
 
 
 def _why(run: Run) -> str | None:
-    return next((limit.name for limit in run.limits if limit.kind == SENT_TO_CPU), None)
+    return next((limit.name for limit in run.limits if limit.kind == LimitKind.SENT_TO_CPU), None)
 
 
 def has_asked_for_gpu(run: Run) -> bool:

@@ -33,7 +33,7 @@ def diagnose(run: Run) -> Report:
         verdict, summary = "inconclusive", reason
     else:
         verdict, summary = "pass", _passed(run) + _warned(findings)
-    not_checked = [gap for source in (remarks, held_back, ranks, notebooks) for gap in source.not_checked(run)]
+    not_checked = [gap for source in (remarks, held_back, ranks) for gap in source.not_checked(run)]
     if verdict == "inconclusive":
         not_checked.insert(0, f"whether the job would succeed: {summary}")
     notes = tuple(remarks.notes(run, [finding.cause for finding in findings]))

@@ -14,7 +14,7 @@ from ..causes import script_error
 from ..causes.script_error.in_run import signal_name
 from ..causes.shared.shortfall import Shortfall
 from ..log.verdict import judge
-from . import waiting
+from . import limits, waiting
 from .memory import memory
 from .verdict import apply_rules
 
@@ -183,10 +183,6 @@ def _notes(run: Run, real: RealRun, findings: list[Finding], stalls: tuple[str, 
 
 
 def _not_checked(run: Run) -> Iterator[str]:
-    for limit in run.limits:
-        if limit.kind == "values":
-            yield f"the labels and indices behind a device-side assert: {limit.name}"
-        else:
-            yield f"part of the job, since cudamedic's probe failed ({limit.name})"
+    yield from limits.not_checked(run)
     if not run.ending.exit_code and not run.assertion and run.gpu_uses:
         yield "faults that do not end a job, such as a nan: `cudamedic rehearse` looks for those"

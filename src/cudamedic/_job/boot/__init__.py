@@ -5,13 +5,11 @@ library and torch alone, and must import its siblings relatively.
 """
 
 import os
-import sys
 from typing import Any
 
 from ..._core.import_hooks import when_imported
-from ..._core.patching import Function, replace
 from ..._core.source import notebook
-from ..._core.tracebacks import hide_our_frames
+from .. import extensions, integrations
 from ..probe.failures.exit_hooks import hide_from_excepthook
 
 
@@ -32,6 +30,7 @@ def start() -> None:
             probe.install(os.environ["CUDAMEDIC_PROBE"])
         else:
             when_imported("torch", _lend_gpus)
+        integrations.start()
     if "CUDAMEDIC_WATCH" in os.environ and "CUDAMEDIC_PROBE" not in os.environ:
         from ..watch import install as light_probe
 
@@ -48,4 +47,4 @@ def _lend_gpus(torch: Any) -> None:
     from ..virtual_gpu import install
     from ..virtual_gpu.executor import Listener
 
-    install.install(Listener(), skips_heavy_values=False)
+    extensions.executor = install.install(Listener(), skips_heavy_values=False)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import private_torch
 from ..operators.intercept import (
     Arguments,
     Interceptor,
@@ -46,7 +47,7 @@ def enter_thread() -> None:
 
 
 def _cast_and_call(operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
-    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)), torch._C.DisableTorchFunction():
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)), private_torch.no_torch_function():
         inputs = tensors_in(args)
         if not any(tensor.is_cuda for tensor in inputs):
             return operator.overload(*args, **kwargs)

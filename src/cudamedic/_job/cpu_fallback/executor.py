@@ -24,7 +24,7 @@ _ALLOCATORS = ("empty", "empty_strided")
 _FILLED_ELEMENTS = 4096  # a skipped result this small holds its placeholder, for code that reads its bytes
 
 
-class Executor:
+class CpuExecutor:
     def __init__(self, listener: Listener, *, skips_heavy_values: bool) -> None:
         self.listener = listener
         self.budget = costs.Budget(lambda: Held.now_bytes) if skips_heavy_values else None

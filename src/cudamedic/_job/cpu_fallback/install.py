@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..._core.patching import replace
+from .. import private_torch
 from ..operators.intercept import Interceptor
 from ..operators.skipping import checkpoints
 from ..operators.skipping.weights import LargeWeights
 from ..virtual_gpu.custom_kernels.compilers import Compilers
 from . import autocast, labels, moves, parallel
-from .executor import Executor
+from .executor import CpuExecutor
 from .labels import HOST
 from .routing import Router
 from .runtime import Runtime
@@ -26,7 +27,7 @@ _BEFORE_TORCHS_OWN = 5  # the priority of a tag in checkpoints
 _interceptor = Interceptor()  # its kernels go when it does
 
 
-def install(executor: Executor, runtime: Runtime, on_joining_peers: Callable[[], None]) -> None:
+def install(executor: CpuExecutor, runtime: Runtime, on_joining_peers: Callable[[], None]) -> None:
     _hide_real_gpus()
     labels.install()
     moves.install()
@@ -44,9 +45,9 @@ def install(executor: Executor, runtime: Runtime, on_joining_peers: Callable[[],
 
 def _hide_real_gpus() -> None:
     """A CUDA build counts its GPUs once. Having counted none, it cannot use one through a call that we have missed."""
-    if hasattr(torch._C, "_cuda_getDeviceCount"):
+    if hasattr(private_torch.bindings, "_cuda_getDeviceCount"):
         os.putenv("CUDA_VISIBLE_DEVICES", "-1")
-        torch._C._cuda_getDeviceCount()
+        private_torch.device_count()
         if (mask := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
             os.unsetenv("CUDA_VISIBLE_DEVICES")
         else:
@@ -82,7 +83,7 @@ def _route_every_thread(router: Router) -> None:
     replace(threading.Thread, "start", start)
 
 
-def _tag_checkpoints(executor: Executor) -> None:
+def _tag_checkpoints(executor: CpuExecutor) -> None:
     def tag(storage: Any) -> str | None:
         gpu = labels.gpu_of_storage(storage.untyped())
         return None if gpu == HOST else f"cuda:{gpu}"
@@ -127,8 +128,8 @@ def _avoid_gpu_only_paths() -> None:
 
     replace(functional, "one_hot", one_hot)
     torch.jit._builtins._register_builtin(functional.one_hot, "aten::one_hot")
-    replace(torch._C, "_group_tensors_by_device_and_dtype", group)
+    replace(private_torch.bindings, "_group_tensors_by_device_and_dtype", group)
     replace(torch.nn.RNNBase, "flatten_parameters", lambda *_: None)
     # A job may allow only attention kernels that the CPU lacks.
-    replace(torch._C, "_set_sdp_use_math", lambda original, _is_allowed: original(True))
+    replace(private_torch.bindings, "_set_sdp_use_math", lambda original, _is_allowed: original(True))
     torch.backends.mha.set_fastpath_enabled(False)

@@ -13,7 +13,9 @@ import torch
 from torch import Tensor
 
 from ..._core.patching import assign
-from ..operators.skipping.placeholders import Placeholder, Unknowns, storage_id
+from .. import private_torch
+from ..operators.skipping.placeholders import Placeholder, Unknowns
+from ..private_torch import storage_id
 
 HOST = -1  # as `Tensor.get_device` has it
 
@@ -84,7 +86,7 @@ def making_on(gpu: int) -> Iterator[None]:
 
 
 def install() -> None:
-    base: Any = torch._C.TensorBase
+    base: Any = private_torch.bindings.TensorBase
     real_device, real_is_cpu = base.device.__get__, base.is_cpu.__get__
 
     def device(tensor: Tensor) -> torch.device:

@@ -14,6 +14,7 @@ import torch.utils._device
 from torch import Tensor
 
 from ..._core.patching import replace
+from .. import private_torch
 from ..operators.host import CPU
 from .labels import HOST, gpu_named, gpu_of, making_on, thread
 
@@ -22,7 +23,7 @@ _NEW = ("new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_te
 _CONVERSIONS = ("as_tensor", "asarray")  # these return their argument if they can
 _TYPED = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 
-_to: Any = torch._C.TensorBase.to
+_to: Any = private_torch.bindings.TensorBase.to
 
 
 def move(tensor: Tensor, gpu: int, *args: Any, **kwargs: Any) -> Tensor:
@@ -80,7 +81,7 @@ def _take_moves() -> None:
     replace(Tensor, "pin_memory", lambda _original, tensor, *_args, **_kwargs: tensor.clone())
     replace(Tensor, "is_pinned", lambda *_args, **_kwargs: False)
     replace(Tensor, "record_stream", lambda *_args: None)
-    replace(torch._C._nn, "_parse_to", parse_to)
+    replace(private_torch.bindings._nn, "_parse_to", parse_to)
     # A lazy module's weights refuse any method that is not listed, and torch names the method by what `Tensor` has now.
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [Tensor.to, Tensor.cpu]  # type: ignore[attr-defined]
 

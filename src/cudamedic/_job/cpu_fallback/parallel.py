@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn.parallel import _functions, comm
 
 from ..._core.patching import replace
+from .. import private_torch
 from .labels import HOST, gpu_named, thread
 from .moves import move
 
 
 def install(on_joining_peers: Callable[[], None]) -> None:
-    vars(torch._C).update(
+    vars(private_torch.bindings).update(
         _broadcast=_broadcast, _broadcast_coalesced=_broadcast_all, _scatter=_scatter, _gather=_gather
     )
     replace(_functions.Scatter, "apply", _scatter_from_gpu)

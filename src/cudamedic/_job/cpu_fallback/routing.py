@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import private_torch
 from ..operators.intercept import Arguments, Keywords, Operator, tensors_in
-from .executor import Executor, has_storage
+from .executor import CpuExecutor, has_storage
 from .labels import HOST, gpu_of, making_on, thread
 
 _Key = torch._C.DispatchKey
@@ -65,7 +66,7 @@ def _plan(overload: Any) -> tuple[Operator | None, Any]:
 
 
 class Router(TorchDispatchMode):
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: CpuExecutor) -> None:
         super().__init__()
         self._executor = executor
 
@@ -82,13 +83,13 @@ class Router(TorchDispatchMode):
             return NotImplemented
         operator, route = _plan(overload)
         kwargs = kwargs or {}
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             if operator is None:
                 return overload(*args, **kwargs)
             inputs = tensors_in((*args, *kwargs.values()))
             source = next((gpu for tensor in inputs if (gpu := gpu_of(tensor)) != HOST), HOST)
             gpu = source if thread.destination is None else thread.destination
-            if not inputs and thread.destination is None and torch._C._current_graph_task_id() >= 0:
+            if not inputs and thread.destination is None and private_torch.is_in_backward():
                 gpu = thread.current_gpu  # a backward formula starts from zeros
             device = kwargs.get("device")
             if gpu == source == HOST or (device is not None and device.type != "cpu"):

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 
+from ..._core.facts.limits import LimitKind
+
 _START = (
     r"(?:^|(?<=[;&|(`])|(?<=\bthen )|(?<=\belse )|(?<=\bdo )|(?<=\{ ))[ \t]*"
     r"(?:(?:sudo|time|env|nohup|xargs|timeout \w+|\w+=(?:\"[^\"\n]*\"|'[^'\n]*'|[^\s;&|'\"]*))[ \t]+(?:-\S+[ \t]+)*)*"
@@ -60,9 +62,9 @@ def expand(text: str, frame: FrameType) -> str:
         return text
 
 
-def without_changes(script: str, on_skip: Callable[[str, str], None]) -> str:
+def without_changes(script: str, on_skip: Callable[[LimitKind, str], None]) -> str:
     """The script with `true` in the place of each command that a rehearsal must not run."""
-    for kind, pattern in (("install", _INSTALL), ("kill", _KILL)):
+    for kind, pattern in ((LimitKind.INSTALL, _INSTALL), (LimitKind.KILL, _KILL)):
         for command in pattern.findall(script):
             on_skip(kind, " ".join(command.replace("\\\n", " ").split()).replace(f"{sys.executable} -m ", ""))
         script = pattern.sub(" true ", script)

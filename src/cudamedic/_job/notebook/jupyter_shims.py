@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from ..._core.facts.limits import LimitKind
 from ..._core.import_hooks import when_imported
 from ..._core.patching import assign
 from ..._core.source import syntax
@@ -73,23 +74,23 @@ def _use_text_bars(module: Any) -> None:
     assign(module, "tqdm_notebook", tqdm)
 
 
-def stand_in_for_colab(cell: ast.Module, on_limit: Callable[[str, str], None]) -> None:
+def stand_in_for_colab(cell: ast.Module, on_limit: Callable[[LimitKind, str], None]) -> None:
     """Only for a cell that imports it outright. One that tries to, or asks first, must learn that this is not Colab."""
     imports = (ast.unparse(node) for node in cell.body if isinstance(node, (ast.Import, ast.ImportFrom)))
     if _COLAB in sys.modules or not any(_COLAB in text or text == "from google import colab" for text in imports):
         return
 
     def upload(*_arguments: object, **_keywords: object) -> dict[str, bytes]:
-        on_limit("colab", "files.upload")
+        on_limit(LimitKind.COLAB, "files.upload")
         return {}
 
     def get_secret(name: str) -> str | None:
         if name not in os.environ:
-            on_limit("colab", f"userdata.get({name!r})")
+            on_limit(LimitKind.COLAB, f"userdata.get({name!r})")
         return os.environ.get(name)
 
     members: dict[str, dict[str, Any]] = {
-        f"{_COLAB}.drive": {"mount": lambda *_arguments, **_keywords: on_limit("drive", "drive.mount")},
+        f"{_COLAB}.drive": {"mount": lambda *_arguments, **_keywords: on_limit(LimitKind.DRIVE, "drive.mount")},
         f"{_COLAB}.files": {"upload": upload},
         f"{_COLAB}.userdata": {"get": get_secret},
     }

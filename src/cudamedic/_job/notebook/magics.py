@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from ..._core.facts.limits import LimitKind
 from ..._core.source.notebook import is_notebook
 from . import commands
 from .stand_ins import Inert
@@ -39,7 +40,7 @@ class Shell:
         self,
         namespace: dict[str, Any],
         run_file: Callable[[str, dict[str, Any]], None],
-        on_limit: Callable[[str, str], None],
+        on_limit: Callable[[LimitKind, str], None],
         *,
         is_rehearsal: bool,
     ) -> None:
@@ -87,7 +88,7 @@ class Shell:
         if name in _PROGRAMS:
             return self._command(f"{name} {line}")
         if name not in _COSMETIC:
-            self._on_limit("magic", f"%{name}")
+            self._on_limit(LimitKind.MAGIC, f"%{name}")
         return None
 
     def run_cell_magic(self, name: str, line: str, body: str) -> None:
@@ -106,7 +107,7 @@ class Shell:
         elif name in ("python", "python3"):
             self._command(shlex.join([sys.executable, "-"]), stdin=body)
         elif name not in _COSMETIC:
-            self._on_limit("magic", f"%%{name}")
+            self._on_limit(LimitKind.MAGIC, f"%%{name}")
 
     @contextlib.contextmanager
     def around_cell(self, name: str, line: str) -> Iterator[None]:
@@ -156,7 +157,7 @@ class Shell:
         exit_code, output = commands.run(settings + allowed, stdin=stdin, captures=captures)
         self.user_ns["_exit_code"] = exit_code
         if exit_code:
-            self._on_limit("command", script.strip().partition("\n")[0])
+            self._on_limit(LimitKind.COMMAND, script.strip().partition("\n")[0])
         importlib.invalidate_caches()  # it may have fetched a module
         return output if captures else None
 
@@ -167,7 +168,7 @@ class Shell:
             os.chdir(self._folders.pop() if folder == "-" and self._folders else os.path.expanduser(folder))
         except OSError as error:  # IPython goes on too
             print(error, file=sys.stderr)
-            self._on_limit("command", f"cd {folder}")
+            self._on_limit(LimitKind.COMMAND, f"cd {folder}")
             return
         self._folders += [here] * (folder != "-")
 

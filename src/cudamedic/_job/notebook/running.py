@@ -19,6 +19,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from ..._core.errors import MisuseError
+from ..._core.facts.limits import LimitKind
 from ..._core.source.notebook import SHELL, is_notebook, joining
 from ..._core.source.notebook.joining import Section
 from . import jupyter_shims, tracebacks
@@ -26,8 +27,7 @@ from .magics import Shell
 
 # Takes a module's source or tree, its file, and the compiler's flags.
 Compile = Callable[[bytes | ast.Module, str, int], CodeType]
-# Takes the kind of thing that was not done, and its name. See `_diagnose/run/notebooks.py`.
-OnLimit = Callable[[str, str], None]
+OnLimit = Callable[[LimitKind, str], None]
 
 _FUTURE_FLAGS = functools.reduce(
     operator.or_, (getattr(__future__, name).compiler_flag for name in __future__.all_feature_names)
@@ -38,8 +38,8 @@ def _compile_plainly(source: bytes | ast.Module, file: str, flags: int) -> CodeT
     return compile(source, file, "exec", flags, dont_inherit=True)
 
 
-def _say_skipped(kind: str, name: str) -> None:
-    if kind in ("magic", "drive", "colab"):
+def _say_skipped(kind: LimitKind, name: str) -> None:
+    if kind in (LimitKind.MAGIC, LimitKind.DRIVE, LimitKind.COLAB):
         print(f"cudamedic: skipped `{name}`, which needs Jupyter or Colab", file=sys.stderr)
 
 
@@ -83,7 +83,7 @@ class Runner:
                     self._run_cell(section, file)
             except SystemExit as leaving:
                 if not leaving.code and section is not sections[-1]:
-                    self._on_limit("exit", f"cell {section.cell.number}")
+                    self._on_limit(LimitKind.EXIT, f"cell {section.cell.number}")
                 raise
             except Exception as error:
                 if "raises-exception" not in section.cell.tags:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from . import costs, host
-from .cpu_kernels import TWINS
-from .cpu_kernels.dropout import Seed, generator
+from .aten.dropout import Seed, generator
 from .intercept import Arguments, Keywords, Operator, map_values, tensors_in
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -49,7 +48,7 @@ def on_cpu(
         args = operator.wrap_numbers(
             args, lambda number, dtype: torch.scalar_tensor(number, dtype=dtype, device=host.CPU)
         )
-    function = TWINS.get(operator.name)
+    function = operator.entry.cpu_kernel
     if function is not None:
         kwargs = {name: value for name, value in kwargs.items() if name not in operator.out_names}
         if operator.is_random:

@@ -4,7 +4,6 @@ Work is in nominal seconds of one CPU core, derived from sizes alone, so that th
 decisions.
 """
 
-import math
 import weakref
 from collections.abc import Callable
 
@@ -24,78 +23,18 @@ _SMALL_JOB_GPU_BYTES = 1024 * MIB  # computed values occupy host memory
 _DECISIVE_SECONDS = 0.15  # one operator on labels, indices or masks: about 600 MB read and written
 _UPLOADED_DATA_BYTES = 1024 * MIB  # floats from the CPU that are alive at one time
 
-# These read only as much of their first argument as they write.
-_SELECTS = {"gather", "index", "index_select", "take"}
-_MOVES_DATA = _SELECTS | {"cat", "copy", "flip", "roll"}
-
-
-def _matrix_product(first: int) -> Callable[[Arguments, list[Tensor]], float]:
-    return lambda args, outputs: 2.0 * args[first].numel() * args[first + 1].shape[-1]
-
-
-def _convolution(args: Arguments, outputs: list[Tensor]) -> float:
-    return 2.0 * outputs[0].numel() * math.prod(args[1].shape[1:])
-
-
-def _transposed_convolution(args: Arguments, outputs: list[Tensor]) -> float:
-    return 2.0 * args[0].numel() * math.prod(args[1].shape[1:])
-
-
-def _convolution_backward(args: Arguments, outputs: list[Tensor]) -> float:
-    gradient, features, weight = args[:3]
-    is_transposed = args[7]
-    return 4.0 * (features if is_transposed else gradient).numel() * math.prod(weight.shape[1:])
-
-
-def _attention(first: int, passes: int, length_at: int = -2) -> Callable[[Arguments, list[Tensor]], float]:
-    def flops(args: Arguments, outputs: list[Tensor]) -> float:
-        query, key = args[first : first + 2]
-        scores = query.numel() / max(query.shape[-1], 1) * key.shape[length_at]
-        return passes * scores * (4.0 * query.shape[-1] + 100)  # the CPU writes every score out, and reads it again
-
-    return flops
-
-
-def _recurrent(passes: int) -> Callable[[Arguments, list[Tensor]], float]:
-    return lambda args, outputs: 2.0 * passes * math.prod(args[0].shape[:-1]) * sum(w.numel() for w in args[1])
-
-
-def _transformer_layer(args: Arguments, outputs: list[Tensor]) -> float:
-    features = args[0]
-    weights = sum(value.numel() for value in args[3:] if isinstance(value, Tensor) and value.dim() == 2)
-    return features.numel() * (2.0 * weights / features.shape[-1] + 8.0 * features.shape[-2])
-
-
-_FLOPS: dict[str, Callable[[Arguments, list[Tensor]], float]] = {
-    **dict.fromkeys(["mm", "bmm"], _matrix_product(0)),
-    **dict.fromkeys(["addmm", "baddbmm", "addbmm", "_addmm_activation"], _matrix_product(1)),
-    **dict.fromkeys(["cudnn_convolution", "cudnn_convolution_relu", "cudnn_convolution_add_relu"], _convolution),
-    **dict.fromkeys(["_conv_depthwise2d", "conv_depthwise3d", "_slow_conv2d_forward"], _convolution),
-    **dict.fromkeys(["slow_conv_dilated2d", "slow_conv_dilated3d"], _convolution),
-    **dict.fromkeys(["slow_conv_transpose2d", "slow_conv_transpose3d"], _transposed_convolution),
-    "cudnn_convolution_transpose": _transposed_convolution,
-    "convolution_backward": _convolution_backward,
-    "deform_conv2d": _convolution,
-    "_deform_conv2d_backward": lambda args, outputs: 4.0 * args[0].numel() * math.prod(args[2].shape[1:]),
-    **{f"_scaled_dot_product_{kind}_attention": _attention(0, 1) for kind in ("flash", "efficient", "cudnn")},
-    **{f"_scaled_dot_product_{kind}_attention_backward": _attention(1, 3) for kind in ("flash", "efficient", "cudnn")},
-    **{f"_{kind}_attention_forward": _attention(0, 1, length_at=-3) for kind in ("flash", "efficient")},
-    **{f"_{kind}_attention_backward": _attention(1, 3, length_at=-3) for kind in ("flash", "efficient")},
-    "_cudnn_rnn": _recurrent(1),
-    "_cudnn_rnn_backward": _recurrent(3),
-    **dict.fromkeys(["_transformer_encoder_layer_fwd", "_native_multi_head_attention"], _transformer_layer),
-}
+_REARRANGES = ("cat", "copy", "flip", "roll")
 
 
 def is_dense_arithmetic(operator: Operator) -> bool:
     """Whether this is a matrix product at heart: a linear layer, a convolution, attention or a recurrent layer."""
-    return operator.name in _FLOPS
+    return operator.entry.flops is not None
 
 
 def seconds(operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> float:
-    read = inputs[1:] + outputs if operator.name in _SELECTS else inputs
+    read = inputs[1:] + outputs if operator.entry.selects else inputs
     moved_bytes = sum(tensor.nbytes for tensor in read) + sum(tensor.nbytes for tensor in outputs)
-    flops = _FLOPS[operator.name](args, outputs) if operator.name in _FLOPS else 0.0
+    flops = operator.entry.flops(args, outputs) if operator.entry.flops else 0.0
     if "linalg" in operator.name and inputs and inputs[0].dim() >= 2 and operator.name != "linalg_vector_norm":
         flops = 10.0 * inputs[0].numel() * min(inputs[0].shape[-2:])
     return moved_bytes / _BYTES_PER_SECOND + flops / _FLOPS_PER_SECOND
@@ -140,7 +79,8 @@ class Budget:
         if not any(output.is_floating_point() or output.is_complex() for output in outputs):
             return True
         # Labels may be a column of a float table that the job shuffles and slices on the GPU.
-        return operator.name in _MOVES_DATA and outputs[0].dim() <= 2 and self._gpu_bytes() <= 4 * _SMALL_JOB_GPU_BYTES
+        moves_data = operator.entry.selects or operator.name in _REARRANGES
+        return moves_data and outputs[0].dim() <= 2 and self._gpu_bytes() <= 4 * _SMALL_JOB_GPU_BYTES
 
     def _admit_upload(self, destination: Tensor) -> bool:
         size = destination.nbytes

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import private_torch
+
 CPU = torch.device("cpu")
 
 # One storage spans the whole address space, which makes a view of any tensor a single `as_strided`. It also spares the
 # GPU storage a Python object: autograd would count that as a second owner, and stop adding gradients in place.
 _FIRST_ADDRESS = mmap.PAGESIZE
-_EVERYTHING = torch._C._construct_storage_from_data_pointer(_FIRST_ADDRESS, CPU, 1 << 60)
+_EVERYTHING = private_torch.storage_at(_FIRST_ADDRESS, CPU, 1 << 60)
 _typed: dict[torch.dtype, Tensor] = {}
 
 _Key = torch._C.DispatchKey

@@ -5,7 +5,7 @@ every thread, in inference mode and while a tensor is printed, and autograd cann
 allocates what it would allocate without it.
 
 Blind spot: a kernel launched from outside the dispatcher (Triton, a pybind extension) is not seen here, but in
-`foreign`.
+`virtual_gpu/custom_kernels`.
 """
 
 import functools
@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import registry
 from .dynamo import uncompiled
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -83,6 +84,10 @@ class Operator:
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(name)
         self.is_pointwise = torch.Tag.pointwise in self.overload.tags
         self.is_random = "generator" in self.positions or torch.Tag.nondeterministic_seeded in self.overload.tags
+
+    @functools.cached_property
+    def entry(self) -> registry.Entry:
+        return registry.entry(f"{self.overload.namespace}::{self.name}")
 
     def argument(self, name: str, args: Arguments, kwargs: Keywords) -> Any:
         position = self.positions.get(name)
@@ -180,3 +185,7 @@ class Interceptor:
 
 def operators_with_kernels(key: str) -> list[str]:
     return torch._C._dispatch_get_registrations_for_dispatch_key(key)
+
+
+def has_kernel(name: str, key: str) -> bool:
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)

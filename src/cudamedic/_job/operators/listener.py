@@ -8,17 +8,19 @@ from typing import NoReturn
 from torch import Tensor
 
 from ..._core.errors import ExitCode
+from ..._core.facts.limits import UNCOMPUTED, LimitKind
 from ..._core.hardware.machine import REFUSAL_VARIABLE
 from .assertions import Violation
 from .intercept import Arguments, Operator
 
-_HARMLESS_LIMITS = ("eager", "hub", "graph", "profiler", "labels", "dropped-check", "dropped-read")
+_SPOIL_RESULTS = (*UNCOMPUTED, LimitKind.CALL, LimitKind.ADDRESS_SPACE)
 
 
 class Listener:
     """This one does what a user of a real GPU would expect."""
 
     # Whether a device-side assertion fails its own call, as with CUDA_LAUNCH_BLOCKING=1.
+    is_rehearsal = False
     wants_blocking_launches = False
 
     def __init__(self) -> None:
@@ -59,17 +61,11 @@ class Listener:
         os.write(descriptor, f"{reason}\n".encode())
         os._exit(ExitCode.INCONCLUSIVE)
 
-    def met_limit(self, kind: str, name: str) -> None:
-        """The job asked for what the virtual GPU cannot do: an "operator", a "kernel", a "call", "address-space", or a
-        library with a "runtime" of its own, whose kernels are not even seen.
-
-        The other kinds are harmless: "eager" and "hub" code runs as written, not as compiled kernels, a "graph" is
-        replayed operator by operator, the "profiler" sees no GPU, and "labels" were unknown. Integers that
-        were dropped to spare the host were wanted by an assertion ("dropped-check") or by the job ("dropped-read").
-        """
-        if kind not in _HARMLESS_LIMITS and name not in self._reported:
+    def met_limit(self, kind: LimitKind, name: str) -> None:
+        """The job asked for what the virtual GPU cannot do."""
+        if kind in _SPOIL_RESULTS and name not in self._reported:
             self._reported.add(name)
             problem = f"cannot run `{name}`; its results are not real"
-            if kind == "address-space":
+            if kind == LimitKind.ADDRESS_SPACE:
                 problem = "ran out of host address space (see `ulimit -v`)"
             os.write(2, f"cudamedic: the virtual GPU {problem}\n".encode())

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ..._core.facts import Limit, Process
+from ..._core.facts.limits import LimitKind
 from ..._core.import_hooks import when_imported
 from ..._core.patching import replace
 from ..._core.source import syntax
@@ -45,7 +46,7 @@ class Recorder:
             self.facts = dataclasses.replace(self.facts, **fields)
             self.save()
 
-    def record_limit(self, kind: str, name: str) -> None:
+    def record_limit(self, kind: LimitKind, name: str) -> None:
         limits = self.facts.limits
         if sum(limit.kind == kind for limit in limits) < _MAX_LIMITS and not any(
             limit.name == name for limit in limits

@@ -7,16 +7,16 @@ from typing import Any
 from ..._core import facts
 from ..._core.tracebacks import is_ours
 from ..cpu_fallback import install as on_cpu
-from ..cpu_fallback.executor import Executor
+from ..cpu_fallback.executor import CpuExecutor
 from ..cpu_fallback.runtime import Runtime
 from ..probe import frames
-from ..probe.loops.work_meter import Meter
 from ..probe.recorder import Recorder, flush_output
+from ..probe.work_meter import Meter
 from .listener import Watcher
 
 
 class CpuWatcher(Watcher):
-    executor: Executor
+    executor: CpuExecutor
 
     def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter) -> None:
         self._runtime = Runtime(settings.gpus)
@@ -24,7 +24,7 @@ class CpuWatcher(Watcher):
         self._pid = os.getpid()
 
     def install(self) -> None:
-        self.executor = Executor(self, skips_heavy_values=self._settings.skips_heavy_values)
+        self.executor = CpuExecutor(self, skips_heavy_values=self._settings.skips_heavy_values)
         on_cpu.install(self.executor, self._runtime, self._meter.accords.forbid_cuts)
         super().install()
 

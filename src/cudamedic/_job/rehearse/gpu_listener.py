@@ -2,28 +2,28 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..._core import facts
+from .. import private_torch
 from ..operators import costs
 from ..operators.intercept import Operator
 from ..probe import frames, ranks
-from ..probe.loops.work_meter import Meter
 from ..probe.memory.counters import Gauges
 from ..probe.memory.out_of_memory import Shortage
 from ..probe.memory.snapshot import Snapshot
 from ..probe.memory.tracker import Holdings
 from ..probe.recorder import Recorder
 from ..probe.tracking.modules import Context
+from ..probe.work_meter import Meter
 from ..virtual_gpu import install as virtual
 from ..virtual_gpu.driver import Driver
-from ..virtual_gpu.executor import Executor
+from ..virtual_gpu.executor import GpuExecutor
 from .listener import Watcher
 
 
 class GpuWatcher(Watcher):
-    executor: Executor
+    executor: GpuExecutor
     _shortage: Shortage
 
     def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter) -> None:
@@ -37,9 +37,11 @@ class GpuWatcher(Watcher):
 
     def install(self) -> None:
         def record_architectures() -> None:
-            self._recorder.record(architectures=tuple((torch._C._cuda_getArchFlags() or "").split()))
+            self._recorder.record(architectures=private_torch.architectures())
 
-        torch.cuda._lazy_call(record_architectures)  # once they have been asked for, no forked child may use CUDA
+        private_torch.when_cuda_starts(
+            record_architectures
+        )  # once they have been asked for, no forked child may use CUDA
         self.executor = virtual.install(self, skips_heavy_values=self._settings.skips_heavy_values)
         self._non_finites.is_deferred = self.executor.fills.covers
         ranks.install(self._settings, self._recorder, self._meter, self.executor)
@@ -54,12 +56,12 @@ class GpuWatcher(Watcher):
             self._meter.start_measuring()
 
     def _refresh(self) -> None:
-        if not torch.cuda._is_in_bad_fork():
+        if not private_torch.is_in_bad_fork():
             self._gauges.refresh()
             self._holdings.ledger.replay()
 
     def _collect(self) -> dict[str, Any]:
-        if torch.cuda._is_in_bad_fork():  # a forked worker, which has only inherited its parent's figures
+        if private_torch.is_in_bad_fork():  # a forked worker, which has only inherited its parent's figures
             return {}
         return {
             **super()._collect(),

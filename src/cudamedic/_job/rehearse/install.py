@@ -9,19 +9,18 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ..._core.facts import Limit, ProbeSettings, restore
-from ..._core.facts.settings import SENT_TO_CPU
+from ..._core.facts.limits import LimitKind
 from ..._core.facts.trials import PIPES_VARIABLE, TRIAL_VARIABLE, TrialSettings
 from ..._core.import_hooks import when_imported
 from ..._core.source import syntax
-from .. import selftest
+from .. import extensions, private_torch, selftest
 from ..operators.support import CUDA_BUILD_ADVICE, why_no_cuda, why_too_old, why_unsupported
 from ..probe import frames
 from ..probe.failures.capture import Failures
 from ..probe.loops.hooks import Hooks
-from ..probe.loops.loop_state import Site
 from ..probe.loops.rewrite import HOOKS
-from ..probe.loops.work_meter import Meter
 from ..probe.recorder import Recorder
+from ..probe.work_meter import Meter, Site
 from .run_script import Entry
 
 if TYPE_CHECKING:
@@ -67,8 +66,6 @@ class _Probe:
         when_imported("torch._dynamo", lambda _module: None)  # optimizers import it, and so it loads sooner
         if not self._settings.writes_are_real:
             atexit.register(_skip_last_collection)
-        # Asked for now, since it may be the very module that imports torch.
-        when_imported("safetensors.torch", self._thin_safetensors)
         if pipes := os.environ.pop(PIPES_VARIABLE, None):
             from .fit_trial.fork_server import Server
 
@@ -113,21 +110,27 @@ class _Probe:
     def _limit_of(self, torch: Any) -> Limit | None:
         if why_on_cpu := self._settings.no_driver or why_no_cuda(torch):
             if self._settings.needs_virtual_gpus:
-                return Limit("torch", f"{why_on_cpu}, and `fit` and `--world-size` need it: {CUDA_BUILD_ADVICE}")
+                return Limit(
+                    LimitKind.UNUSABLE_TORCH, f"{why_on_cpu}, and `fit` and `--world-size` need it: {CUDA_BUILD_ADVICE}"
+                )
             refusal = why_too_old(torch)
-            return Limit("torch", f"{why_on_cpu}, and {refusal}") if refusal else Limit(SENT_TO_CPU, why_on_cpu)
+            return (
+                Limit(LimitKind.UNUSABLE_TORCH, f"{why_on_cpu}, and {refusal}")
+                if refusal
+                else Limit(LimitKind.SENT_TO_CPU, why_on_cpu)
+            )
         if refusal := why_unsupported(torch) or selftest.judge(torch).refusal:
-            return Limit("torch", refusal)
+            return Limit(LimitKind.UNUSABLE_TORCH, refusal)
         note = selftest.judge(torch).note
-        return Limit("untried", note) if note else None
+        return Limit(LimitKind.UNTRIED_TORCH, note) if note else None
 
     def _watch(self, torch: Any) -> None:
         limit = self._describe_torch(torch)
-        if limit and limit.kind == "torch":
+        if limit and limit.kind == LimitKind.UNUSABLE_TORCH:
             if self._settings.needs_virtual_gpus or self._settings.no_driver:  # it might take a real GPU
                 self._recorder.exit(1)
             return
-        if limit and limit.kind == SENT_TO_CPU:
+        if limit and limit.kind == LimitKind.SENT_TO_CPU:
             from .cpu_listener import CpuWatcher
 
             self._watcher = CpuWatcher(self._settings, self._recorder, self._meter)
@@ -136,13 +139,10 @@ class _Probe:
 
             self._watcher = GpuWatcher(self._settings, self._recorder, self._meter)
         self._watcher.install()
+        extensions.executor = self._watcher.executor
         self._hooks.made = self._watcher.origins.made
         self._failures.inspect = self._watcher.inspect
-        self._failures.follow_wrapped_exceptions(torch._utils.ExceptionWrapper)
-
-    def _thin_safetensors(self, module: Any) -> None:
-        if self._watcher is not None:
-            self._watcher.thin_safetensors(module)
+        self._failures.follow_wrapped_exceptions(private_torch.ExceptionWrapper)
 
     def _stop_endless_loop(self, site: Site) -> None:
         if self._watcher is not None:

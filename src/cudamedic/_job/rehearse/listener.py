@@ -10,28 +10,29 @@ from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..._core import facts
-from ..._core.facts.process import HOST_IS_FULL, UNCOMPUTED
+from ..._core.facts.limits import UNCOMPUTED, LimitKind
+from .. import private_torch
+from ..extensions import Executor
 from ..operators import costs
 from ..operators.assertions import Violation
 from ..operators.intercept import Arguments, Operator
 from ..operators.listener import Listener
-from ..operators.skipping import checkpoints
 from ..probe import frames
 from ..probe.failures.bad_values import Violations
-from ..probe.failures.details import Autopsy
+from ..probe.failures.details import Autopsy, Gpus
 from ..probe.failures.frame_reader import Inspector
 from ..probe.failures.nonfinite import NonFinites
 from ..probe.loops import untaken_branches
+from ..probe.loops.batch_shapes import Sightings
 from ..probe.loops.loaders import Loaders
 from ..probe.loops.samples import Samples
-from ..probe.loops.work_meter import Meter
 from ..probe.memory.out_of_memory import Shortage
 from ..probe.recorder import Recorder, flush_output
 from ..probe.tracking import module_names
 from ..probe.tracking.autograd import Graphs
-from ..probe.tracking.batch_shapes import Sightings
 from ..probe.tracking.modules import Activity, Context
 from ..probe.tracking.tensor_origins import Origins
+from ..probe.work_meter import Meter
 
 _SECONDS_PER_OPERATOR = 100e-6
 _SECONDS_PER_TENSOR = 4e-6
@@ -44,11 +45,10 @@ _CPU_TRAINING_CLOCK_SECONDS = 30.0
 class Watcher(Listener):
     """A subclass brings the executor, and sets it before it calls `install` here."""
 
-    wants_blocking_launches = True
-    executor: Any
+    is_rehearsal = wants_blocking_launches = True
+    executor: Executor
 
-    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter, gpus: Any) -> None:
-        """`gpus.visible()` gives the machine's index of each CUDA index."""
+    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter, gpus: Gpus) -> None:
         super().__init__()
         self._settings = settings
         self._recorder = recorder
@@ -100,9 +100,6 @@ class Watcher(Listener):
             if time.monotonic() - self._first_cpu_step_time > _CPU_TRAINING_CLOCK_SECONDS:
                 self.stop(frames.here(), is_endless_loop=False)
 
-    def thin_safetensors(self, module: Any) -> None:
-        checkpoints.thin_safetensors(module, self.executor.unknowns)
-
     def _collect(self) -> dict[str, Any]:
         return {
             "mask": os.environ.get("CUDA_VISIBLE_DEVICES"),
@@ -116,7 +113,7 @@ class Watcher(Listener):
         }
 
     def allocated(self, tensor: Tensor) -> None:
-        context = self._activity.context(torch._C._current_graph_task_id() >= 0)
+        context = self._activity.context(private_torch.is_in_backward())
         self.origins.note_allocation(tensor, context.line)
         self._note_allocation(tensor, context)
         self._non_finites.forget(tensor)
@@ -135,7 +132,7 @@ class Watcher(Listener):
         """For a subclass that follows memory."""
 
     def _note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: Context) -> None:
-        """Likewise."""
+        """For a subclass that follows memory."""
 
     def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         meter = self._meter
@@ -147,7 +144,7 @@ class Watcher(Listener):
         if operator.name == "copy" and not inputs[-1].is_cuda and self.executor.unknowns.get(inputs[-1]) is None:
             meter.seconds += inputs[-1].nbytes / _UPLOADED_BYTES_PER_SECOND
 
-        is_in_backward = torch._C._current_graph_task_id() >= 0
+        is_in_backward = private_torch.is_in_backward()
         if self._is_in_backward != is_in_backward:
             self._is_in_backward = is_in_backward
             self._turn(is_in_backward)
@@ -225,12 +222,12 @@ class Watcher(Listener):
         self._non_finites.stop()
         self._sightings.note_placeholder_read()
 
-    def met_limit(self, kind: str, name: str) -> None:
+    def met_limit(self, kind: LimitKind, name: str) -> None:
         self._recorder.record_limit(kind, name)
 
     def host_is_full(self, reason: str) -> NoReturn:
         advice = "rehearse" if self._settings.skips_heavy_values else "drop `--values exact`, or rehearse"
-        self._recorder.record_limit(HOST_IS_FULL, f"{reason}; {advice} where there is more RAM")
+        self._recorder.record_limit(LimitKind.HOST_IS_FULL, f"{reason}; {advice} where there is more RAM")
         self._recorder.exit(1)
 
     def asserted(self, operator: Operator, violation: Violation) -> None:

@@ -12,6 +12,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
+from ..._core.facts.limits import LimitKind
 from ..._core.patching import assign, replace
 from ..._core.source import notebook
 from ..._core.tracebacks import hide_our_frames
@@ -29,7 +30,9 @@ class Entry:
         self.edit_tree: EditTree | None = None  # applied to each of the user's modules
         self.edit_last: EditTree | None = None  # likewise, once it has been rewritten
         self.start_main: Callable[[Callable[[], None]], None] = lambda main: main()
-        self.on_limit: Callable[[str, str], None] = lambda _kind, _name: None  # hears what a notebook's runner skips
+        self.on_limit: Callable[[LimitKind, str], None] = lambda _kind, _name: (
+            None
+        )  # hears what a notebook's runner skips
 
     def install(self) -> None:
         self._rewrite_imports()

@@ -18,6 +18,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..._core.facts import ProbeSettings, Process, restore
+from ..._core.facts.limits import LimitKind
 from ..._core.paths import SITE
 
 _TIME_LIMIT_SECONDS = 180  # importing torch from a cluster's network disk can take minutes
@@ -116,7 +117,7 @@ def _last_words(done: "subprocess.CompletedProcess[bytes]") -> str:
 def fault_in_facts(process: Process) -> str:
     """What the probe missed, or made up, of what `known_job.py` does."""
     for limit in process.limits:
-        if limit.kind != "untried":
+        if limit.kind != LimitKind.UNTRIED_TORCH:
             return f"the virtual GPU could not run `{limit.name}`"
     use = next(iter(process.gpus), None)
     place = process.assertion.scene.place if process.assertion else None

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..operators.skipping.placeholders import storage_id
+from ..private_torch import storage_id
 
 
 class Contents(enum.Enum):

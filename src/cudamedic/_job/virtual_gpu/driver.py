@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._core.errors import CannotRunError
+from ..._core.facts.limits import LimitKind
 
 # The flags that `Driver.leave` returns.
 LAUNCHED = 1
@@ -65,7 +66,7 @@ class Driver:
         function.restype = result
         return function
 
-    def attach(self, on_limit: Callable[[str, str], None]) -> None:
+    def attach(self, on_limit: Callable[[LimitKind, str], None]) -> None:
         """Says that an executor is present. `on_limit(kind, name)` hears of what the driver could not do.
 
         The kinds are `kernel` (a launch outside any section), `call` (an unsupported call outside any section),
@@ -73,7 +74,7 @@ class Driver:
         on the calling thread, perhaps under torch's own locks but under none of the driver's. What it raises is
         printed and dropped.
         """
-        callback = _LimitCallback(lambda kind, name: on_limit(kind.decode(), name.decode(errors="replace")))
+        callback = _LimitCallback(lambda kind, name: on_limit(LimitKind(kind.decode()), name.decode(errors="replace")))
         # Never freed: another thread may be about to call it when it is replaced.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
         self._function("attach", None)(callback)

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from ..._core.facts.limits import LimitKind
+from .. import private_torch
 from ..operators import compute, costs, host
 from ..operators.intercept import Arguments, Keywords, Operator, tensors_in, without
 from ..operators.listener import Listener
@@ -26,7 +28,7 @@ from .fills import Fills
 from .headroom import Headroom
 from .integer_budget import Rations
 
-__all__ = ["Executor", "Listener", "is_out_of_memory"]
+__all__ = ["GpuExecutor", "Listener", "is_out_of_memory"]
 
 T = TypeVar("T")
 
@@ -42,7 +44,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "CUDA error: out of memory" in str(error)
 
 
-class Executor:
+class GpuExecutor:
     def __init__(self, driver: Driver, listener: Listener, budget: costs.Budget | None) -> None:
         """With no budget, every value is computed."""
         self.driver = driver
@@ -64,13 +66,13 @@ class Executor:
 
     def recorder(self) -> Callable[..., None] | None:
         """If the current stream is being captured, what takes a function and its arguments to call on each replay."""
-        return self.record if self.record and torch._C._cuda_isCurrentStreamCapturing() else None
+        return self.record if self.record and private_torch.is_capturing() else None
 
     def allocate(self, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
         """The handler for `empty` and `resize_`, which have no values."""
         if self._thread.inside_kernel:
             return operator.launch(keys, args, kwargs)
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             tensor = self.with_room(operator.launch, keys, args, kwargs)
             if operator.name == "resize":
                 self.allocations.note_written(tensor, Contents.NOTHING)
@@ -92,7 +94,7 @@ class Executor:
         """The handler for every other operator."""
         if self._thread.inside_kernel and operator.name != "nonzero":  # indexing by a mask asks for its count
             return operator.launch(keys, args, kwargs)
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             inputs = tensors_in((*args, *kwargs.values()))
             if operator.name in ("_local_scalar_dense", "equal"):
                 result = self._read_scalar(operator, keys, args, inputs)
@@ -196,7 +198,7 @@ class Executor:
                 with host.plain_dispatch():
                     compute.store(result, compute.on_cpu(operator, args, kwargs, seed))
             except Exception:  # whatever went wrong in a twin is our limit, not the job's fault
-                self.listener.met_limit("operator", operator.qualified_name)
+                self.listener.met_limit(LimitKind.OPERATOR, operator.qualified_name)
                 self._skipper.skip(operator, args, kwargs, outputs)
             else:
                 self._skipper.note_computed(overwritten)
@@ -231,7 +233,7 @@ class Executor:
             except RuntimeError as error:  # any other error is one that CUDA raises too
                 if not re.search(r"not implemented on the CPU|from the 'CPU' backend", str(error)):
                     raise
-                self.listener.met_limit("operator", operator.qualified_name)
+                self.listener.met_limit(LimitKind.OPERATOR, operator.qualified_name)
                 is_known = False
             if not is_known:
                 values = readback.guess_shapes(operator, args, kwargs, self.unknowns)
@@ -268,7 +270,7 @@ class Executor:
         at_once = self.listener.wants_blocking_launches or os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
         self.driver.trip_assert(at_once)
         if at_once:
-            torch._C._cuda_synchronize()
+            private_torch.synchronize()
         return True
 
 

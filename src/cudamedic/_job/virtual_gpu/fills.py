@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from ..._core.sizes import GIB, MIB
+from .. import private_torch
 from ..operators import compute, host
 from ..operators.intercept import Arguments, Keywords, Operator
 from .driver import Driver
@@ -93,7 +94,7 @@ class Fills:
 
     def _can_wait(self, tensor: Tensor) -> bool:
         # Autograd would take the storage's Python object for a second owner, and stop adding gradients in place.
-        if torch._C._current_graph_task_id() >= 0 or not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        if private_torch.is_in_backward() or not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
             return False
         owns_memory = tensor.untyped_storage().resizable()
         return owns_memory and not self._driver.is_shared(tensor.data_ptr())
@@ -134,7 +135,7 @@ class Fills:
         """Write out the fills that reach into these addresses. Each stays listed until then, so other threads wait."""
         if not self._between(start, end):
             return
-        with self._lock, torch._C.DisableTorchFunction(), host.plain_dispatch():
+        with self._lock, private_torch.no_torch_function(), host.plain_dispatch():
             due = self._between(start, end)
             owners = [fill.owner() for fill in due]  # which keeps their memory from being freed meanwhile
             live = [fill for fill, owner in zip(due, owners, strict=True) if owner is not None]

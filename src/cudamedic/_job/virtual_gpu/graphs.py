@@ -12,18 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.facts.limits import LimitKind
 from ..._core.patching import after, replace
+from .. import private_torch
 from ..operators import host
 from ..operators.intercept import map_values
-from ..operators.skipping.placeholders import storage_id
+from ..private_torch import storage_id
 from .allocations import Allocation, Contents
-from .executor import Executor
+from .executor import GpuExecutor
 
 _ATTRIBUTE = "_cudamedic_recording"
 
 
 class Recording:
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: GpuExecutor) -> None:
         self._executor = executor
         self._first_serial = next(executor.allocations.serials)
         self._steps: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
@@ -56,7 +58,7 @@ class Recording:
         is_new = allocation.serial not in self._shadows
         if is_new:
             real = tensor.untyped_storage()
-            storage = torch._C._construct_storage_from_data_pointer(real.data_ptr(), tensor.device, real.nbytes())
+            storage = private_torch.storage_at(real.data_ptr(), tensor.device, real.nbytes())
             self._shadows[allocation.serial] = allocation, storage
         shadow.set_(self._shadows[allocation.serial][1], tensor.storage_offset(), tensor.shape, tensor.stride())
         if is_new:
@@ -69,7 +71,7 @@ class Recording:
         pairs = [(a.storage, shadow._cdata) for a, shadow in self._shadows.values() if current[a.storage] is a]
         for real, shadow in pairs:
             unknowns.mark_storage(shadow, unknowns.of_gpu_storage(real))
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             for step, args in self._steps:
                 step(*args)
         for allocation, storage in self._shadows.values():
@@ -77,9 +79,9 @@ class Recording:
                 unknowns.mark_storage(allocation.storage, unknowns.of_gpu_storage(storage._cdata))
 
 
-def install(executor: Executor) -> None:
+def install(executor: GpuExecutor) -> None:
     def begin(graph: Any, *_args: Any, **_kwargs: Any) -> None:
-        executor.listener.met_limit("graph", "CUDA graphs")
+        executor.listener.met_limit(LimitKind.GRAPH, "CUDA graphs")
         recording = Recording(executor)
         setattr(graph, _ATTRIBUTE, recording)
         executor.record = recording.record

@@ -6,22 +6,22 @@ from typing import Any
 
 import torch
 
+from ..._core.facts.limits import LimitKind
 from ..._core.patching import Function, after, replace
+from .. import private_torch
+from ..operators import registry
 from ..operators.costs import Budget
-from ..operators.intercept import Interceptor, operators_with_kernels
+from ..operators.intercept import Interceptor, has_kernel, operators_with_kernels
 from ..operators.skipping import checkpoints
 from ..operators.skipping.weights import LargeWeights
 from . import data_parallel, graphs, layouts
-from .custom_kernels import triton
 from .custom_kernels.compilers import Compilers
 from .custom_kernels.kernels import Kernels
 from .driver import Driver
-from .executor import Executor, Listener
+from .executor import GpuExecutor, Listener
 from .shutdown import wait_for_autograd
 
 _ALLOCATORS = ["aten::empty.memory_format", "aten::empty_strided", "aten::resize_"]
-# These have no kernel of their own for CUDA, yet launch one, or need a word from the executor.
-_COMPOSITES = ["aten::copy_", "aten::_is_all_true", "aten::ldexp.Tensor", "aten::ldexp.out", "aten::ldexp_"]
 # Views, questions about a tensor, and kernels that only call other operators.
 _LEFT_ALONE = {
     *("as_strided", "view", "view_as_real", "view_as_complex", "unfold", "_reshape_alias", "_nested_view_from_buffer"),
@@ -33,12 +33,13 @@ _LEFT_ALONE = {
 _COMMUNICATION = {"c10d", "_c10d_functional", "symm_mem", "fsdp", "_native", "inductor_prims"}
 
 
-def install(listener: Listener, *, skips_heavy_values: bool) -> Executor:
+def install(listener: Listener, *, skips_heavy_values: bool) -> GpuExecutor:
     driver = Driver()
-    executor = Executor(driver, listener, Budget(driver.total_allocated) if skips_heavy_values else None)
+    executor = GpuExecutor(driver, listener, Budget(driver.total_allocated) if skips_heavy_values else None)
     interceptor = Interceptor()
     # One that is made of other operators, as `ldexp` is in torch 2.9, would lose its gradient if it got a kernel.
-    composites = [name for name in _COMPOSITES if not _has_kernel(name, "CompositeImplicitAutograd")]
+    listed = [name for each in registry.entries().values() for name in each.composites]
+    composites = [name for name in listed if not has_kernel(name, "CompositeImplicitAutograd")]
 
     def cover_operators(*_: Any) -> None:
         names = [name for name in operators_with_kernels("CUDA") if _has_values(name)]
@@ -55,10 +56,12 @@ def install(listener: Listener, *, skips_heavy_values: bool) -> Executor:
     _accept_any_architecture()
     Compilers(executor).install()
     graphs.install(executor)
-    kernels = Kernels(executor)
-    kernels.install()
-    triton.install(kernels)
-    after(torch.autograd.profiler.profile, "_prepare_trace", lambda _: listener.met_limit("profiler", "the profiler"))
+    Kernels(executor).install()
+    after(
+        torch.autograd.profiler.profile,
+        "_prepare_trace",
+        lambda _: listener.met_limit(LimitKind.PROFILER, "the profiler"),
+    )
     atexit.register(wait_for_autograd)
     return executor
 
@@ -66,20 +69,13 @@ def install(listener: Listener, *, skips_heavy_values: bool) -> Executor:
 def _has_values(qualified_name: str) -> bool:
     namespace, _, name = qualified_name.partition("::")
     if namespace != "aten":  # with no CPU kernel it runs as it is, and its own launches are traced
-        return namespace not in _COMMUNICATION and _has_kernel(qualified_name, "CPU")
+        return namespace not in _COMMUNICATION and has_kernel(qualified_name, "CPU")
     return name.partition(".")[0] not in _LEFT_ALONE
-
-
-def _has_kernel(qualified_name: str, key: str) -> bool:
-    return torch._C._dispatch_has_kernel(qualified_name) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        qualified_name, key
-    )
 
 
 def _accept_any_architecture() -> None:
     """Behave as a wheel that suits the card would: the default one has no kernels, and no cuDNN, before Turing."""
-    queued = torch.cuda._queued_calls
-    queued[:] = [entry for entry in queued if entry[0].__name__ not in ("_check_capability", "_check_cubins")]
+    private_torch.drop_start_up_checks("_check_capability", "_check_cubins")
 
     def start_cudnn_on_any_card(start_cudnn: Function) -> Any:
         with contextlib.suppress(RuntimeError):  # it makes its checks on the first call only

@@ -12,8 +12,9 @@ from ..operators import host
 from ..operators.intercept import Arguments, Keywords, Operator
 from ..operators.skipping import spans
 from ..operators.skipping.checkpoints import stored_type
-from ..operators.skipping.placeholders import Unknowns, is_integral, storage_id
+from ..operators.skipping.placeholders import Unknowns, is_integral
 from ..operators.skipping.skipper import Skipper
+from ..private_torch import storage_id
 from .headroom import Headroom
 
 _RATION_BYTES = 2 * GIB  # or half of what the host can spare

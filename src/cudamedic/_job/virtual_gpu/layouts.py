@@ -12,7 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..operators import compute, host
+from ..._core.facts.limits import LimitKind
+from .. import private_torch
+from ..operators import compute, host, registry
 from ..operators.intercept import (
     Arguments,
     Interceptor,
@@ -23,37 +25,15 @@ from ..operators.intercept import (
     tensors_in,
 )
 from ..operators.skipping.placeholders import plain_placeholder
-from .executor import Executor
+from .executor import GpuExecutor
 
-_ANY_SPARSE = {"add", "mul", "mm", "addmm", "bmm", "sparse_mask"}
-_NAMES = {
-    "CUDA": {"_nested_from_padded", "_nested_tensor_from_mask"},
-    "NestedTensorCUDA": {
-        *("_transformer_encoder_layer_fwd", "_native_multi_head_attention"),
-        *("to_padded_tensor", "native_layer_norm", "bmm"),
-    },
-    "SparseCUDA": {
-        *_ANY_SPARSE,
-        *("_coalesce", "mv", "hspmm", "index_select", "_sparse_sparse_matmul", "_sparse_sum_backward"),
-        *("_sparse_softmax", "_sparse_softmax_backward_data", "_sparse_mask_projection"),
-        *("_sparse_log_softmax", "_sparse_log_softmax_backward_data"),
-    },
-    "SparseCsrCUDA": {
-        *_ANY_SPARSE,
-        *("addmv", "baddbmm", "sparse_sampled_addmm", "triangular_solve", "_sparse_csr_sum", "_sparse_csr_prod"),
-    },
-}
 _PRODUCTS = ("mm", "addmm")
 
 
-def install(executor: Executor, interceptor: Interceptor) -> None:
-    for key, names in _NAMES.items():
-        chosen = [name for name in operators_with_kernels(key) if _bare(name) in names]
+def install(executor: GpuExecutor, interceptor: Interceptor) -> None:
+    for key in sorted({key for each in registry.entries().values() for key in each.layouts}):
+        chosen = [name for name in operators_with_kernels(key) if key in registry.entry(name).layouts]
         interceptor.replace(chosen, key, functools.partial(_run, executor))
-
-
-def _bare(qualified_name: str) -> str:
-    return qualified_name.removeprefix("aten::").partition(".")[0].removesuffix("_")
 
 
 def _is_dense(tensor: Tensor) -> bool:
@@ -64,8 +44,8 @@ def _values(tensor: Tensor) -> Tensor:
     return tensor if _is_dense(tensor) else tensor._values() if tensor.is_sparse else tensor.values()
 
 
-def _run(executor: Executor, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
-    with torch._C.DisableTorchFunction():
+def _run(executor: GpuExecutor, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
+    with private_torch.no_torch_function():
         inputs = tensors_in((*args, *kwargs.values()))
         devices = {tensor.device for tensor in inputs if tensor.is_cuda or tensor.dim()}
         if len(devices) > 1 or executor.is_muted:
@@ -74,7 +54,7 @@ def _run(executor: Executor, operator: Operator, keys: Any, args: Arguments, kwa
         is_captured = executor.recorder() is not None
         is_unknown = is_captured or executor.unknowns.among([_values(tensor) for tensor in inputs])
         if is_captured:
-            executor.listener.met_limit("operator", operator.qualified_name)
+            executor.listener.met_limit(LimitKind.OPERATOR, operator.qualified_name)
         if operator.name in _PRODUCTS and inputs[-1].dtype in compute.NARROW:
             _require_kernel(executor, operator, keys, args, kwargs)
 
@@ -90,7 +70,7 @@ def _run(executor: Executor, operator: Operator, keys: Any, args: Arguments, kwa
         return result
 
 
-def _require_kernel(executor: Executor, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) -> None:
+def _require_kernel(executor: GpuExecutor, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) -> None:
     """CUDA lacks some 16-bit sparse products that the CPU has, which is how a graph network fails under autocast."""
     try:
         executor.muted(operator.launch, keys, args, kwargs)
@@ -100,7 +80,7 @@ def _require_kernel(executor: Executor, operator: Operator, keys: Any, args: Arg
 
 
 def _without_computing(
-    executor: Executor, operator: Operator, args: Arguments, kwargs: Keywords, *, is_unknown: bool
+    executor: GpuExecutor, operator: Operator, args: Arguments, kwargs: Keywords, *, is_unknown: bool
 ) -> Tensor | None:
     """The result, if it is skipped and dense, so that its size is plain."""
     written = operator.written(args, kwargs)

@@ -10,33 +10,21 @@ import torch
 from torch import Tensor
 
 from ..operators import compute, host
+from ..operators.aten.linalg import FACTORISATIONS
 from ..operators.intercept import Arguments, Keywords, Operator, map_values, tensors_in
 from ..operators.skipping.placeholders import Placeholder, Unknowns
 
-_SIZED_BY_VALUES = {
-    *("nonzero", "bincount", "repeat_interleave", "nms"),
-    *("_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive"),
-}
-_FACTORISATIONS = {"_cholesky_solve_helper", "cholesky", "cholesky_inverse", "geqrf", "ormqr", "triangular_solve"}
-_NAMES = {
-    *_SIZED_BY_VALUES,
-    "isin",
-    *_FACTORISATIONS,
-    # What these save for backward differs between CPU and CUDA, so both passes keep to the CPU's form.
-    *("_embedding_bag", "_embedding_bag_forward_only", "_embedding_bag_dense_backward"),
-    *("_embedding_bag_per_sample_weights_backward", "_ctc_loss", "_ctc_loss_backward"),
-}
 _ORDINARY_LINALG = {"linalg_vector_norm", "linalg_cross", "linalg__powsum"}
 _MAY_STAY_ON_CPU = {"input_lengths", "target_lengths", "targets"}
 
 
 def must_compute_first(operator: Operator) -> bool:
-    name = operator.name
-    return name in _NAMES or (name.lstrip("_").startswith("linalg_") and name not in _ORDINARY_LINALG)
+    needs_solver = operator.name.lstrip("_").startswith("linalg_") and operator.name not in _ORDINARY_LINALG
+    return needs_solver or operator.entry.computes_first or operator.entry.is_sized_by_values
 
 
 def waits_for_gpu(operator: Operator, kwargs: Keywords) -> bool:
-    return operator.name in _SIZED_BY_VALUES and kwargs.get("output_size") is None
+    return operator.entry.is_sized_by_values and kwargs.get("output_size") is None
 
 
 def require_one_device(operator: Operator, args: Arguments, kwargs: Keywords, device: torch.device) -> None:
@@ -70,7 +58,11 @@ def guess_shapes(operator: Operator, args: Arguments, kwargs: Keywords, unknowns
     def stand_in(value: Any) -> Any:
         lowered = unknowns.stand_in(value)
         is_matrix = isinstance(value, Tensor) and value.dim() >= 2 and value.is_floating_point()
-        if is_matrix and (operator.name in _FACTORISATIONS or "linalg" in operator.name) and unknowns.get(value):
+        if (
+            is_matrix
+            and (f"aten::{operator.name}" in FACTORISATIONS or "linalg" in operator.name)
+            and unknowns.get(value)
+        ):
             lowered = lowered + torch.eye(*value.shape[-2:], dtype=value.dtype, device=host.CPU)  # of full rank
         return lowered
 

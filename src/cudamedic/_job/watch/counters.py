@@ -9,8 +9,9 @@ import torch
 from ..._core.facts import GpuUse
 from ..._core.facts.memory import Growth
 from ..._core.facts.watching import SeenGpu
-from ..probe.loops.work_meter import Meter
-from ..probe.tracking.modules import next_node_number
+from .. import private_torch
+from ..private_torch import next_node_number
+from ..probe.work_meter import Meter
 
 _SPACING = 1.25
 _MIN_RISES = 2
@@ -24,19 +25,19 @@ class _Look(NamedTuple):
 
 
 def _is_started() -> bool:
-    return torch.cuda.is_initialized() and not torch.cuda._is_in_bad_fork()
+    return torch.cuda.is_initialized() and not private_torch.is_in_bad_fork()
 
 
 def _counter(cuda_index: int, name: str) -> dict[str, int]:
     if not _is_started():
         return {"current": 0, "peak": 0, "allocated": 0}
-    return torch._C._cuda_memoryStats(cuda_index)[name]["all"]
+    return private_torch.memory_stats(cuda_index)[name]["all"]
 
 
 def in_use() -> list[int]:
     """The CUDA indices on which this process has a context. Asking opens none."""
     count = torch.cuda.device_count() if _is_started() else 0
-    return [index for index in range(count) if torch._C._cuda_hasPrimaryContext(index)]  # type: ignore[attr-defined]
+    return [index for index in range(count) if private_torch.has_context(index)]
 
 
 def allocations() -> int:

@@ -16,12 +16,13 @@ import torch
 from torch import Tensor, nn
 
 from ..._core.facts import index_ring
-from ..operators import assertions, host
+from .. import private_torch
+from ..operators import assertions, host, registry
 from ..operators.assertions import Rule
 from ..operators.intercept import Arguments, Interceptor, Keywords, Operator, operators_with_kernels
 from ..probe import frames
-from ..probe.loops.work_meter import Meter
 from ..probe.tracking.tensor_origins import Origins
+from ..probe.work_meter import Meter
 from .pinning import pinned_ring
 
 _MAX_FRAMES = 6
@@ -64,10 +65,10 @@ class Checks:
         self._is_on = True
 
     def install(self) -> None:
-        if not hasattr(torch._C, "_dispatch_get_computed_kernel_for_dispatch_key"):
+        if not hasattr(private_torch.bindings, "_dispatch_get_computed_kernel_for_dispatch_key"):
             self._on_limit(f"that needs torch 2.9 or later, and this is {torch.__version__}")
             return
-        names = [name for name in operators_with_kernels("CUDA") if assertions.can_assert(name)]
+        names = [name for name in operators_with_kernels("CUDA") if registry.entry(name).assertions]
         self._interceptor.replace(names, "CUDA", self._run)
 
     def remove(self) -> None:
@@ -75,7 +76,7 @@ class Checks:
 
     def _run(self, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
         # A backward pass uses the indices of its forward pass again.
-        if not self._is_on or self._thread.is_in_kernel or torch._C._current_graph_task_id() >= 0:
+        if not self._is_on or self._thread.is_in_kernel or private_torch.is_in_backward():
             return operator.kernel.call_boxed(keys, *args, **kwargs)
         self._thread.is_in_kernel = True
         slots: list[tuple[_Ring, int]] = []
@@ -93,7 +94,7 @@ class Checks:
         self, operator: Operator, args: Arguments, kwargs: Keywords, slots: list[tuple[_Ring, int]]
     ) -> None:
         try:
-            with torch._C.DisableTorchFunction(), host.plain_dispatch():
+            with private_torch.no_torch_function(), host.plain_dispatch():
                 if not torch.cuda.is_current_stream_capturing():
                     rules = filter(_is_checkable, assertions.rules_for(operator, args, kwargs))
                     slots += (self._keep(operator, rule) for rule in rules)
@@ -136,7 +137,7 @@ class Checks:
 
 def first_breach() -> Caught | None:
     """The bad value that has killed a GPU's context, if one has."""
-    if torch.cuda._is_in_bad_fork():
+    if private_torch.is_in_bad_fork():
         return None
     found = [(breach, ring) for ring in list(_rings.values()) for breach in index_ring.breaches(ring.memory)]
     breach, ring = min(found, key=lambda pair: pair[0].check.number, default=(None, None))

@@ -11,13 +11,14 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from ..._core.facts import restore
+from ..._core.facts.limits import LimitKind
 from ..._core.facts.watching import STACKS_FILE, Watched, WatchSettings
 from ..._core.import_hooks import when_imported
 from ..._core.patching import before
 from ..probe.failures.capture import Failures
 from ..probe.failures.exit_hooks import Endings, hide_from_excepthook
-from ..probe.loops.work_meter import Meter
 from ..probe.recorder import Recorder
+from ..probe.work_meter import Meter
 from ..virtual_gpu.shutdown import wait_for_autograd
 from .stall_timer import Pulse
 
@@ -58,7 +59,7 @@ class _Job:
             self._probe.install(self._failures)
             atexit.register(wait_for_autograd)
         except Exception as error:
-            self._recorder.record_limit("probe", f"{type(error).__name__}: {error}")
+            self._recorder.record_limit(LimitKind.PROBE_FAILED, f"{type(error).__name__}: {error}")
         self._begin()
 
     def _begin(self) -> None:

@@ -18,14 +18,14 @@ from ..._core.facts.watching import Census, Variable
 from ..._core.sizes import requested_bytes, size_in_message
 from ..._core.source import syntax
 from ..._core.source import variables as _uses
+from .. import private_torch
 from ..operators.intercept import tensors_in
 from ..probe import frames
 from ..probe.failures.frame_reader import Inspector, running_modules
+from ..probe.loops.batch_shapes import reads_sequences
 from ..probe.memory import referrers
 from ..probe.memory.blocks import Block
-from ..probe.memory.categories import address_of
-from ..probe.tracking.batch_shapes import reads_sequences
-from ..probe.tracking.tensor_origins import Origins
+from ..probe.tracking.tensor_origins import Origins, address_of
 from .counters import Gauges, in_use
 from .failure_context import loader_at
 
@@ -67,7 +67,7 @@ class Shortage:
         named = re.search(r"GPU (\d+)[ ;]", message)
         index = int(named[1]) if named else _gpu_with_no_room(inspector)
         scene = inspector.scene()
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             self._gauges.refresh()
             allocated_bytes = size_in_message(message, "{} is allocated by PyTorch") or self._gauges.allocated(index)
             blocks = _Blocks(index)

@@ -10,19 +10,21 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..._core import facts as _facts
+from ..._core.facts.limits import LimitKind
 from ..._core.facts.ranks import Rank
 from ..._core.facts.watching import Watched, WatchSettings
 from ..._core.source import syntax
+from .. import private_torch
 from ..operators.dynamo import is_being_traced, uncompiled
 from ..probe import frames
 from ..probe.failures.capture import Failures
 from ..probe.failures.frame_reader import Inspector
-from ..probe.loops.work_meter import Meter
 from ..probe.recorder import Recorder
 from ..probe.tracking import module_names
 from ..probe.tracking.autograd import Graphs
 from ..probe.tracking.modules import Activity
 from ..probe.tracking.tensor_origins import Origins
+from ..probe.work_meter import Meter
 from . import failure_context, index_checks
 from .counters import Gauges, in_use
 from .oom_breakdown import Shortage
@@ -41,14 +43,14 @@ class LightProbe:
         self.gauges = Gauges(meter)
         self._shortage = Shortage(self.gauges, self._origins, self._inspector)
         self._checks = index_checks.Checks(
-            settings.board, meter, self._origins, lambda why: recorder.record_limit("values", why)
+            settings.board, meter, self._origins, lambda why: recorder.record_limit(LimitKind.INDICES_NOT_KEPT, why)
         )
         self._rank: Rank | None = None
         self._undo = contextlib.ExitStack()
 
     def install(self, failures: Failures) -> None:
         failures.inspect = self._inspect
-        for undo in failures.follow_wrapped_exceptions(torch._utils.ExceptionWrapper):
+        for undo in failures.follow_wrapped_exceptions(private_torch.ExceptionWrapper):
             self._undo.callback(undo)
         self._undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
         self._undo.callback(module_names.note_where_layers_are_made().remove)
@@ -76,7 +78,7 @@ class LightProbe:
         try:
             yield
         except Exception as error:
-            self._recorder.record_limit("probe", f"{type(error).__name__}: {error}")
+            self._recorder.record_limit(LimitKind.PROBE_FAILED, f"{type(error).__name__}: {error}")
 
     def facts(self) -> dict[str, Any]:
         """Fields of `Process`. It waits for no GPU, and may be called from any thread."""

@@ -13,7 +13,7 @@ from types import FrameType
 from ..._core.facts.watching import Wait
 from ..._core.tracebacks import is_ours, runs_library
 from ..probe import frames
-from ..probe.loops.work_meter import Meter
+from ..probe.work_meter import Meter
 
 _MAX_THREADS = 32
 _MAX_GAP_SECONDS = 2.0  # a longer one means that the process was suspended

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
+from .. import private_torch
 from ..operators.intercept import Arguments, Keywords, Operator, tensors_in
 from ..probe.tracking.autograd import Graphs
 from ..probe.tracking.modules import Activity
@@ -58,8 +59,8 @@ class Tracer(TorchDispatchMode):
     def replacement(self, operator: Operator, args: Arguments, kwargs: Keywords) -> Any:
         """`Inspector.failing_call` looks for this name, and these arguments."""
         result = operator.overload(*args, **kwargs)
-        if torch._C._current_graph_task_id() < 0:
-            with contextlib.suppress(Exception), torch._C.DisableTorchFunction():  # tensors can be of any kind
+        if not private_torch.is_in_backward():
+            with contextlib.suppress(Exception), private_torch.no_torch_function():  # tensors can be of any kind
                 inputs, outputs = tensors_in(args), list(filter(is_plain, tensors_in([result])))
                 context = self._activity.context(is_in_backward=False)
                 self._origins.note_operator(operator, inputs, outputs, context.line)

@@ -9,8 +9,8 @@ from ..._collect.launch.target import Target
 from ..._collect.launch.trials import TrialRunner, trial_runner
 from ..._core import wording
 from ..._core.errors import MisuseError
+from ..._core.facts.limits import LimitKind
 from ..._core.facts.run import Run
-from ..._core.facts.settings import SENT_TO_CPU
 from ..._core.facts.trials import TrialSettings
 from ..._core.findings import Finding, Report
 from ..._core.results.fit import Curve
@@ -75,7 +75,7 @@ class Mender:
         return self._run(version, settings, True)
 
     def mend(self, state: State) -> None:
-        if state.report.findings and any(limit.kind == SENT_TO_CPU for limit in state.run.limits):
+        if state.report.findings and any(limit.kind == LimitKind.SENT_TO_CPU for limit in state.run.limits):
             self.obstacles["cpu"] = (
                 "a patch cannot be confirmed on the CPU: `fix` needs the CUDA build of torch, on Linux"
             )

@@ -1,7 +1,5 @@
 """Checkpoints in which unknown values are holes in the file, so that saving a large model costs no time and no disk."""
 
-import functools
-import json
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,22 +12,10 @@ from .. import host
 from ..costs import MIB
 from .placeholders import ORDINARY, Span, Unknowns, dropped_placeholder
 
-_HOLE_BYTES = MIB
+HOLE_BYTES = MIB
 _UNKNOWN_RECORD = ".unknown/"
 _DROPPED_RECORD = ".dropped/"
 _ATTRIBUTE = "_cudamedic_stored_type"
-_SAFETENSORS_TYPES = {
-    torch.float64: "F64",
-    torch.float32: "F32",
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.bool: "BOOL",
-    torch.int64: "I64",
-    torch.int32: "I32",
-    torch.int16: "I16",
-    torch.int8: "I8",
-    torch.uint8: "U8",
-}
 
 
 def stored_type(destination: Tensor, source: Any) -> torch.dtype | None:
@@ -70,7 +56,7 @@ class _Archive:
             self._archive.write_record(_UNKNOWN_RECORD + name, "1", 1)
             if placeholder.span:
                 self._archive.write_record(_DROPPED_RECORD + name, "1", 1)
-            if size >= _HOLE_BYTES:
+            if size >= HOLE_BYTES:
                 self._archive.write_record_metadata(name, size)
                 return
         self._archive.write_record(name, data, size)
@@ -81,7 +67,7 @@ class _Archive:
         is_unwanted = dtype.is_floating_point and self._is_wanted is not None and not self._is_wanted(size)
         if not self._archive.has_record(_UNKNOWN_RECORD + name) and not is_unwanted:
             tensor = self._archive.get_storage_from_record(name, size, kind)
-            if size >= _HOLE_BYTES and dtype != torch.uint8:
+            if size >= HOLE_BYTES and dtype != torch.uint8:
                 setattr(tensor.untyped_storage(), _ATTRIBUTE, dtype)
             return tensor
         tensor = torch.empty(size, dtype=torch.uint8, device=host.CPU)
@@ -89,51 +75,3 @@ class _Archive:
         is_dropped = self._archive.has_record(_DROPPED_RECORD + name)
         self._unknowns.mark(tensor, dropped_placeholder(Span(torch.uint8)) if is_dropped else ORDINARY)
         return tensor
-
-
-def thin_safetensors(module: Any, unknowns: Unknowns) -> None:
-    """`module` is `safetensors.torch`. The holes read back as zeros: this format's reader is out of our reach."""
-    save_file: Callable[..., None] = module.save_file
-
-    def is_hole(tensor: Tensor) -> bool:
-        return tensor.nbytes >= _HOLE_BYTES and unknowns.get(tensor) is not None
-
-    def is_ordinary(tensor: Any) -> bool:
-        return (
-            torch.is_tensor(tensor)
-            and tensor.dtype in _SAFETENSORS_TYPES
-            and not tensor.is_sparse
-            and tensor.is_contiguous()
-        )
-
-    @functools.wraps(save_file)
-    def save_with_holes(tensors: Any, filename: Any, metadata: dict[str, str] | None = None, **options: Any) -> None:
-        values = list(tensors.values()) if isinstance(tensors, dict) else []
-        # Whatever the library might refuse, such as tensors that share memory, is left to it.
-        is_valid = all(map(is_ordinary, values)) and len({tensor.data_ptr() for tensor in values}) == len(values)
-        if not is_valid or not any(map(is_hole, values)):
-            save_file(tensors, filename, metadata, **options)
-            return
-        ordered = dict(sorted(tensors.items(), key=lambda item: -item[1].element_size()))  # keeps each one aligned
-        with open(filename, "wb") as file:
-            file.write(_safetensors_header(ordered, metadata))
-            for tensor in ordered.values():
-                if is_hole(tensor):
-                    file.seek(tensor.nbytes, 1)
-                else:
-                    file.write(tensor.detach().cpu().flatten().view(torch.uint8).numpy().tobytes())
-            file.truncate()
-
-    module.save_file = save_with_holes
-
-
-def _safetensors_header(tensors: dict[str, Tensor], metadata: dict[str, str] | None) -> bytes:
-    entries: dict[str, Any] = {"__metadata__": metadata} if metadata else {}
-    start = 0
-    for name, tensor in tensors.items():
-        span = [start, start + tensor.nbytes]
-        entries[name] = {"dtype": _SAFETENSORS_TYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": span}
-        start = span[1]
-    text = json.dumps(entries).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text

@@ -11,13 +11,12 @@ from ..costs import MIB
 from ..intercept import Arguments, Keywords, Operator, tensors_in
 from .placeholders import Placeholder, Unknowns
 
-_MOVES = {"cat", "copy", "flip", "roll", "index", "index_select", "gather", "_index_put_impl", "index_copy", "scatter"}
 _MAX_BYTES = 32 * MIB
 
 
 def move(unknowns: Unknowns, operator: Operator, args: Arguments, kwargs: Keywords, result: Tensor) -> bool:
     """Compute an operator with unknown inputs, if some of its result would be known. Returns whether it did."""
-    if operator.name not in _MOVES or operator.out_names or not result.is_cuda or result.nbytes > _MAX_BYTES:
+    if not operator.entry.moves_elements or operator.out_names or not result.is_cuda or result.nbytes > _MAX_BYTES:
         return False
     positions = tensors_in([operator.argument(name, args, kwargs) for name in ("index", "indices")])
     if unknowns.among(positions) or "reduce" in operator.positions or operator.argument("accumulate", args, kwargs):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ...private_torch import storage_id
 from .. import host
 from ..intercept import Arguments, Keywords, Operator, map_values
 
@@ -51,8 +52,6 @@ _TESTS_FOR_TROUBLE = {"isnan", "isinf", "isposinf", "isneginf"}
 _ELEMENTWISE = {"eq", "ne", "lt", "le", "gt", "ge", "floor_divide"}  # their in-place forms lack the pointwise tag
 _PROBABILITY_THRESHOLD = 0.5
 _ATTRIBUTE = "_cudamedic_placeholder"
-
-storage_id = torch._C._storage_address  # type: ignore[attr-defined]
 
 
 def is_integral(tensor: Tensor) -> bool:

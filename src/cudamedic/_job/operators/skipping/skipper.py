@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...._core.facts.limits import LimitKind
 from .. import assertions, costs, host
 from ..intercept import Arguments, Keywords, Operator
 from ..listener import Listener
@@ -61,7 +62,7 @@ class Skipper:
             # `torch.save` takes a storage as bare bytes, and the archive keeps its mark.
             is_being_saved = tensor.dtype == torch.uint8 and tensor.dim() == 1 and tensor.nbytes >= costs.MIB
             if is_integral(tensor) and not is_being_saved and spans.of(self._unknowns, tensor):
-                self._listener.met_limit("dropped-read", "dropped integers")
+                self._listener.met_limit(LimitKind.DROPPED_READ, "dropped integers")
 
     def _download_placeholder(self, destination: Tensor, source: Tensor, placeholder: Placeholder) -> None:
         self._note_reading([source])
@@ -100,7 +101,7 @@ class Skipper:
                     return violation
                 continue
             if is_unknown and rule.kind == "label":
-                self._listener.met_limit("labels", operator.name)
+                self._listener.met_limit(LimitKind.LABELS, operator.name)
             # A placeholder is in any range, but says nothing of its neighbours.
             is_checked = not is_unknown or (self._unknowns.is_known_in_part(rule.values) and not rule.derive)
             if is_checked and (violation := assertions.check(rule)):
@@ -118,7 +119,7 @@ class Skipper:
         problem = f"`{operator.name.strip('_')}` takes {rule.low:,} to {rule.high:,}"
         if span.is_bounded and not rule.derive:  # the values at fault may lie in a part that the job never uses
             problem += f", and they come from a tensor that may hold {span.low:,} to {span.high:,}"
-        self._listener.met_limit("dropped-check", problem)
+        self._listener.met_limit(LimitKind.DROPPED_CHECK, problem)
         return None
 
 

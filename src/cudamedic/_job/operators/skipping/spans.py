@@ -20,10 +20,9 @@ Bounds = tuple[float, float]
 
 _UNBOUNDED = (-math.inf, math.inf)
 _NOTHING = (math.inf, -math.inf)
-_SELECTS = ("gather", "index", "index_select", "take")
 # The positions of the arguments whose elements make up the result.
 _SOURCES = {
-    **dict.fromkeys([*_SELECTS, "cat", "flip", "roll"], (0,)),
+    **dict.fromkeys(["gather", "index", "index_select", "take", "cat", "flip", "roll"], (0,)),
     **dict.fromkeys(["copy", "fill"], (1,)),
     **dict.fromkeys(["masked_fill", "_index_put_impl"], (0, 2)),
     "where": (1, 2),
@@ -75,7 +74,7 @@ def inherited(unknowns: Unknowns, operator: Operator, args: Arguments, kwargs: K
         return foreseen(unknowns, operator, args, kwargs, output) if is_dropped else None
     read = without(tensors_in((*args, *kwargs.values())), operator.overwritten(args, kwargs))
     spans = [of(unknowns, tensor) for tensor in read if unknowns.get(tensor) is not None]
-    is_joined = any(spans) and operator.name in _SOURCES and operator.name not in _SELECTS
+    is_joined = any(spans) and operator.name in _SOURCES and not operator.entry.selects
     is_changed = of(unknowns, output) is not None and not host.covers_storage(output)
     if (spans and all(spans)) or is_joined or is_changed:
         return after_writing(unknowns, output, foreseen(unknowns, operator, args, kwargs, output))
@@ -87,7 +86,7 @@ def foreseen(unknowns: Unknowns, operator: Operator, args: Arguments, kwargs: Ke
     name, bounds = operator.name, _UNBOUNDED
     if name == "zero":
         bounds = 0, 0
-    elif name in _SELECTS and unknowns.get(args[0]) is None and args[0].nbytes > _SCANNED_TABLE_BYTES:
+    elif operator.entry.selects and unknowns.get(args[0]) is None and args[0].nbytes > _SCANNED_TABLE_BYTES:
         pass
     elif name in _SOURCES and not operator.argument("accumulate", args, kwargs):
         sources = [args[position] for position in _SOURCES[name]]

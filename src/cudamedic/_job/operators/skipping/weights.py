@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ...._core.patching import replace
+from ... import private_torch
 from .. import host
 from ..costs import MIB
 from ..intercept import Arguments, Interceptor, Keywords, Operator
@@ -58,7 +59,7 @@ class LargeWeights:
     def _on_cpu(self, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
         target = args[0]
         if type(target) in (Tensor, torch.nn.Parameter) and target.nbytes >= _LARGE_BYTES:
-            with torch._C.DisableTorchFunction():
+            with private_torch.no_torch_function():
                 if self._skips(operator, target, args):
                     return target
         if "other" in operator.positions or "src" in operator.positions:

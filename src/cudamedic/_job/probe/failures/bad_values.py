@@ -11,6 +11,7 @@ from torch import Tensor
 from ...._core import facts
 from ...._core.facts.faults import Sample
 from ...._core.source import syntax, variables
+from ... import extensions
 from ...operators import assertions, host
 from ...operators.assertions import Violation
 from ...operators.intercept import Arguments, Operator
@@ -79,7 +80,8 @@ class Violations:
             if not is_cutting or (line := frames.user_line(sys._getframe())) in self._foreseen_lines:
                 return None
             self._foreseen_lines.add(line)
-        for labels in _annotations() if is_skipped else _sliced_tensors(rule.values):
+        annotations = (labels for source in extensions.label_sources for labels in source())
+        for labels in annotations if is_skipped else _sliced_tensors(rule.values):
             if unknowns.get(labels) is None and (violation := assertions.check(replace(rule, values=labels))):
                 fact = self.describe(operator.name, violation)
                 if is_skipped:
@@ -91,15 +93,6 @@ class Violations:
 
 def _is_one_hot(position: frames.Position) -> bool:
     return "one_hot" in frames.place_of(*position).source
-
-
-def _annotations() -> Iterator[Tensor]:
-    """The labels of a detector's boxes. Its outputs choose among them, but it takes each box as a proposal too."""
-    for frame, _ in frames.current():
-        targets = frames.look_up(frame, "targets") if frames.package(frame) == "torchvision" else None
-        for target in targets if isinstance(targets, (list, tuple)) else ():
-            if isinstance(target, dict) and is_plain(target.get("labels")):
-                yield target["labels"]
 
 
 def _sliced_tensors(batch: Tensor) -> Iterator[Tensor]:

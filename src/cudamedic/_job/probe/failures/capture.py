@@ -15,8 +15,8 @@ from ...._core.patching import Function, Undo, relays_errors, replace
 from ...._core.source import syntax
 from ...._core.tracebacks import entries, hide_our_frames, is_ours
 from .. import frames
-from ..loops.work_meter import Meter
 from ..recorder import Recorder
+from ..work_meter import Meter
 
 Inspect = Callable[[BaseException, list[frames.Position], Failure], Failure]
 

@@ -9,6 +9,7 @@ import torch
 from ...._core import facts
 from ...._core.source import syntax
 from ...._core.tracebacks import chain
+from ... import private_torch
 from ...virtual_gpu.executor import is_out_of_memory
 from .. import frames
 from ..loops.samples import Samples
@@ -17,8 +18,9 @@ from .frame_reader import Inspector
 from .nonfinite import NonFinites
 
 
-class _Gpus(Protocol):
-    def visible(self) -> list[int]: ...
+class Gpus(Protocol):
+    def visible(self) -> list[int]:
+        """The machine's index of each CUDA index."""
 
 
 class _Shortage(Protocol):
@@ -30,7 +32,7 @@ class Autopsy:
     """A probe gives None for the parts that it lacks."""
 
     inspector: Callable[[list[frames.Position]], Inspector]
-    gpus: _Gpus
+    gpus: Gpus
     shortage: _Shortage | None
     graphs: Graphs
     samples: Samples | None
@@ -43,7 +45,7 @@ class Autopsy:
         call = inspector.failing_call()
         missing_gpu, chosen_at = inspector.missing_gpu(len(self.gpus.visible()))
         is_in_autograd = any(frames.runs_backward(frame) for frame, _ in positions)
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             return dataclasses.replace(
                 failure,
                 scene=inspector.scene(),

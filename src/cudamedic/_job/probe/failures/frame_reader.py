@@ -16,7 +16,7 @@ from ...._core import facts
 from ...._core.source import syntax
 from ...._core.tracebacks import is_ours, runs
 from ...operators.intercept import Interceptor, Operator, tensors_in
-from ...operators.skipping.placeholders import storage_id
+from ...private_torch import storage_id
 from .. import frames
 from ..frames import Position
 from ..tracking.module_names import Models

@@ -17,13 +17,14 @@ from torch import Tensor
 from ...._core.facts.context import Scene
 from ...._core.facts.faults import Corruption, NonFinite
 from ...._core.source import syntax
+from ... import private_torch
 from ...operators import host
-from ...operators.skipping.placeholders import Unknowns, storage_id
-from ..memory.categories import address_of
+from ...operators.skipping.placeholders import Unknowns
+from ...private_torch import storage_id
 from ..recorder import Recorder
 from ..tracking.autograd import Graphs
 from ..tracking.modules import Activity, Context
-from ..tracking.tensor_origins import Line, Origins, is_plain
+from ..tracking.tensor_origins import Line, Origins, address_of, is_plain
 
 _BAD_LOSSES_IN_A_ROW = 3
 _LOSSES_TO_SHOW = 4
@@ -120,7 +121,7 @@ class NonFinites:
             line = self._origins.of(inputs[-1]) or line
         elif name == "copy":
             name = "to"  # a cast has overflowed
-        if context.phase == "backward" and (node := torch._C._current_autograd_node()):
+        if context.phase == "backward" and (node := private_torch.current_autograd_node()):
             name, line = node.name().rpartition(":")[2], self._graphs.lines_of(node)[0] or line
         operands = [t for t in inputs if t is not output and is_plain(t) and self._unknowns.get(t) is None]
         with host.plain_dispatch():

@@ -17,10 +17,10 @@ from ...._core.facts import Cut, Place
 from ...._core.facts.ranks import UnevenLoop
 from ...._core.source import syntax
 from .. import frames
+from ..rank_agreement import Stance
+from ..work_meter import Memory, Meter, Site
 from . import list_padding
-from .loop_state import Rounds, Site
-from .rank_agreement import Stance
-from .work_meter import Memory, Meter
+from .loop_state import Rounds
 
 # All in nominal seconds of work.
 _TRAINING_SECONDS = 12.0

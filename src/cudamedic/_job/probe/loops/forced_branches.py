@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from .work_meter import Meter
+from ..work_meter import Meter
 
 RELAYS_ERRORS = True  # see _core/patching.py
 

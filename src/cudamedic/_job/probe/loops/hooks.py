@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..work_meter import Meter, Site
 from . import untaken_branches
 from .forced_branches import Conditions
 from .iterators import Loops
-from .loop_state import Site
-from .work_meter import Meter
 
 
 class Hooks:

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ..work_meter import Meter, Site
 from .consumers import Taker, find_taker
 from .cut_policy import Pace
-from .loop_state import Site
-from .work_meter import Meter
 
 RELAYS_ERRORS = True  # see _core/patching.py
 

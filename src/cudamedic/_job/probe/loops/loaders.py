@@ -10,19 +10,19 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from torch.utils.data import IterableDataset, TensorDataset, dataloader
+from torch.utils.data import ChainDataset, DataLoader, IterableDataset, TensorDataset, dataloader
 
 from ...._core.patching import after, replace
-from ...integrations.fastai import as_data_loader
+from ... import extensions
 from ...operators.intercept import tensors_in
 from .. import events, frames
 from ..tracking.tensor_origins import Origins
+from ..work_meter import Meter, Site
 from .consumers import Taker, find_taker
 from .cut_policy import Pace
 from .iterators import length_of
-from .loop_state import Rounds, Site
+from .loop_state import Rounds
 from .samples import Samples, unwrapped, with_extremes
-from .work_meter import Meter
 
 _SECONDS_PER_SAMPLE = 0.0001
 _MAX_INDICES_TO_DRAIN = 5_000_000
@@ -51,11 +51,28 @@ def _sample_line(kind: type) -> tuple[str, int] | None:
     return code.co_filename, max(line or 0 for _, _, line in code.co_lines())
 
 
+class _Borrower:
+    """A loader that only borrows torch's iterators. Its batches are made whole, as those of an iterable dataset are."""
+
+    batch_sampler = None
+
+    def __init__(self, loader: Any) -> None:
+        known = filter(None, (read(loader) for read in extensions.loader_readers))
+        self._true_loader, self.batch_size, samples = next(known, (loader, None, 0))
+        self.dataset = ChainDataset([])
+        self.num_workers = loader.num_workers
+        self.sampler = range(samples)
+
+    def __len__(self) -> int:
+        return len(self._true_loader)
+
+
 class _Pass:
     """One pass over a loader."""
 
     def __init__(self, meter: Meter, loader: Any, line: tuple[str, int] | None) -> None:
-        self.loader = loader = as_data_loader(loader)
+        loader = loader if isinstance(loader, DataLoader) else _Borrower(loader)
+        self.loader: Any = loader
         self.line = line
         self.pace = Pace(meter, Site(*(line or ("", 0)), True, True), lambda: length_of(loader))
         self.asked = 0  # batches whose indices have been drawn

@@ -5,22 +5,14 @@ import sys
 import time
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
 
 from ...._core.source import syntax
 from .. import frames
-from .rank_agreement import Accord
-from .work_meter import Meter
+from ..rank_agreement import Accord
+from ..work_meter import Meter, Site
 
 _ASSUMED_LENGTH = 10_000
 _MAX_FEEDERS = 4
-
-
-class Site(NamedTuple):
-    file: str
-    line: int
-    feeds_another: bool  # the loop yields, or is a DataLoader
-    is_loader: bool = False
 
 
 class Rounds:

@@ -5,7 +5,7 @@ import re
 
 from ...._core.facts import Place
 from ...._core.source import syntax
-from .work_meter import Meter
+from ..work_meter import Meter
 
 _WEIGHTY_CALL = re.compile(r"backward|save|checkpoint|requires_grad|freeze|eval|valid|test|train|learn|model\b")
 _MAX_REPORTED = 5

@@ -19,6 +19,7 @@ import torch
 
 from ...._core.facts.memory import KINDS
 from ...._core.patching import replace
+from ... import private_torch
 from ..tracking.modules import Context, Layer
 
 WEIGHTS, GRADIENTS, OPTIMIZER_STATE, ACTIVATIONS, INPUTS, TEMPORARIES = range(len(KINDS))
@@ -74,8 +75,8 @@ class Ledger:
 
     def install(self) -> None:
         for name in ("_cuda_record_memory_history", "_cuda_record_memory_history_legacy"):
-            replace(torch._C, name, self._hand_over)
-        torch.cuda._lazy_call(self._start)
+            replace(private_torch.bindings, name, self._hand_over)
+        private_torch.when_cuda_starts(self._start)
 
     def _hand_over(self, record_history: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         if not self._lock.locked():
@@ -97,7 +98,7 @@ class Ledger:
 
     def replay(self) -> None:
         """Bring `live` up to date."""
-        if not self.is_following or torch.cuda._is_in_bad_fork() or not self._lock.acquire(blocking=False):
+        if not self.is_following or private_torch.is_in_bad_fork() or not self._lock.acquire(blocking=False):
             return
         try:
             notes, self._notes = self._notes, []

@@ -9,24 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from ...._core.tracebacks import runs
+from ... import private_torch
 from ...operators.intercept import Operator, tensors_in
 from .. import frames
 from ..tracking.modules import CallSite, Context, Layer
-from ..tracking.tensor_origins import is_plain
+from ..tracking.tensor_origins import address_of
 from .blocks import ACTIVATIONS, GRADIENTS, INPUTS, OPTIMIZER_STATE, TEMPORARIES, WEIGHTS, Ledger, Note, now_us
 
 RNN_RESERVE = "cuDNN's reserve space"
 _CONVOLUTIONS = {"cudnn_convolution", "cudnn_convolution_transpose", "convolution_backward"}
 _COPIES_WEIGHTS = torch.nn.Module._apply, torch.nn.RNNBase._apply, torch.nn.Parameter.__deepcopy__
-
-
-def address_of(tensor: Any) -> int:
-    """Where the tensor's block begins, or 0 if it has none on a GPU."""
-    if not is_plain(tensor):
-        tensor = vars(tensor).get("_local_tensor") if isinstance(tensor, Tensor) else None  # a DTensor's shard
-        if not is_plain(tensor):
-            return 0
-    return tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize if tensor.is_cuda else 0
 
 
 class Purposes:
@@ -73,7 +65,7 @@ class Purposes:
         self._note(OPTIMIZER_STATE, ((t, weight) for weight, state in states for t in tensors_in(state.values())))
 
     def _note_gradients(self, weights: list[Tensor]) -> None:
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             self._note(GRADIENTS, ((w.grad, w) for w in weights if w.is_leaf and w.grad is not None))
 
     def note_weights(self, weights: list[Tensor]) -> None:

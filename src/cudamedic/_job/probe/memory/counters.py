@@ -3,18 +3,17 @@
 import dataclasses
 from typing import Any
 
-import torch
-
 from ...._core.facts import GpuUse, Place
 from ...._core.patching import before
+from ... import private_torch
 from ...virtual_gpu.driver import Driver
 from .. import frames
-from ..loops.work_meter import Memory
+from ..work_meter import Memory
 
 
 def allocator_bytes(cuda_index: int) -> tuple[int, int, int]:
     """Allocated now, at the peak, and reserved at the peak."""
-    stats = torch._C._cuda_memoryStats(cuda_index)
+    stats = private_torch.memory_stats(cuda_index)
     allocated, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
     return allocated["current"], allocated["peak"], reserved["peak"]
 
@@ -26,7 +25,7 @@ class Gauges:
         self.arithmetic_gpus: set[int] = set()
 
     def install(self) -> None:
-        before(torch._C, "_cuda_resetPeakMemoryStats", lambda _cuda_index: self.refresh())
+        before(private_torch.bindings, "_cuda_resetPeakMemoryStats", lambda _cuda_index: self.refresh())
 
     def __contains__(self, cuda_index: int) -> bool:
         return cuda_index in self._uses

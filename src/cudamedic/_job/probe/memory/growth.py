@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from ...._core.facts.memory import Growth
 from ...._core.source import syntax
-from ..loops.work_meter import Meter
-from ..tracking.modules import CallSite, next_node_number
+from ...private_torch import next_node_number
+from ..tracking.modules import CallSite
 from ..tracking.tensor_origins import Line, Origins
+from ..work_meter import Meter
 from .blocks import ACTIVATIONS, INPUTS, Block, Ledger, now_us
 from .referrers import find_keeper
 

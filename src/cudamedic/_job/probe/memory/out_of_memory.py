@@ -14,14 +14,15 @@ from collections.abc import Callable
 import torch
 
 from ...._core.facts import OutOfMemory
+from ...._core.facts.limits import LimitKind
 from ...._core.sizes import requested_bytes
 from ...virtual_gpu.driver import Driver
 from .. import frames
 from ..failures import may_be_caught
 from ..failures.frame_reader import Inspector, running_modules
-from ..loops.work_meter import Meter
+from ..loops.batch_shapes import Sightings
 from ..recorder import Recorder, flush_output
-from ..tracking.batch_shapes import Sightings
+from ..work_meter import Meter
 from .counters import Gauges, allocator_bytes
 from .tracker import Holdings
 
@@ -53,7 +54,7 @@ class Shortage:
         with self._lock:
             if self._meter.is_measuring:
                 return True
-            if any(limit.kind == "address-space" for limit in self._recorder.facts.limits):
+            if any(limit.kind == LimitKind.ADDRESS_SPACE for limit in self._recorder.facts.limits):
                 return False
             positions = frames.current()
             self._sightings.note_batch()

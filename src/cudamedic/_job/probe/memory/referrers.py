@@ -17,11 +17,11 @@ from torch import Tensor
 
 from ...._core.facts.memory import Keeper
 from ...._core.source import syntax, variables
+from ... import private_torch
 from .. import frames
 from ..tracking.autograd import nodes_behind
-from ..tracking.tensor_origins import Origins, is_plain
+from ..tracking.tensor_origins import Origins, address_of, is_plain
 from .blocks import Block
-from .categories import address_of
 
 _MAX_OBJECTS = 20_000
 _MAX_DEPTH = 4
@@ -44,7 +44,7 @@ def find_keeper(
     """`old` has the blocks that have piled up, and `node_numbers` marks off the rounds that made them."""
     old_bytes = sum(block.size_bytes for block in old.values())
     candidates: list[tuple[float, Keeper]] = []
-    with torch._C.DisableTorchFunction(), contextlib.suppress(Exception):  # the job's objects can be anything
+    with private_torch.no_torch_function(), contextlib.suppress(Exception):  # the job's objects can be anything
         running = frames.user_places(frames.current() if positions is None else positions)
         for name, value, files, package in reachable(positions):
             if is_plain(value):

@@ -5,9 +5,8 @@ import pickle
 from collections import defaultdict, deque
 from typing import Any
 
-import torch
-
 from ...._core.facts.memory import KINDS
+from ... import private_torch
 from .blocks import Block, Ledger
 
 _MAX_ENTRIES = 200_000  # for each GPU: the latest are kept
@@ -27,7 +26,7 @@ class Snapshot:
             self._traces[index].extend(entries)
 
     def save(self) -> None:
-        if not self._latest or torch.cuda._is_in_bad_fork():
+        if not self._latest or private_torch.is_in_bad_fork():
             return
         for segment in self._latest["segments"]:
             for block in segment["blocks"]:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ...._core.facts.memory import Growth
-from ..loops.work_meter import Meter
 from ..tracking.autograd import Graphs
 from ..tracking.modules import Activity, CallSite
 from ..tracking.tensor_origins import Origins
+from ..work_meter import Meter
 from .blocks import GRADIENTS, OPTIMIZER_STATE, WEIGHTS, Ledger, Replay
 from .breakdown import Account
 from .categories import Purposes

@@ -3,12 +3,12 @@
 import torch
 
 from ...._core.facts import ProbeSettings
-from ...virtual_gpu.executor import Executor
-from ..loops.work_meter import Meter
+from ...virtual_gpu.executor import GpuExecutor
 from ..recorder import Recorder
+from ..work_meter import Meter
 
 
-def install(settings: ProbeSettings, recorder: Recorder, meter: Meter, executor: Executor) -> None:
+def install(settings: ProbeSettings, recorder: Recorder, meter: Meter, executor: GpuExecutor) -> None:
     """Called once torch is imported and the virtual GPU is on."""
     if not (torch.distributed.is_available() and torch.distributed.is_nccl_available()):
         return

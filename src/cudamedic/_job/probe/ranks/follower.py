@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-import torch
 from torch._C._distributed_c10d import Reducer
 from torch.distributed import distributed_c10d as c10d
 from torch.nn.parallel import DistributedDataParallel
@@ -18,11 +17,12 @@ from ...._core import patching
 from ...._core.facts import ranks as facts
 from ...._core.import_hooks import when_imported
 from ...._core.source import syntax
+from ... import private_torch
 from ...virtual_gpu.distributed.calls import Call
 from ...virtual_gpu.distributed.stalls import Observer, Stall, describe
 from .. import frames
-from ..loops.work_meter import Meter
 from ..recorder import Recorder, flush_output
+from ..work_meter import Meter
 from . import unused
 
 _SECONDS_PER_COLLECTIVE = 0.003  # the ranks take turns on the host, and wait for each other
@@ -111,7 +111,7 @@ class Follower(Observer):
         own = [position for position, (file, _) in enumerate(lines) if frames.is_users[file]]
         below = [str(frame.f_globals.get("__name__")) for frame, _ in positions[max(own, default=0) :]]
         makers = (maker for module in reversed(below) for part, maker in _MAKERS.items() if module.startswith(part))
-        is_in_backward = torch._C._current_graph_task_id() >= 0
+        is_in_backward = private_torch.is_in_backward()
         maker = next(makers, "DistributedDataParallel" if is_in_backward and self._wrapped_at else "")
         return _Site(tuple(lines[position] for position in own[-_MAX_LINES:]), maker, self._meter.steps)
 

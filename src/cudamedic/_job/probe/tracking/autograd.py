@@ -14,9 +14,11 @@ from torch import Tensor
 
 from ...._core.facts.faults import Backward, Change, OldGraph
 from ...._core.source.syntax import place_at
+from ... import private_torch
+from ...private_torch import next_node_number
 from .. import events, frames
 from .module_names import Models
-from .modules import Activity, Context, next_node_number
+from .modules import Activity, Context
 from .tensor_origins import Line, is_plain
 
 _MAX_NODES = 20_000
@@ -66,7 +68,7 @@ class Graphs:
         self._activity.before_optimizer.append(self._note_optimizer)
 
     def _run_backward(self, run: Callable[..., Any], roots: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if torch._C._current_graph_task_id() >= 0:  # within another, as a checkpoint's is
+        if private_torch.is_in_backward():  # within another, as a checkpoint's is
             return run(roots, *args, **kwargs)
         self._backwards.append((next_node_number(), frames.user_line(sys._getframe())))
         is_step = kwargs.get("accumulate_grad")  # `autograd.grad` is only a part of one

@@ -12,7 +12,7 @@ from torch.utils.hooks import RemovableHandle
 from ...._core import facts
 from ...._core.source import syntax
 from ...operators.dynamo import is_being_traced, uncompiled
-from ...operators.skipping.placeholders import storage_id
+from ...private_torch import storage_id
 from .. import frames
 from .tensor_origins import Line, is_plain
 

@@ -17,16 +17,15 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from ...._core.patching import after
 from ...._core.source import syntax
+from ... import private_torch
 from ...operators.intercept import tensors_in
+from ...private_torch import next_node_number
 from .. import events, frames
-from ..loops.work_meter import Meter
+from ..work_meter import Meter
 from .tensor_origins import Line
 
 _RECENT_CALLS = 256
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
-
-# Autograd numbers its nodes in the order in which one thread makes them.
-next_node_number: Callable[[], int] = torch._C._autograd._get_sequence_nr
 
 
 class Layer(NamedTuple):
@@ -126,7 +125,7 @@ class Activity:
 
     def _call_model(self, call: Any, model: nn.Module, args: Any, kwargs: Any) -> Any:
         thread = self._thread
-        is_recomputing = torch._C._current_graph_task_id() >= 0
+        is_recomputing = private_torch.is_in_backward()
         is_main = threading.current_thread() is threading.main_thread()
         key = frames.user_line(sys._getframe()), type(model).__name__, not model.training, torch.is_grad_enabled()
         site = self.sites.get(key) or self.sites.setdefault(key, CallSite(key[0], _name_of(model), *key[2:]))
@@ -162,7 +161,7 @@ class Activity:
             listener(optimizer)
 
     def note_backward_operator(self) -> None:
-        node = torch._C._current_autograd_node() if self._awaiting_backward else None
+        node = private_torch.current_autograd_node() if self._awaiting_backward else None
         if node is not None:
             number = node._sequence_nr()
             for site in [site for site in self._awaiting_backward if site.node_numbers[-1].stop > number]:

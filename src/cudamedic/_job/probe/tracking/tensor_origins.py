@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ... import private_torch
 from ...operators.intercept import Operator
-from ...operators.skipping.placeholders import storage_id
+from ...private_torch import storage_id
 
 Line = tuple[str, int]
 
@@ -22,11 +23,16 @@ def is_plain(value: Any) -> bool:
     """Whether this is a tensor with an ordinary storage."""
     if type(value) not in (Tensor, torch.nn.Parameter):
         return False
-    return (
-        value.layout == torch.strided
-        and not value.is_nested
-        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
-    )
+    return value.layout == torch.strided and not value.is_nested and not private_torch.is_functorch_wrapper(value)
+
+
+def address_of(tensor: Any) -> int:
+    """Where the tensor's block begins, or 0 if it has none on a GPU."""
+    if not is_plain(tensor):
+        tensor = vars(tensor).get("_local_tensor") if isinstance(tensor, Tensor) else None  # a DTensor's shard
+        if not is_plain(tensor):
+            return 0
+    return tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize if tensor.is_cuda else 0
 
 
 class Origins:
@@ -56,7 +62,7 @@ class Origins:
         return value
 
     def note_on_cpu(self, tensor: Tensor, line: Line | None) -> None:
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             if tensor.is_cpu and is_plain(tensor):
                 vars(tensor.untyped_storage()).setdefault(_ATTRIBUTE, line)
 

@@ -14,7 +14,7 @@ from ...._core.patching import Function, replace
 from ...._core.source import syntax
 from ...probe import events, frames
 from ...probe.loops.iterators import length_of
-from ...probe.loops.work_meter import Meter
+from ...probe.work_meter import Meter
 from .survey_file import Surveyor
 
 _PARAMETERS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler")  # a BatchSampler's size is second too

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import nn
 
+from ... import private_torch
 from ...probe import events
 
 # Called with the model, and with a function that runs its forward pass.
@@ -22,7 +22,7 @@ def around_models(around: Around) -> None:
 
     def call_model(call: Callable[..., Any], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         # DataParallel's replicas have no parameters, and checkpointing calls blocks again during the backward pass.
-        if depth.is_inside or torch._C._current_graph_task_id() >= 0 or not _is_on_gpu(module):
+        if depth.is_inside or private_torch.is_in_backward() or not _is_on_gpu(module):
             return call(module, *args, **kwargs)
         depth.is_inside = True
         try:

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from ...._core.patching import Function, replace
+from ... import private_torch
 from ...operators.intercept import Arguments, Interceptor, Keywords, Operator
 
 _DRAWN_ELEMENTS = 16_381  # a prime, so that a table's rows still differ
@@ -51,7 +52,7 @@ def _draw_few(operator: Operator, keys: Any, args: Arguments, kwargs: Keywords) 
     is_plain = type(target) in (torch.Tensor, torch.nn.Parameter) and target.is_contiguous()
     if not is_plain or target.numel() < 2 * _DRAWN_ELEMENTS:
         return operator.kernel.call_boxed(keys, *args, **kwargs)
-    with torch._C.DisableTorchFunction():
+    with private_torch.no_torch_function():
         flat = target.detach().view(-1)
         drawn, rest = flat[:_DRAWN_ELEMENTS], flat[_DRAWN_ELEMENTS:]
         operator.kernel.call_boxed(keys, drawn, *args[1:], **kwargs)

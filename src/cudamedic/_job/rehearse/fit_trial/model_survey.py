@@ -12,6 +12,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ...._core.facts.trials import Blocks, ModelUse
+from ... import extensions
 from ...operators.intercept import tensors_in
 from .calls import around_models, key_of, mode_of
 from .survey_file import Surveyor
@@ -81,8 +82,8 @@ def _describe(model: nn.Module) -> ModelUse:
 
 def _repeated_blocks(model: nn.Module) -> Blocks | None:
     """The outermost of the repeated parts that hold the most weights."""
-    if getattr(model, "supports_gradient_checkpointing", False):
-        return Blocks("transformers", "", type(model).__name__, 0)
+    if known := next(filter(None, (find(model) for find in extensions.block_finders)), None):
+        return known
     candidates: list[tuple[int, Blocks]] = []
     instances: defaultdict[type, dict[str, nn.Module]] = defaultdict(dict)
     for path, module in model.named_modules():

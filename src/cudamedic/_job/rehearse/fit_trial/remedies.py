@@ -12,6 +12,7 @@ from torch import nn
 
 from ...._core.facts.trials import Treatment
 from ...._core.patching import Function, before, replace
+from ... import private_torch
 from ...probe import events
 from .calls import around_models, key_of, mode_of
 
@@ -98,4 +99,4 @@ def _expand_segments(_treatment: Treatment) -> None:
             warnings.simplefilter("ignore")  # its successor is not in every supported release
             torch.cuda.memory._set_allocator_settings("expandable_segments:True")
 
-    torch.cuda._lazy_call(switch_on)
+    private_torch.when_cuda_starts(switch_on)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...._core.facts.fix_trace import Digest
+from ... import private_torch
 from ...operators import host
 from ...operators.skipping.placeholders import Unknowns
 from ...probe.tracking.tensor_origins import is_plain
@@ -29,7 +30,7 @@ def is_numpy(value: Any) -> bool:
 
 def digest(value: Any, unknowns: Unknowns) -> Digest | None:
     """None for anything else. Of a large tensor it reads evenly spaced rows."""
-    with torch._C.DisableTorchFunction():
+    with private_torch.no_torch_function():
         if type(value) in (int, float):
             if not abs(value) < _LARGEST:
                 return None
@@ -47,7 +48,7 @@ def digest(value: Any, unknowns: Unknowns) -> Digest | None:
 
 def rounding_types(tensor: Tensor, unknowns: Unknowns) -> list[str]:
     """The narrower float types that would change one of its elements, or may."""
-    with torch._C.DisableTorchFunction():
+    with private_torch.no_torch_function():
         types = [each for each in _FLOAT_LIMITS if each.itemsize < tensor.itemsize]
         if not tensor.is_meta and _is_readable(tensor, unknowns):
             with host.plain_dispatch():
@@ -57,7 +58,7 @@ def rounding_types(tensor: Tensor, unknowns: Unknowns) -> list[str]:
 
 
 def _is_readable(tensor: Tensor, unknowns: Unknowns) -> bool:
-    return not (tensor.is_cuda and torch.cuda._is_in_bad_fork()) and not unknowns.get(tensor)
+    return not (tensor.is_cuda and private_torch.is_in_bad_fork()) and not unknowns.get(tensor)
 
 
 def _of_array(array: Any) -> Digest | None:

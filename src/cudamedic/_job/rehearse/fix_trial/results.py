@@ -15,9 +15,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ...._core import patching
 from ...._core.facts.fix_trace import Digest, Outcome, Result
+from ... import private_torch
 from ...operators.skipping.placeholders import Unknowns
-from ...probe.loops.work_meter import Meter
 from ...probe.tracking.tensor_origins import is_plain
+from ...probe.work_meter import Meter
 from .digests import digest, is_numpy
 from .reference.precision import Precision
 
@@ -65,7 +66,7 @@ class Results:
 
     def clear(self, value: Any) -> None:
         """What `empty` leaves in a tensor differs from run to run."""
-        with torch._C.DisableTorchFunction(), torch.no_grad():
+        with private_torch.no_torch_function(), torch.no_grad():
             if is_plain(value) and value.numel() <= _MAX_CLEARED_ELEMENTS:
                 value.zero_()
             elif is_numpy(value) and value.dtype.kind in "biuf" and 0 < value.size <= _MAX_CLEARED_ELEMENTS:
@@ -97,7 +98,7 @@ class Results:
             self._optimizers[optimizer] = len(self._trained)
             self._trained.append({})
         number = self._optimizers[optimizer]
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             weights = [weight for group in optimizer.param_groups for weight in group["params"]]
             trained = {position: weight for position, weight in enumerate(weights) if weight.grad is not None}
             self._trained[number].update({position: tuple(weight.shape) for position, weight in trained.items()})

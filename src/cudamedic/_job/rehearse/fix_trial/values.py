@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from ... import private_torch
 from ...operators import host
 from ...operators.skipping.placeholders import Unknowns
 from ...probe.tracking.tensor_origins import is_plain
@@ -29,7 +30,7 @@ class Describer:
     def describe(self, value: Any, number: int, container: str = "", depth: int = _MAX_DEPTH) -> Description:
         kind = type(value)
         if issubclass(kind, Tensor):
-            with torch._C.DisableTorchFunction():
+            with private_torch.no_torch_function():
                 traits = str(value.device), str(value.dtype)[6:], value.dim(), value.requires_grad
             return ("tensor", *traits, container, None, self._birth(value, number))
         if issubclass(kind, nn.Module):
@@ -77,10 +78,10 @@ class Describer:
 
     def numbers_in(self, value: Any) -> str:
         """Of a large tensor, those that it starts with."""
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             if not is_plain(value) or value.is_complex() or value.is_quantized or value.is_meta or not value.numel():
                 return ""
-            if (value.is_cuda and torch.cuda._is_in_bad_fork()) or self._unknowns.get(value):
+            if (value.is_cuda and private_torch.is_in_bad_fork()) or self._unknowns.get(value):
                 return ""
             with host.plain_dispatch():
                 values = host.lower(value)
@@ -100,7 +101,7 @@ def _weights_of(module: nn.Module) -> tuple[str, str, bool]:
         own = vars(each)
         for weight in (*own.get("_parameters", {}).values(), *own.get("_buffers", {}).values()):
             if weight is not None:
-                with torch._C.DisableTorchFunction():
+                with private_torch.no_torch_function():
                     return str(weight.device), str(weight.dtype)[6:], weight.requires_grad
         if len(modules) < 32:
             modules += [child for child in own.get("_modules", {}).values() if child is not None]

@@ -4,10 +4,8 @@ The launcher has switched Dynamo off. This restores what a job can notice of tha
 """
 
 import functools
-import importlib.util
 import inspect
 import math
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -15,10 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...._core.facts.limits import LimitKind
 from ...._core.import_hooks import when_imported
 from ...._core.patching import assign, replace
+from ... import private_torch
 from ...operators.skipping.placeholders import ORDINARY
-from ..executor import Executor
+from ..executor import GpuExecutor
 
 # Written out, attention holds several float32 copies of its scores, which the fused kernel never makes.
 _MAX_WRITTEN_SCORES = 1 << 23
@@ -26,21 +26,14 @@ _MAX_EXACT_SCORES = 1 << 26
 
 
 class Compilers:
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: GpuExecutor) -> None:
         self._executor = executor
         self._has_compiled = False
 
     def install(self) -> None:
-        torch._C._jit_set_texpr_fuser_enabled(False)
+        private_torch.set_jit_fuser(False)
         replace(torch, "compile", self._compile)
         when_imported("torch.nn.attention.flex_attention", self._unfuse_flex_attention)
-        # On a GPU, transformers swaps its layers for compiled kernels that it downloads.
-        if os.environ.setdefault("USE_HUB_KERNELS", "NO") == "NO":
-            when_imported("transformers.modeling_utils", self._note_hub_kernels)
-
-    def _note_hub_kernels(self, _module: Any) -> None:
-        if importlib.util.find_spec("kernels"):
-            self._executor.listener.met_limit("hub", "transformers")
 
     def _compile(self, original: Callable[..., Any], model: Any = None, **options: Any) -> Any:
         result = original(model, **options)  # it checks the options
@@ -59,11 +52,11 @@ class Compilers:
             return call
         self._note_use()
         # This wraps a module as `compile` does, so that its checkpoints have the keys `_orig_mod.*`.
-        return torch._dynamo.disable(model) if isinstance(model, torch.nn.Module) else result
+        return private_torch.without_dynamo(model) if isinstance(model, torch.nn.Module) else result
 
     def _note_use(self) -> None:
         self._has_compiled = True
-        self._executor.listener.met_limit("eager", "torch.compile")
+        self._executor.listener.met_limit(LimitKind.EAGER, "torch.compile")
 
     def _unfuse_flex_attention(self, module: Any) -> None:
         assign(module, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", True)
@@ -78,7 +71,7 @@ class Compilers:
         with torch.autocast(query.device.type, enabled=False):
             if not (self._has_compiled and query.is_cuda) or math.prod(query.shape[:3]) * key.shape[2] <= limit:
                 return reference.math_attention(query, key, value, *options)
-            self._executor.listener.met_limit("kernel", "flex_attention")
+            self._executor.listener.met_limit(LimitKind.KERNEL, "flex_attention")
             return _FusedAttention.apply(self._executor, query, key, value)
 
 
@@ -86,7 +79,7 @@ class _FusedAttention(torch.autograd.Function):
     """Allocates and keeps what the fused kernel does. Its results are unknown."""
 
     @staticmethod
-    def forward(context: Any, executor: Executor, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
+    def forward(context: Any, executor: GpuExecutor, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
         rows = query.shape[:3]
         statistics = [query.new_empty(rows, dtype=torch.float32) for _ in range(2)]
         outputs = _unknown(executor, query.new_empty((*rows, value.shape[3])), *statistics)
@@ -99,7 +92,7 @@ class _FusedAttention(torch.autograd.Function):
         return None, *_unknown(context.executor, *map(torch.empty_like, context.saved_tensors[:3]))
 
 
-def _unknown(executor: Executor, *tensors: Tensor) -> tuple[Tensor, ...]:
+def _unknown(executor: GpuExecutor, *tensors: Tensor) -> tuple[Tensor, ...]:
     executor.listener.skipped()
     for tensor in tensors:
         executor.unknowns.mark(tensor, ORDINARY)

@@ -7,39 +7,40 @@ Blind spots: a pointer that the kernel would find in GPU memory is not followed,
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from ...._core.facts.limits import LimitKind
 from ...._core.patching import replace
+from ... import private_torch
 from ...operators.intercept import tensors_in
 from ...operators.skipping.placeholders import FIRST_INDEX, ORDINARY, plain_placeholder
 from ..allocations import Allocation, Contents
-from ..executor import Executor
+from ..executor import GpuExecutor
 from . import launches
 
 
 class Kernels:
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: GpuExecutor) -> None:
         self._executor = executor
 
     def install(self) -> None:
         self._executor.driver.attach(self._met_limit)
-        replace(torch._C, "_cuda_jiterator_compile_and_launch_kernel", self._run_jiterator)
+        replace(private_torch.bindings, "_cuda_jiterator_compile_and_launch_kernel", self._run_jiterator)
 
     def skip(self, name: str, written: Sequence[Tensor]) -> None:
         """For a kernel whose outputs are known. With none, it is taken to write where nothing has been written yet."""
-        self._executor.listener.met_limit("kernel", name)
+        self._executor.listener.met_limit(LimitKind.KERNEL, name)
         self._now_or_on_replay(self._mark_tensors, written)
 
-    def _met_limit(self, kind: str, name: str) -> None:
+    def _met_limit(self, kind: LimitKind, name: str) -> None:
         listener = self._executor.listener
-        if kind == "kernel":
+        if kind == LimitKind.KERNEL:
             launch = launches.read(name, *self._executor.driver.last_launch())
             listener.met_limit(kind, launch.name)
             self._now_or_on_replay(self._mark_launch, launch)
             return
         listener.met_limit(kind, name)
-        if kind == "runtime":  # its launches will never reach the driver
+        if kind == LimitKind.RUNTIME:  # its launches will never reach the driver
             self._executor.trusts_empty = False
             self._mark(self._unwritten(Contents.NOTHING, Contents.CONSTANT))
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import torch
+from ... import private_torch
 
 _WORD_BYTES = 8
 _MAX_ARGUMENT_BYTES = 4096  # CUDA's limit for all the arguments of a kernel, before 12.1
@@ -58,7 +58,7 @@ def _words(address: int, size_bytes: int) -> tuple[int, ...]:
 @functools.cache
 def _signature(symbol: str) -> tuple[str, tuple[str, ...] | None]:
     """The kernel's bare name, and its parameters' types where the symbol has them."""
-    text = torch._C._demangle(symbol) if symbol.startswith("_Z") else symbol
+    text = private_torch.demangle(symbol) if symbol.startswith("_Z") else symbol
     text = text.replace("(anonymous namespace)::", "").replace(" restrict", "")
     if not text.endswith(")"):
         return symbol, None

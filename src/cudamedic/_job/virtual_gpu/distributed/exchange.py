@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from ...operators import host
-from ...operators.skipping.placeholders import Placeholder, storage_id
-from ..executor import Executor
+from ...operators.skipping.placeholders import Placeholder
+from ...private_torch import storage_id
+from ..executor import GpuExecutor
 from . import values
 from .calls import Call, Plan
 from .link import Link
@@ -57,7 +58,7 @@ def distinct(parts: dict[int, list[Tensor]]) -> list[Tensor]:
 
 
 class Exchange:
-    def __init__(self, executor: Executor, observer: Observer, link: Link | None) -> None:
+    def __init__(self, executor: GpuExecutor, observer: Observer, link: Link | None) -> None:
         """With no link, there are no other ranks, or they are pretended."""
         self._executor = executor
         self._observer = observer

@@ -15,8 +15,9 @@ from torch._C._distributed_c10d import HashStore, _create_work_from_future
 from torch.distributed import distributed_c10d as c10d
 
 from ...._core import patching
+from ... import private_torch
 from ...operators.intercept import Arguments, Interceptor, Keywords, Operator
-from ..executor import Executor
+from ..executor import GpuExecutor
 from . import calls, loopback
 from .calls import Call, Plan
 from .exchange import Exchange, Task, distinct
@@ -28,7 +29,7 @@ _COMMUNICATORS_PER_GROUP = 64
 
 
 class Network:
-    def __init__(self, executor: Executor) -> None:
+    def __init__(self, executor: GpuExecutor) -> None:
         self.observer = Observer()
         self.pretends = False  # this process is the only rank that runs
         self._executor = executor
@@ -95,7 +96,7 @@ class Network:
         is_checked = backend == "gloo" and self.observer.follows_gloo and operator.name not in ("send", "recv")
         if not (is_simulated or is_checked) or group not in c10d._world.pg_group_ranks:
             return launch()
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             if is_checked:
                 return self._run_on_gloo(self._task(operator, args, kwargs, group), launch)
             self._take_new_communicator()
@@ -164,13 +165,13 @@ class Network:
     def _await(self, wait: Callable[..., Any], work: Any, *args: Any, **kwargs: Any) -> Any:
         """A receive takes its message only now, since the job may have to send something first."""
         for task in self._awaited.pop(work, ()):
-            with torch._C.DisableTorchFunction():
+            with private_torch.no_torch_function():
                 self._exchange.finish_receive(task)
         return wait(work, *args, **kwargs)
 
 
 @functools.cache
-def network_of(executor: Executor) -> Network:
+def network_of(executor: GpuExecutor) -> Network:
     return Network(executor)
 
 

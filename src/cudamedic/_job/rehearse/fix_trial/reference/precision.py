@@ -9,12 +9,12 @@ import traceback
 from collections import Counter
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ....._core.tracebacks import runs
+from .... import private_torch
 from ....operators.intercept import tensors_in
 from ....operators.skipping.placeholders import Unknowns
 from ....probe.tracking.tensor_origins import is_plain
@@ -39,7 +39,7 @@ class Precision:
         self.needed: set[tuple[int, str]] = set()  # an expression, and a type that would lose some of its digits
 
     def note_expression(self, number: int, value: Any) -> None:
-        with torch._C.DisableTorchFunction():
+        with private_torch.no_torch_function():
             if _is_float(value) and self._sources.get(value, ()) is not None:
                 self._sources[value] = (number,)
         if is_numpy(value) and value.dtype == "float64" and not self._looks[number]:

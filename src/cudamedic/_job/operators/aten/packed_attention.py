@@ -4,13 +4,13 @@ Tensors are (batch, length, heads, features). Sequences of several lengths may l
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..host import CPU
+from ..registry import register
 from .attention import Attention, padded_sums
 from .dropout import Seed, read_seed
 
@@ -81,9 +81,7 @@ def _gradients(attention: Attention, gradient: Tensor) -> list[Any]:
     return [*(x.transpose(1, 2) for x in of_inputs if x is not None), of_bias]
 
 
-TWINS: dict[str, Callable[..., Any]] = {
-    "_flash_attention_forward": _flash_forward,
-    "_flash_attention_backward": _flash_backward,
-    "_efficient_attention_forward": _efficient_forward,
-    "_efficient_attention_backward": _efficient_backward,
-}
+register("aten::_flash_attention_forward", cpu_kernel=_flash_forward)
+register("aten::_flash_attention_backward", cpu_kernel=_flash_backward)
+register("aten::_efficient_attention_forward", cpu_kernel=_efficient_forward)
+register("aten::_efficient_attention_backward", cpu_kernel=_efficient_backward)

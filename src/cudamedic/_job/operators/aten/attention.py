@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..registry import register
 from .dropout import Seed, generator, read_seed, scaled_mask
 
 _SCORES_PER_SLICE = 1 << 24
@@ -136,11 +137,18 @@ def _backward(bias_at: int | None, seed_at: int, dropout_at: int, causal_at: int
     return twin
 
 
-TWINS: dict[str, Callable[..., Any]] = {
-    "_scaled_dot_product_flash_attention": _flash,
-    "_scaled_dot_product_efficient_attention": _efficient,
-    "_scaled_dot_product_cudnn_attention": _cudnn,
-    "_scaled_dot_product_flash_attention_backward": _backward(bias_at=None, seed_at=12, dropout_at=10, causal_at=11),
-    "_scaled_dot_product_efficient_attention_backward": _backward(bias_at=4, seed_at=7, dropout_at=9, causal_at=11),
-    "_scaled_dot_product_cudnn_attention_backward": _backward(bias_at=8, seed_at=6, dropout_at=13, causal_at=14),
-}
+register("aten::_scaled_dot_product_flash_attention", cpu_kernel=_flash)
+register("aten::_scaled_dot_product_efficient_attention", cpu_kernel=_efficient)
+register("aten::_scaled_dot_product_cudnn_attention", cpu_kernel=_cudnn)
+register(
+    "aten::_scaled_dot_product_flash_attention_backward",
+    cpu_kernel=_backward(bias_at=None, seed_at=12, dropout_at=10, causal_at=11),
+)
+register(
+    "aten::_scaled_dot_product_efficient_attention_backward",
+    cpu_kernel=_backward(bias_at=4, seed_at=7, dropout_at=9, causal_at=11),
+)
+register(
+    "aten::_scaled_dot_product_cudnn_attention_backward",
+    cpu_kernel=_backward(bias_at=8, seed_at=6, dropout_at=13, causal_at=14),
+)

@@ -1,10 +1,12 @@
 """Twins of the LU factorisations, which only CUDA can do without pivoting."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor
+
+from ..registry import register
+
+FACTORISATIONS = ["aten::cholesky", "aten::cholesky_inverse", "aten::_cholesky_solve_helper"]  # these need cuSOLVER
+FACTORISATIONS += ["aten::geqrf", "aten::ormqr", "aten::triangular_solve"]
 
 
 def _factor(matrix: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, ...]:
@@ -24,4 +26,6 @@ def _decompose(matrix: Tensor, *, pivot: bool = True) -> tuple[Tensor, ...]:
     return torch.lu_unpack(factors, rows, unpack_pivots=pivot)
 
 
-TWINS: dict[str, Callable[..., Any]] = {"linalg_lu_factor_ex": _factor, "linalg_lu": _decompose}
+register("aten::linalg_lu_factor_ex", cpu_kernel=_factor)
+register("aten::linalg_lu", cpu_kernel=_decompose)
+register(*FACTORISATIONS, computes_first=True)

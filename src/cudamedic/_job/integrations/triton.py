@@ -14,10 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...._core.import_hooks import when_imported
-from ...._core.patching import assign, replace
-from ...operators.intercept import map_values, tensors_in
-from .kernels import Kernels
+from ..._core.import_hooks import when_imported
+from ..._core.patching import assign, replace
+from ..extensions import Executor
+from ..operators.intercept import map_values, tensors_in
+from ..virtual_gpu.custom_kernels.kernels import Kernels
+from ..virtual_gpu.executor import GpuExecutor
 
 
 class _CompiledKernel:
@@ -58,7 +60,11 @@ class _DriverUtilities:
         }
 
 
-def install(kernels: Kernels) -> None:
+def install(executor: Executor) -> None:
+    if not isinstance(executor, GpuExecutor):
+        return
+    kernels = Kernels(executor)
+
     def take_first_configuration(_original: Any, *_args: Any, **_kwargs: Any) -> list[float]:
         return [1.0] * 3
 

@@ -1,7 +1,6 @@
 """Twins of cuDNN's recurrent layers and of the fused LSTM and GRU cells."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import host
+from ..registry import register
 from .dropout import Seed, generator, read_seed, scaled_mask
 
 aten = torch.ops.aten
@@ -140,12 +140,10 @@ def _gru_cell_backward(gradient: Tensor, saved: Tensor, _has_bias: bool) -> tupl
     return of_input, of_hidden, gradient * keep, of_input.sum(0), of_hidden.sum(0)
 
 
-TWINS: dict[str, Callable[..., Any]] = {
-    "_cudnn_rnn": _forward,
-    "_cudnn_rnn_backward": _backward,
-    "_cudnn_init_dropout_state": lambda *args, **kwargs: None,
-    "_thnn_fused_lstm_cell": _lstm_cell,
-    "_thnn_fused_lstm_cell_backward_impl": _lstm_cell_backward,
-    "_thnn_fused_gru_cell": _gru_cell,
-    "_thnn_fused_gru_cell_backward": _gru_cell_backward,
-}
+register("aten::_cudnn_rnn", cpu_kernel=_forward)
+register("aten::_cudnn_rnn_backward", cpu_kernel=_backward)
+register("aten::_cudnn_init_dropout_state", cpu_kernel=lambda *args, **kwargs: None)
+register("aten::_thnn_fused_lstm_cell", cpu_kernel=_lstm_cell)
+register("aten::_thnn_fused_lstm_cell_backward_impl", cpu_kernel=_lstm_cell_backward)
+register("aten::_thnn_fused_gru_cell", cpu_kernel=_gru_cell)
+register("aten::_thnn_fused_gru_cell_backward", cpu_kernel=_gru_cell_backward)

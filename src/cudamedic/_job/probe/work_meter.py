@@ -3,19 +3,23 @@
 import time
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-from ...._core.facts import Cut
+from ..._core.facts import Cut
 from .rank_agreement import Accords
-
-if TYPE_CHECKING:
-    from .loop_state import Rounds, Site
 
 _STOP_SECONDS = 50.0
 _STOP_MEASURING_SECONDS = 12.0
 # Work that is not counted, such as slow decoding, must not make a rehearsal last for hours.
 _BACKSTOP_CLOCK_SECONDS = 35.0
 _STOP_CLOCK_SECONDS = 70.0
+
+
+class Site(NamedTuple):
+    file: str
+    line: int
+    feeds_another: bool  # the loop yields, or is a DataLoader
+    is_loader: bool = False
 
 
 class Memory(NamedTuple):
@@ -40,7 +44,7 @@ class Meter:
         self.growth_fills_known_loop = False
         self.read_memory: Callable[[], Memory] = lambda: Memory(0, 0)
         self.cuts: dict[Site, Cut] = {}
-        self.running: weakref.WeakSet[Rounds] = weakref.WeakSet()
+        self.running: weakref.WeakSet[Any] = weakref.WeakSet()  # each a `loops.loop_state.Rounds`
         self.training_loops: set[tuple[str, int]] = set()  # by file and line
         self.gpu_loops: set[tuple[str, int, bool]] = set()
         self.is_cutting = False  # some loop has been found too long

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from ..registry import register
+
 
 def _others(features: Tensor) -> list[int]:
     return [0, *range(2, features.dim())]
@@ -72,11 +74,8 @@ def _backward_elementwise(
     return centred * _along_channels(scale, features)
 
 
-TWINS = {
-    "batch_norm_stats": _stats,
-    "batch_norm_gather_stats": _gather_stats,
-    "batch_norm_gather_stats_with_counts": _gather_stats,
-    "batch_norm_elemt": _normalise,
-    "batch_norm_backward_reduce": _backward_reduce,
-    "batch_norm_backward_elemt": _backward_elementwise,
-}
+register("aten::batch_norm_stats", cpu_kernel=_stats)
+register("aten::batch_norm_gather_stats", "aten::batch_norm_gather_stats_with_counts", cpu_kernel=_gather_stats)
+register("aten::batch_norm_elemt", cpu_kernel=_normalise)
+register("aten::batch_norm_backward_reduce", cpu_kernel=_backward_reduce)
+register("aten::batch_norm_backward_elemt", cpu_kernel=_backward_elementwise)

@@ -11,7 +11,7 @@ import enum
 from collections import Counter
 from typing import Any
 
-from ...._core.facts.ranks import UnevenLoop
+from ..._core.facts.ranks import UnevenLoop
 
 
 class Stance(enum.Enum):

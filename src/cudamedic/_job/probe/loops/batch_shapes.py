@@ -12,8 +12,8 @@ from ...._core.tracebacks import runs
 from ...operators.intercept import Arguments, tensors_in
 from ...operators.skipping.placeholders import Unknowns
 from .. import frames
-from ..loops.loaders import Loaders
-from .tensor_origins import Line, Origins
+from ..tracking.tensor_origins import Line, Origins
+from .loaders import Loaders
 
 _MAX_PLACEHOLDER_READS = 200
 

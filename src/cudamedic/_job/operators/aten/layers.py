@@ -1,11 +1,11 @@
 """Twins of convolutions, normalisations, softmax, dropout and other single-step layers."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..registry import register
 from .dropout import generator
 
 aten = torch.ops.aten
@@ -81,35 +81,45 @@ def _ctc_loss(scores: Tensor, targets: Tensor, lengths: Any, target_lengths: Any
     return losses, aten._ctc_loss_backward(torch.ones_like(losses), *shared, losses, alphas, blank, rest[1])
 
 
-TWINS: dict[str, Callable[..., Any]] = {
-    "cudnn_convolution": _convolution,
-    "cudnn_convolution_transpose": _transposed_convolution,
-    "cudnn_convolution_relu": lambda *args: _convolve(*args).relu_(),
-    "cudnn_convolution_add_relu": _convolution_add_relu,
-    "_conv_depthwise2d": _depthwise_convolution,
-    "conv_depthwise3d": _depthwise_convolution,
-    "cudnn_batch_norm": _batch_norm,
-    "native_batch_norm": _batch_norm,
-    "_native_batch_norm_legit": _batch_norm_of_either_kind,
-    "cudnn_batch_norm_backward": _batch_norm_backward,
-    "_fused_rms_norm": _rms_norm,
-    "_fused_rms_norm_backward": _rms_norm_backward,
-    "native_dropout": _dropout,
-    # CUDA can go from half to float in one step. Here the input is float already.
-    "_softmax": lambda scores, dim, _widen: aten._softmax(scores, dim, False),
-    "_log_softmax": lambda scores, dim, _widen: aten._log_softmax(scores, dim, False),
-    "_softmax_backward_data": lambda grad, out, dim, _dtype: aten._softmax_backward_data(grad, out, dim, out.dtype),
-    "_log_softmax_backward_data": lambda grad, out, dim, _: aten._log_softmax_backward_data(grad, out, dim, out.dtype),
-    # The CPU keeps a buffer for backward, and CUDA none.
-    "log_sigmoid_forward": lambda features: aten.log_sigmoid_forward(features)[:1],
-    "log_sigmoid_backward": lambda gradient, features, _buffer: gradient * (-features).sigmoid(),
-    # cuDNN's sampler is bilinear, pads with zeros and aligns corners.
-    "cudnn_grid_sampler": lambda image, grid: aten.grid_sampler_2d(image, grid, 0, 0, True),
-    "cudnn_grid_sampler_backward": lambda image, grid, gradient: aten.grid_sampler_2d_backward(
+register("aten::cudnn_convolution", cpu_kernel=_convolution)
+register("aten::cudnn_convolution_transpose", cpu_kernel=_transposed_convolution)
+register("aten::cudnn_convolution_relu", cpu_kernel=lambda *args: _convolve(*args).relu_())
+register("aten::cudnn_convolution_add_relu", cpu_kernel=_convolution_add_relu)
+register("aten::_conv_depthwise2d", "aten::conv_depthwise3d", cpu_kernel=_depthwise_convolution)
+register("aten::cudnn_batch_norm", "aten::native_batch_norm", cpu_kernel=_batch_norm)
+register("aten::_native_batch_norm_legit", cpu_kernel=_batch_norm_of_either_kind)
+register("aten::cudnn_batch_norm_backward", cpu_kernel=_batch_norm_backward)
+register("aten::_fused_rms_norm", cpu_kernel=_rms_norm)
+register("aten::_fused_rms_norm_backward", cpu_kernel=_rms_norm_backward)
+register("aten::native_dropout", cpu_kernel=_dropout)
+# CUDA can go from half to float in one step. Here the input is float already.
+register("aten::_softmax", cpu_kernel=lambda scores, dim, _widen: aten._softmax(scores, dim, False))
+register("aten::_log_softmax", cpu_kernel=lambda scores, dim, _widen: aten._log_softmax(scores, dim, False))
+register(
+    "aten::_softmax_backward_data",
+    cpu_kernel=lambda grad, out, dim, _dtype: aten._softmax_backward_data(grad, out, dim, out.dtype),
+)
+register(
+    "aten::_log_softmax_backward_data",
+    cpu_kernel=lambda grad, out, dim, _: aten._log_softmax_backward_data(grad, out, dim, out.dtype),
+)
+# The CPU keeps a buffer for backward, and CUDA none.
+register("aten::log_sigmoid_forward", cpu_kernel=lambda features: aten.log_sigmoid_forward(features)[:1])
+register("aten::log_sigmoid_backward", cpu_kernel=lambda gradient, features, _buffer: gradient * (-features).sigmoid())
+# cuDNN's sampler is bilinear, pads with zeros and aligns corners.
+register("aten::cudnn_grid_sampler", cpu_kernel=lambda image, grid: aten.grid_sampler_2d(image, grid, 0, 0, True))
+register(
+    "aten::cudnn_grid_sampler_backward",
+    cpu_kernel=lambda image, grid, gradient: aten.grid_sampler_2d_backward(
         gradient, image, grid, 0, 0, True, [True, True]
     ),
-    "_cudnn_ctc_loss": _ctc_loss,
-    # Only CUDA's takes integers. Segmentation metrics count their labels with it.
-    "histc": lambda values, *rest: aten.histc(values if values.is_floating_point() else values.double(), *rest),
-    "_assert_async": lambda *args: None,  # the executor has checked it already
-}
+)
+register("aten::_cudnn_ctc_loss", cpu_kernel=_ctc_loss)
+# Only CUDA's takes integers. Segmentation metrics count their labels with it.
+register(
+    "aten::histc",
+    cpu_kernel=lambda values, *rest: aten.histc(values if values.is_floating_point() else values.double(), *rest),
+)
+register("aten::_assert_async", cpu_kernel=lambda *args: None)  # the executor has checked it already
+register("aten::_is_all_true", composites=("aten::_is_all_true",))
+register("aten::ldexp", composites=("aten::ldexp.Tensor", "aten::ldexp.out", "aten::ldexp_"))

@@ -1,0 +1,118 @@
+"""The operators that take indices, move elements, or find them by their values."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from ..assertions import Call, Rule, Rules
+from ..registry import register
+
+
+def _along_dimension(kernel: str, condition: str, *, wraps: bool = False) -> Rules:
+    def rules(call: Call) -> Iterator[Rule]:
+        subject = call["self"]
+        dimension = int(call["dim"]) % max(subject.dim(), 1)
+        size = subject.shape[dimension] if subject.dim() else 1
+        yield Rule("index", call["index"], -size if wraps else 0, size - 1, kernel, condition, subject, dimension)
+
+    return rules
+
+
+def _advanced_indexing(call: Call) -> Iterator[Rule]:
+    subject, dimension = call["self"], 0
+    condition = '-sizes[i] <= index && index < sizes[i] && "index out of bounds"'
+    for index in call["indices"]:
+        if index is not None and index.dtype in (torch.bool, torch.uint8):
+            dimension += index.dim()
+            continue
+        if index is not None:
+            size = subject.shape[dimension]
+            yield Rule("index", index, -size, size - 1, "IndexKernel.cu: operator()", condition, subject, dimension)
+        dimension += 1
+
+
+def _flat_indexing(call: Call) -> Iterator[Rule]:
+    size = call["self"].numel()
+    condition = 'idx < numel && idx >= -numel && "cuda_take_put_kernel() index out of bounds"'
+    yield Rule("index", call["index"], -size, size - 1, "IndexKernel.cu: operator()", condition, call["self"])
+
+
+def _table_rows(table: str, kernel: str, condition: str) -> Rules:
+    def rules(call: Call) -> Iterator[Rule]:
+        yield Rule("index", call["indices"], 0, len(call[table]) - 1, kernel, condition, call[table])
+
+    return rules
+
+
+def _bags(call: Call) -> Iterator[Rule]:
+    kernel, indices = "EmbeddingBag.cu: EmbeddingBag_updateOutputKernel", call["indices"]
+    yield from _table_rows("weight", kernel, "0 <= input_idx && input_idx < numRows")(call)
+    yield Rule("index", call["offsets"], 0, len(indices), kernel, "end >= begin", indices)
+    yield Rule("condition", call["offsets"], 0, math.inf, kernel, "end >= begin", derive=_bag_sizes)
+
+
+def _bag_sizes(offsets: Tensor) -> Tensor:
+    return offsets.diff(prepend=offsets[:1])
+
+
+def _unpooling(call: Call) -> Iterator[Rule]:
+    kernel, condition = "MaxUnpooling.cu: max_unpooling_forward_kernel", "maxind >= 0 && maxind < outputImageSize"
+    yield Rule("index", call["indices"], 0, math.prod(call["output_size"]) - 1, kernel, condition)
+
+
+def _sorter(call: Call) -> Iterator[Rule]:
+    if (order := call["sorter"]) is not None and order.dim():
+        yield Rule("index", order, 0, order.shape[-1] - 1, "Bucketization.cu: searchsorted", "sorter index in range")
+
+
+_scatter_or_gather = _along_dimension(
+    "ScatterGatherKernel.cu: operator()", 'idx_dim >= 0 && idx_dim < index_size && "index out of bounds"'
+)
+register(
+    "aten::index_select",
+    assertions=_along_dimension("Indexing.cu: indexSelectLargeIndex", "srcIndex < srcSelectDimSize"),
+)
+register(
+    "aten::index_add",
+    "aten::index_reduce",
+    assertions=_along_dimension("Indexing.cu: indexFuncLargeIndex", "dstIndex < dstAddDimSize"),
+)
+register(
+    "aten::index_copy",
+    assertions=_along_dimension(
+        "IndexKernel.cu: operator()", 'idx >= 0 && idx < self_dim_size && "index_copy_(): index out of bounds"'
+    ),
+)
+register(
+    "aten::index_fill",
+    assertions=_along_dimension(
+        "IndexKernel.cu: operator()",
+        'idx >= -self_dim_size && idx < self_dim_size && "index out of bounds"',
+        wraps=True,
+    ),
+)
+register("aten::gather", "aten::scatter", "aten::scatter_add", "aten::scatter_reduce", assertions=_scatter_or_gather)
+register("aten::index", "aten::_index_put_impl", assertions=_advanced_indexing)
+register("aten::take", "aten::put", assertions=_flat_indexing)
+register("aten::_embedding_bag", "aten::_embedding_bag_forward_only", assertions=_bags)
+register("aten::max_unpool2d", "aten::max_unpool3d", assertions=_unpooling)
+register("aten::searchsorted", assertions=_sorter)
+register(
+    "aten::embedding_renorm",
+    assertions=_table_rows("self", "Embedding.cu: renorm_kernel", "0 <= idx && idx < num_weights"),
+)
+
+register("aten::gather", "aten::index", "aten::index_select", "aten::take", selects=True)
+register("aten::gather", "aten::index", "aten::index_select", "aten::cat", "aten::copy", moves_elements=True)
+register("aten::flip", "aten::roll", "aten::_index_put_impl", "aten::index_copy", "aten::scatter", moves_elements=True)
+register("aten::copy", composites=("aten::copy_",))
+
+register("aten::nonzero", "aten::bincount", "aten::repeat_interleave", "aten::_unique", is_sized_by_values=True)
+register("aten::_unique2", "aten::unique_dim", "aten::unique_consecutive", is_sized_by_values=True)
+register("aten::unique_dim_consecutive", is_sized_by_values=True)
+register("aten::isin", computes_first=True)
+# What these save for backward differs between CPU and CUDA, so both passes keep to the CPU's form.
+register("aten::_embedding_bag", "aten::_embedding_bag_forward_only", computes_first=True)
+register("aten::_embedding_bag_dense_backward", "aten::_embedding_bag_per_sample_weights_backward", computes_first=True)

@@ -1,0 +1,95 @@
+"""The operators that check labels, probabilities or a condition."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from .. import host
+from ..assertions import Call, Rule, Rules
+from ..registry import register
+
+# Two losses use a label as an address without checking it. On a real GPU that gives nonsense, or an illegal access.
+_UNCHECKED = "0 <= target && target < n_classes"
+
+
+def _labels(kernel: str, condition: str, exempt: int | None = None) -> Rules:
+    def rules(call: Call) -> Iterator[Rule]:
+        scores = call["self"]
+        dimension = min(scores.dim() - 1, 1)
+        classes = scores.shape[dimension] if scores.dim() else 1
+        ignored = exempt if call["ignore_index"] is None else int(call["ignore_index"])
+        yield Rule("label", call["target"], 0, classes - 1, kernel, condition, scores, dimension, ignored)
+
+    return rules
+
+
+def _several_labels(call: Call) -> Iterator[Rule]:
+    def before_first_negative(labels: Tensor) -> Tensor:
+        return labels * (labels.cummin(-1).values >= 0)
+
+    scores, kernel = call["self"], "MultiLabelMarginCriterion.cu: multilabel_margin_loss_forward_kernel"
+    if scores.dim():
+        last, dimension = scores.shape[-1] - 1, scores.dim() - 1
+        yield Rule(
+            "label", call["target"], 0, last, kernel, _UNCHECKED, scores, dimension, derive=before_first_negative
+        )
+
+
+def _transcripts(call: Call) -> Iterator[Rule]:
+    scores, targets, lengths = call["log_probs"], call["targets"], call["target_lengths"]
+
+    def without_padding(labels: Tensor) -> Tensor:
+        return labels * (torch.arange(labels.shape[1], device=host.CPU) < labels.new_tensor(lengths)[:, None])
+
+    is_padded = targets.dim() == 2 and isinstance(lengths, list) and len(lengths) == len(targets)
+    if scores.dim() == 3 and (is_padded or targets.dim() == 1):
+        kernel, derive = "LossCTC.cu: ctc_loss_log_alpha_gpu_kernel", without_padding if is_padded else None
+        yield Rule("label", targets, 0, scores.shape[2] - 1, kernel, _UNCHECKED, scores, 2, derive=derive)
+
+
+def _binary_cross_entropy(call: Call) -> Iterator[Rule]:
+    for argument, name in (("self", "input_val"), ("target", "target_val")):
+        yield Rule("probability", call[argument], 0, 1, "Loss.cu: operator()", f"{name} >= zero && {name} <= one")
+
+
+def _bernoulli(call: Call) -> Iterator[Rule]:
+    chances = call["self"] if call["p"] is None else call["p"]
+    if isinstance(chances, Tensor):
+        yield Rule("probability", chances, 0, 1, "DistributionTemplates.h: operator()", "0 <= p1 && p1 <= 1")
+
+
+def _multinomial(call: Call) -> Iterator[Rule]:
+    largest = torch.finfo(call["self"].dtype).max
+    condition = "probability tensor contains either `inf`, `nan` or element < 0"
+    yield Rule("probability", call["self"], 0, largest, "TensorCompare.cu: _assert_async_cuda_kernel", condition)
+
+
+def _asserted(call: Call) -> Iterator[Rule]:
+    if call["self"].dtype == torch.bool:
+        condition = str(call["assert_msg"] or "input[0] != 0")
+        yield Rule("condition", call["self"], 1, 1, "TensorCompare.cu: _assert_async_cuda_kernel", condition)
+
+
+register(
+    "aten::nll_loss_forward",
+    assertions=_labels("Loss.cu: nll_loss_forward_reduce_cuda_kernel_2d", "t >= 0 && t < n_classes"),
+)
+register(
+    "aten::nll_loss2d_forward", assertions=_labels("NLLLoss2d.cu: nll_loss2d_forward_kernel", "t >= 0 && t < n_classes")
+)
+register(
+    "aten::multi_margin_loss",
+    assertions=_labels(
+        "MultiMarginLoss.cu: MultiMarginLoss_forward_kernel",
+        'target_k >= 0 && target_k < dim && "target index is out of bounds"',
+    ),
+)
+register("aten::_ctc_loss", "aten::_cudnn_ctc_loss", assertions=_transcripts)
+register("aten::multilabel_margin_loss_forward", assertions=_several_labels)
+register("aten::binary_cross_entropy", assertions=_binary_cross_entropy)
+register("aten::bernoulli", assertions=_bernoulli)
+register("aten::multinomial", assertions=_multinomial)
+register("aten::_assert_async", assertions=_asserted)
+# What these save for backward differs between CPU and CUDA, so both passes keep to the CPU's form.
+register("aten::_ctc_loss", "aten::_ctc_loss_backward", computes_first=True)

@@ -1,0 +1,65 @@
+"""torch's private API, which any release may change. Only the code that works the dispatcher reaches past this module.
+
+A name that a CPU build lacks is looked up when it is used.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+bindings: Any = torch._C  # for those who patch it
+ExceptionWrapper = torch._utils.ExceptionWrapper  # DataParallel's and DataLoader's
+no_torch_function = bindings.DisableTorchFunction  # within it, no subclass or mode of the job's sees our calls
+current_autograd_node = bindings._current_autograd_node
+next_node_number: Callable[[], int] = bindings._autograd._get_sequence_nr  # in the order in which a thread makes them
+is_functorch_wrapper: Callable[[Any], bool] = bindings._functorch.is_functorch_wrapped_tensor
+storage_id: Callable[[torch.Tensor], int] = bindings._storage_address
+storage_at = bindings._construct_storage_from_data_pointer
+demangle: Callable[[str], str] = bindings._demangle
+set_jit_fuser = bindings._jit_set_texpr_fuser_enabled
+
+
+def is_in_backward() -> bool:
+    return bindings._current_graph_task_id() >= 0
+
+
+def is_in_bad_fork() -> bool:
+    return torch.cuda._is_in_bad_fork()
+
+
+def when_cuda_starts(callback: Callable[[], None]) -> None:
+    torch.cuda._lazy_call(callback)
+
+
+def drop_start_up_checks(*names: str) -> None:
+    torch.cuda._queued_calls[:] = [entry for entry in torch.cuda._queued_calls if entry[0].__name__ not in names]
+
+
+def device_count() -> int:
+    """It starts CUDA, which then reads the mask for good."""
+    return bindings._cuda_getDeviceCount()
+
+
+def architectures() -> tuple[str, ...]:
+    return tuple((bindings._cuda_getArchFlags() or "").split())
+
+
+def memory_stats(cuda_index: int) -> dict[str, Any]:
+    return bindings._cuda_memoryStats(cuda_index)
+
+
+def has_context(cuda_index: int) -> bool:
+    return bindings._cuda_hasPrimaryContext(cuda_index)
+
+
+def is_capturing() -> bool:
+    return bindings._cuda_isCurrentStreamCapturing()
+
+
+def synchronize() -> None:
+    bindings._cuda_synchronize()
+
+
+def without_dynamo(model: torch.nn.Module) -> Any:
+    return torch._dynamo.disable(model)
