@@ -94,14 +94,14 @@ class TestInAJob:
 
 @pytest.mark.parametrize("method", ["start", "diagnose", "stop"])
 def test_a_fault_of_ours_reaches_neither_the_block_nor_its_error(method, monkeypatch):
-    from cudamedic._api.in_process import Observer
+    from cudamedic._api.in_process import InProcessProbe
 
     def broken(self, *arguments):
         original(self, *arguments)
         raise OSError("ours")
 
-    original, error = getattr(Observer, method), KeyError("theirs")
-    monkeypatch.setattr(Observer, method, broken)
+    original, error = getattr(InProcessProbe, method), KeyError("theirs")
+    monkeypatch.setattr(InProcessProbe, method, broken)
     with pytest.raises(KeyError) as raised, cudamedic.watch() as watched:
         raise error
     assert (raised.value is error, error.__context__) == (True, None)

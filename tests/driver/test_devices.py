@@ -10,7 +10,7 @@ from driver.virtual_job import in_child, on_gpu
 
 from cudamedic._collect.machine.as_virtual import local_machine
 from cudamedic._core.hardware.cards import find_card
-from cudamedic._core.hardware.machine import Gpu, _encode
+from cudamedic._core.hardware.machine import GpuSpec, _encode
 from cudamedic._core.sizes import GIB, MIB
 
 
@@ -69,7 +69,7 @@ def test_visibility_agrees_with_the_parser_in_torch(driver):
 
 @on_gpu("t4")
 def test_gpus_of_different_models(driver):
-    gpus = Gpu(find_card("1080ti")), Gpu(find_card("h100"))
+    gpus = GpuSpec(find_card("1080ti")), GpuSpec(find_card("h100"))
     os.environ["CUDAMEDIC_MACHINE"] = ";".join(_encode(*item) for item in enumerate(gpus))
     for index, gpu in enumerate(gpus):
         seen = torch.cuda.get_device_properties(index)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cudamedic._core.errors import MisuseError
 from cudamedic._core.hardware.cards import CARDS, estimate_context_bytes, find_card
-from cudamedic._core.hardware.machine import Gpu, Machine, parse_machine, with_busy
+from cudamedic._core.hardware.machine import GpuSpec, Machine, parse_machine, with_busy
 from cudamedic._core.sizes import GIB, KIB, MIB, TIB, format_size, parse_size
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -94,8 +94,8 @@ def test_the_context_estimate_passes_through_its_measurements(capability, multip
 @given(st.sampled_from(CARDS), st.integers(1, 16), st.sampled_from(["x", "X", " x "]), st.booleans())
 def test_any_count_of_any_card(card, count, times, by_name):
     name = card.name if by_name else card.key.upper()
-    assert parse_machine(f"{count}{times}{name}", []).gpus == (Gpu(card),) * count
-    assert parse_machine(name, []).gpus == (Gpu(card),)
+    assert parse_machine(f"{count}{times}{name}", []).gpus == (GpuSpec(card),) * count
+    assert parse_machine(name, []).gpus == (GpuSpec(card),)
 
 
 @seeded
@@ -136,5 +136,5 @@ def test_busy_up_to_the_advertised_size_means_full():
 
 
 def test_describe():
-    t4, l4 = Gpu(find_card("t4")), Gpu(find_card("l4"))
+    t4, l4 = GpuSpec(find_card("t4")), GpuSpec(find_card("l4"))
     assert Machine((t4, t4, l4)).describe() == "2 x Tesla T4, NVIDIA L4"

@@ -12,7 +12,7 @@ import traceback
 from pathlib import Path
 
 from cudamedic._core.hardware.machine import driver_environment, parse_machine
-from cudamedic._job.virtual_gpu.driver import Driver
+from cudamedic._job.virtual_gpu.driver import VirtualDriver
 
 
 def environment(scratch, gpu="t4", busy=(), **options):
@@ -24,7 +24,7 @@ def run_python(code, env, *args):
     return subprocess.run([sys.executable, "-c", code, *args], env=env, capture_output=True, text=True, timeout=120)
 
 
-class RecordingDriver(Driver):
+class RecordingDriver(VirtualDriver):
     """An attached driver that keeps what its callback heard."""
 
     def __init__(self):

@@ -14,7 +14,7 @@ from cudamedic._collect.machine.library_path import read_library_path
 from cudamedic._collect.machine.mask import confirmed, read_mask
 from cudamedic._collect.machine.nvml import read_driver
 from cudamedic._collect.machine.toolkit import read_toolkit
-from cudamedic._core.facts.machine import Device, Gpu, Holder
+from cudamedic._core.facts.machine import Device, Gpu, GpuProcess
 from cudamedic._core.sizes import GIB
 
 GPUS = [Gpu(index, "T4", uuid) for index, uuid in enumerate(["GPU-aa1", "GPU-aa2", "GPU-b"])]
@@ -97,7 +97,11 @@ def test_an_old_driver_with_garbled_lists(nvml):
     )
     driver = read_driver()
     assert (driver.version, driver.cuda, driver.gpus[0].held_bytes) == ("535.54.03", (12, 2), 7 * GIB)
-    assert driver.gpus[0].holders == (Holder(5, 2 * GIB), Holder(9, None, is_compute=False), Holder(6, None))
+    assert driver.gpus[0].holders == (
+        GpuProcess(5, 2 * GIB),
+        GpuProcess(9, None, is_compute=False),
+        GpuProcess(6, None),
+    )
 
 
 @pytest.mark.parametrize(("code", "state"), [(9, "not loaded"), (12, "no library"), (18, "mismatch"), (999, "failed")])

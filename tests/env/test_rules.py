@@ -10,7 +10,7 @@ from cudamedic._core.facts.machine import (
     Device,
     Driver,
     Gpu,
-    Holder,
+    GpuProcess,
     Host,
     Interpreter,
     LibraryFolder,
@@ -18,7 +18,7 @@ from cudamedic._core.facts.machine import (
     Step,
     Toolkit,
     Torch,
-    Trial,
+    TorchCheck,
 )
 from cudamedic._core.facts.machine_survey import COMPUTATIONS, Survey
 from cudamedic._core.sizes import GIB, MIB
@@ -47,8 +47,8 @@ CPU = Torch("2.13.0+cpu", "/env/torch", None)
 A100 = Gpu(0, "A100", None, (8, 0), 40 * GIB, 40 * GIB, 40 * GIB, "default", holders=())
 V100 = replace(A100, name="V100", capability=(7, 0))
 RTX5090 = replace(A100, name="RTX 5090", capability=(12, 0))
-FULL = replace(A100, free_bytes=2 * GIB, holders=(Holder(7, 30 * GIB, name="python", user="ada"),))
-TAKEN = replace(A100, compute_mode="exclusive", holders=(Holder(7, GIB),))
+FULL = replace(A100, free_bytes=2 * GIB, holders=(GpuProcess(7, 30 * GIB, name="python", user="ada"),))
+TAKEN = replace(A100, compute_mode="exclusive", holders=(GpuProcess(7, GIB),))
 WORKING = Driver("working", None, "580.65.06", (13, 0))
 DRIVER_535 = Driver("working", None, "535.104.05", (12, 2))
 NO_DRIVER = Driver("no library", "NVML Shared Library Not Found")
@@ -88,7 +88,7 @@ def machine(
     steps += [step for device in devices for step in attempts(COMPUTATIONS, device.cuda_index)]
     steps += [step for package in packages if package != APEX for step in attempts([package.name])]
     python = Interpreter("/env/python", "3.12.1", "pip", torch is not None, tuple(packages))
-    trial = Trial(None if fails[0] == "import" else torch, devices, tuple(steps), tuple(loaded))
+    trial = TorchCheck(None if fails[0] == "import" else torch, devices, tuple(steps), tuple(loaded))
     return Survey(
         host, driver, read_mask(host.variables, driver.gpus), python, trial, toolkit or Toolkit(), tuple(path)
     )
@@ -259,7 +259,7 @@ FAULTS = [
 # What the report's notes and gaps must say, and the machine.
 NEAR_MISSES = [
     ("", machine()),
-    ("", machine(system="Windows", gpus=[replace(A100, free_bytes=38 * GIB, holders=(Holder(4, None, False),))])),
+    ("", machine(system="Windows", gpus=[replace(A100, free_bytes=38 * GIB, holders=(GpuProcess(4, None, False),))])),
     ("which is allowed", machine(driver=DRIVER_535, torch=CU126)),
     ("cuda-compat", machine(driver=DRIVER_535)),
     ("NVML does not", machine(driver=NO_DRIVER)),
@@ -267,7 +267,7 @@ NEAR_MISSES = [
     ("shows only 1 GPU", machine(variables=masked("0,1"))),
     ("", machine(has_uvm_node=False, is_wsl=True)),
     ("exclusive mode", machine([replace(TAKEN, holders=())])),
-    ("exclusive mode", machine([replace(TAKEN, holders=(Holder(7, MIB, name="nvidia-cuda-mps-server"),))])),
+    ("exclusive mode", machine([replace(TAKEN, holders=(GpuProcess(7, MIB, name="nvidia-cuda-mps-server"),))])),
     ("", machine([replace(A100, capability=(8, 9))])),
     ("", machine([RTX5090], torch=replace(CU126, architectures=("sm_80", "compute_90")))),
     ("", machine([A100, V100], variables=masked("0", CUDA_DEVICE_ORDER="PCI_BUS_ID"))),

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cudamedic._search.fit.advice import plan_accumulation
-from cudamedic._search.fit.next_value import TOLERANCE, Sample, bracket, next_value
+from cudamedic._search.fit.next_value import TOLERANCE, Measurement, bracket, next_value
 from cudamedic._search.fit.ranges import Range
 
 quick = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -18,7 +18,7 @@ def search(share, span, start, fits=None):
     fits = fits or (lambda value: share(value) <= 1)
     samples, value = [], start
     while value is not None:
-        samples.append(Sample(value, fits(value), share(value)))
+        samples.append(Measurement(value, fits(value), share(value)))
         value = next_value(samples, span)
         assert value is None or (span.low <= value <= span.high and value % span.step == 0)
         assert len(samples) < 60

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from product import cudamedic
 
 from cudamedic._core.errors import MisuseError
-from cudamedic._core.facts.trials import Survey, TrialSettings, plain_name
+from cudamedic._core.facts.trials import JobSurvey, TrialSettings, plain_name
 from cudamedic._job.probe.loops.rewrite import HOOKS
 from cudamedic._job.rehearse.fit_trial.definitions import Definitions
-from cudamedic._job.rehearse.fit_trial.survey_file import Surveyor
+from cudamedic._job.rehearse.fit_trial.survey_file import SurveyFile
 from cudamedic._search.fit.ranges import Range, parse_ranges
-from cudamedic._search.fit.variables import find_lever
+from cudamedic._search.fit.variables import find_setting
 
 
 @pytest.fixture
@@ -25,15 +25,15 @@ def run(tmp_path, monkeypatch):
     """Runs a script as a trial would, and gives its survey and its `result`."""
 
     def run(source, trial):
-        surveyor = Surveyor(str(tmp_path))
-        definitions = Definitions(trial, surveyor)
+        survey_file = SurveyFile(str(tmp_path))
+        definitions = Definitions(trial, survey_file)
         monkeypatch.setattr(builtins, HOOKS, types.SimpleNamespace(varied=definitions.varied), raising=False)
         tree = ast.parse(textwrap.dedent(source))
         definitions.edit(tree, "train.py")
         script = types.ModuleType("train")
         monkeypatch.setitem(sys.modules, "train", script)
         exec(compile(ast.fix_missing_locations(tree), "train.py", "exec"), vars(script))
-        return surveyor.survey, script.result
+        return survey_file.survey, script.result
 
     return run
 
@@ -71,14 +71,14 @@ def run(tmp_path, monkeypatch):
 )
 def test_a_variable_is_changed_where_its_author_would(run, name, source, written, result):
     survey, _ = run(source, TrialSettings((plain_name(name),)))
-    lever = find_lever(name, ("python", "train.py"), survey)
-    assert (lever.written, run(source, lever.at(99).settings)[1]) == (written, result)
+    setting = find_setting(name, ("python", "train.py"), survey)
+    assert (setting.written, run(source, setting.at(99).settings)[1]) == (written, result)
 
 
 def test_a_size_that_is_read_from_a_tensor_is_no_setting(run):
     survey, _ = run("x = memoryview(b'ab'); sizes = 4; size = x.shape[0]; result = size", TrialSettings(("size",)))
     with pytest.raises(MisuseError, match=r"no such flag, argument or variable \(did you mean sizes\?\)"):
-        find_lever("size", ("python", "train.py"), survey)
+        find_setting("size", ("python", "train.py"), survey)
 
 
 @pytest.mark.parametrize(
@@ -93,13 +93,13 @@ def test_a_size_that_is_read_from_a_tensor_is_no_setting(run):
     ],
 )
 def test_an_argument_is_changed_in_the_command(name, before, after):
-    lever = find_lever(name, ("python", "train.py", *before.split()), Survey())
-    assert (lever.written, lever.at(7).command) == (64, ("python", "train.py", *after.split()))
+    setting = find_setting(name, ("python", "train.py", *before.split()), JobSurvey())
+    assert (setting.written, setting.at(7).command) == (64, ("python", "train.py", *after.split()))
 
 
 def test_an_argument_must_be_a_whole_number():
     with pytest.raises(MisuseError, match="not a whole number"):
-        find_lever("lr", ("python", "train.py", "--lr", "0.1"), Survey())
+        find_setting("lr", ("python", "train.py", "--lr", "0.1"), JobSurvey())
 
 
 def test_ranges():

@@ -8,7 +8,7 @@ import libcst as cst
 import pytest
 
 from cudamedic._core.facts.fix_trace import Expression
-from cudamedic._diagnose.edits import edits, flow
+from cudamedic._diagnose.edits import edits, gradient_path
 from cudamedic._diagnose.edits.code import Script
 from cudamedic._diagnose.edits.files import UnpatchableError
 
@@ -124,7 +124,7 @@ class Job:
 )
 def test_a_value_is_followed_into_the_loss(text):
     job = Job(text)
-    assert len(flow.backward_passes(job, called(job.root))) == 1
+    assert len(gradient_path.backward_passes(job, called(job.root))) == 1
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_value_is_followed_into_the_loss(text):
 )
 def test_a_value_that_only_passes_by_the_loss_is_not(text):
     job = Job(text)
-    assert flow.backward_passes(job, called(job.root)) == []
+    assert gradient_path.backward_passes(job, called(job.root)) == []
 
 
 def test_columns_are_counted_in_bytes_as_python_counts_them():

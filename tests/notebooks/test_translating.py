@@ -27,6 +27,7 @@ def python(text, variables=()):
         "!ls -l 'a b' # it's (here",
         "files = !ls {folder}\nfirst, *rest = !ls\nsizes['a'] = %pwd",
         "!!ls",
+        "d[-1] = %pwd\nd[f(a=1)] = !ls\nd['='] = %pwd",
         "for name in names:\n    !echo $name\nelse:\n    %cd ..",
         "x = (7\n% 3)\n!ls",
         "x = 7 \\\n% 3\n!ls",

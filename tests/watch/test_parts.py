@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from cudamedic._collect.watch import gpu_choice, kills
 from cudamedic._collect.watch.assembling import assemble
 from cudamedic._core.errors import CannotRunError
-from cudamedic._core.facts import Failure, Place, Process, Scene, index_ring
-from cudamedic._core.facts.machine import Gpu, Holder
+from cudamedic._core.facts import Failure, Place, Process, StackContext, index_ring
+from cudamedic._core.facts.machine import Gpu, GpuProcess
 from cudamedic._core.facts.ranks import Rank
 from cudamedic._core.facts.run import Ending
 from cudamedic._core.facts.watching import HostKill, RealRun, Watched
@@ -79,10 +79,13 @@ def test_a_killed_rank_is_blamed_on_ram_only_if_the_kernel_counted_a_kill(tmp_pa
     write_counts(tmp_path, *counts)
     told = "Root Cause (first observed failure):\n  exitcode : -9\n  traceback : Signal 9 (SIGKILL) received by PID 2"
     processes = [
-        Process(1, failure=Failure("ChildFailedError", told, Scene()), has_ended=True),
+        Process(1, failure=Failure("ChildFailedError", told, StackContext()), has_ended=True),
         Process(2, place=Place("train.py", 8), rank=Rank(1, 2), watched=Watched(peak_host_bytes=900 * 2**20)),
         Process(
-            3, failure=Failure("RuntimeError", "Connection closed by peer", Scene()), rank=Rank(0, 2), has_ended=True
+            3,
+            failure=Failure("RuntimeError", "Connection closed by peer", StackContext()),
+            rank=Rank(0, 2),
+            has_ended=True,
         ),
     ]
     kill = kills.since(before, tmp_path)
@@ -100,7 +103,7 @@ def test_a_killed_rank_is_blamed_on_ram_only_if_the_kernel_counted_a_kill(tmp_pa
 @pytest.mark.parametrize(("kill", "causes"), [(HostKill(True, None), ["host-oom"]), (None, [])])
 def test_a_loader_that_only_lost_its_connection_is_blamed_on_ram_if_the_kernel_counted_a_kill(kill, causes):
     printed = '  File "reductions.py", line 5, in rebuild_storage_fd\nConnectionResetError: Connection reset by peer'
-    failure = Failure("ConnectionResetError", "Connection reset by peer", Scene(), printed=printed)
+    failure = Failure("ConnectionResetError", "Connection reset by peer", StackContext(), printed=printed)
     processes = [Process(1, failure=failure, has_ended=True), Process(2, watched=Watched(is_loader_worker=True))]
     real = RealRun(fatal_signal=kills.fatal_signal(1, processes, kill), host_kill=kill)
 
@@ -110,7 +113,7 @@ def test_a_loader_that_only_lost_its_connection_is_blamed_on_ram_if_the_kernel_c
 
 def test_pick_keeps_uuids_and_passes_over_gpus_that_take_no_job():
     gpus = [
-        Gpu(0, "T4", "GPU-aa", free_bytes=9, compute_mode="exclusive", holders=(Holder(5, 1),)),
+        Gpu(0, "T4", "GPU-aa", free_bytes=9, compute_mode="exclusive", holders=(GpuProcess(5, 1),)),
         Gpu(1, "T4", "GPU-bb", free_bytes=2),
         Gpu(2, "A100", "GPU-cc", free_bytes=5),
     ]

@@ -1,4 +1,4 @@
-"""The light probe in this very process, for a block of code or a notebook's kernel."""
+"""The probe of `watch` in this very process, for a block of code or a notebook's kernel."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any
@@ -16,17 +16,17 @@ from .._job.probe.recorder import Recorder
 from .._job.probe.work_meter import Meter
 
 if TYPE_CHECKING:
-    from .._job.watch.probe import LightProbe
+    from .._job.watch.probe import WatchProbe
 
 
-class Observer:
+class InProcessProbe:
     """It keeps no tensor, frame or exception alive."""
 
     def __init__(self) -> None:
         self._recorder = Recorder("")
         self._meter = Meter()
         self._failures = Failures(self._recorder, self._meter, keeps_traceback=True)
-        self._probe: LightProbe | None = None
+        self._probe: WatchProbe | None = None
 
     def start(self) -> None:
         """If torch is not yet imported, the probe waits for it."""
@@ -35,9 +35,9 @@ class Observer:
     def _watch(self, _torch: Any) -> None:
         if self._probe is None:
             try:
-                from .._job.watch.probe import LightProbe
+                from .._job.watch.probe import WatchProbe
 
-                self._probe = LightProbe(WatchSettings(), self._recorder, self._meter)
+                self._probe = WatchProbe(WatchSettings(), self._recorder, self._meter)
                 self._probe.install(self._failures)
             except Exception as error:  # this may be in the middle of the user's `import torch`
                 self._recorder.record_limit(LimitKind.PROBE_FAILED, f"{type(error).__name__}: {error}")
@@ -61,6 +61,6 @@ class Observer:
         failure = None if error is None else self._failures.describe(error)
         process = dataclasses.replace(recorder.facts, failure=failure, **(probe.facts() if probe else {}))
         if probe is not None:
-            probe.gauges.start_afresh()
+            probe.counters.start_afresh()
         ending = Ending(int(error is not None), 0.0)
         return watched.diagnose(assemble([process], ending, RealRun(is_in_process=True), look_at_gpus()))

@@ -48,9 +48,9 @@ class _Block:
         self._fault: str | None = None
         self._undo = contextlib.ExitStack()
         try:
-            from .in_process import Observer
+            from .in_process import InProcessProbe
 
-            self._observer = Observer()
+            self._observer = InProcessProbe()
             self._undo.callback(self._observer.stop)
             self._observer.start()
         except Exception as fault:

@@ -56,8 +56,8 @@ def watch(
     json_file, html_file = (file and node.file_for_node(file, os.environ) for file in (json_file, html_file))
     check_reports("watch", json_file, html_file, inputs=target[:1])
     job = parse_target(target, python if target[:1] in ([], ["--"]) else announced_python(python))
-    audience = _Terminal(job.name, node.name(os.environ), json_file, html_file)
-    exit_code = session.watch(job, session.Options(deep, stall, pick or 0), audience)
+    display = _Terminal(job.name, node.name(os.environ), json_file, html_file)
+    exit_code = session.watch(job, session.WatchOptions(deep, stall, pick or 0), display)
     if exit_code < 0:
         sys.stdout.flush()
         signals.die_of(-exit_code)

@@ -19,7 +19,7 @@ def runs(frame: FrameType, function: Any) -> bool:
 
 
 def runs_library(frame: FrameType, module: str, dotted_name: str) -> bool:
-    """The same, for a function of a module that may not have been imported."""
+    """Whether the frame runs this function of a module that may not have been imported."""
     if frame.f_globals.get("__name__") != module:
         return False
     return runs(frame, functools.reduce(getattr, dotted_name.split("."), sys.modules[module]))

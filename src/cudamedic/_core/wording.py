@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 
-from .facts import Assertion, Failure, Module, Place, Scene, Tensor
+from .facts import Assertion, Failure, Module, Place, StackContext, Tensor
 from .facts.machine import Gpu
 from .sizes import MIB, format_size
 from .source import syntax
@@ -140,20 +140,20 @@ def message(failure: Failure) -> str:
     return f"{failure.kind}: {first}" if first else failure.kind
 
 
-def circumstances(scene: Scene) -> list[str]:
+def circumstances(context: StackContext) -> list[str]:
     """When it happened, and through which of the user's lines."""
-    module = f" of `{scene.module.name}`" if scene.module else ""
+    module = f" of `{context.module.name}`" if context.module else ""
     where = {
         "forward": f"in the forward pass{module}",
         "backward": "in the backward pass",
         "optimizer": "in the optimizer's step",
-    }.get(scene.phase)
-    when = f"after {counted(scene.steps_done, 'training step')}" if scene.steps_done else None
-    if when and scene.phase in ("backward", "optimizer"):  # the step under way has been counted by then
-        when = f"in training step {scene.steps_done:,}"
-    parts = [where, "in evaluation mode" if scene.is_evaluating else None, when]
+    }.get(context.phase)
+    when = f"after {counted(context.steps_done, 'training step')}" if context.steps_done else None
+    if when and context.phase in ("backward", "optimizer"):  # the step under way has been counted by then
+        when = f"in training step {context.steps_done:,}"
+    parts = [where, "in evaluation mode" if context.is_evaluating else None, when]
     lines = [f"it happens {', '.join(filter(None, parts))}"] if any(parts) else []
-    callers = list(dict.fromkeys(at(place) for place in scene.stack[:-1] if place != scene.place))
+    callers = list(dict.fromkeys(at(place) for place in context.stack[:-1] if place != context.place))
     return [*lines, f"reached from {' -> '.join(callers[-4:])}"] if callers else lines
 
 

@@ -20,7 +20,7 @@ _ABANDONED_AFTER_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     path: str  # as the job saw it
     upper: str
     status: os.stat_result
@@ -32,7 +32,7 @@ def make_tree(upper: Path, lower: str) -> None:
     (upper / ORIGIN).symlink_to(lower)
 
 
-def changes(upper: str, path: str) -> Iterator[Change]:
+def changes(upper: str, path: str) -> Iterator[FileChange]:
     """Every entry of an upper tree, each folder before its contents."""
     with suppress(OSError):
         if not os.access(upper, os.R_OK | os.W_OK | os.X_OK):  # the job has locked us out
@@ -41,7 +41,9 @@ def changes(upper: str, path: str) -> Iterator[Change]:
             if entry.name.startswith(RESERVED):
                 continue
             is_marker = entry.is_symlink() and os.readlink(entry).startswith("/" + RESERVED)
-            change = Change(os.path.join(path, entry.name), entry.path, entry.stat(follow_symlinks=False), is_marker)
+            change = FileChange(
+                os.path.join(path, entry.name), entry.path, entry.stat(follow_symlinks=False), is_marker
+            )
             yield change
             if entry.is_dir(follow_symlinks=False):
                 yield from changes(change.upper, change.path)

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import journal
-from .layers import RESERVED, Change
+from .layers import RESERVED, FileChange
 
 Inode = tuple[int, int]
 # What a hub's cache addresses by content: a repository's folder, or a file that is named for its URL and version.
@@ -65,7 +65,7 @@ def _note(download: _Download, record: journal.Record, owner: tuple[int, int]) -
         download.handled.add(record.numbers)
 
 
-def is_download(change: Change, downloads: dict[Inode, int]) -> bool:
+def is_download(change: FileChange, downloads: dict[Inode, int]) -> bool:
     finished_ns = downloads.get((change.status.st_dev, change.status.st_ino))
     if finished_ns is None or change.is_marker:
         return False
@@ -82,7 +82,7 @@ def hub_caches(records: Iterable[journal.Record], usual_folders: Sequence[Path])
     return {each for each in named if os.path.isdir(each) or any(map(Path(each).is_relative_to, usual_folders))}
 
 
-def publish(downloads: Iterable[Change], caches: Iterable[str]) -> list[str]:
+def publish(downloads: Iterable[FileChange], caches: Iterable[str]) -> list[str]:
     """Returns the paths of the files and links that were placed."""
     placed: dict[str, None] = {}
     patterns = [re.compile(re.escape(cache) + _CACHE_ENTRY) for cache in caches]
@@ -96,7 +96,7 @@ def publish(downloads: Iterable[Change], caches: Iterable[str]) -> list[str]:
     return list(placed)
 
 
-def _place(change: Change) -> bool:
+def _place(change: FileChange) -> bool:
     folder = os.path.dirname(change.path)
     mode = change.status.st_mode
     if stat.S_ISDIR(mode):
@@ -124,7 +124,7 @@ def _place(change: Change) -> bool:
     return True
 
 
-def _copy_into_place(change: Change, folder: str) -> None:
+def _copy_into_place(change: FileChange, folder: str) -> None:
     descriptor, partial = tempfile.mkstemp(prefix=RESERVED, dir=folder)
     os.close(descriptor)
     try:

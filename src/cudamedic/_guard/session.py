@@ -183,7 +183,7 @@ class Guard:
     def _trees(self) -> list[tuple[str, str]]:
         return [(str(self._state / "upper"), "/"), (str((self._state / "shm").resolve()), layers.SHM)]
 
-    def _changes(self) -> list[layers.Change]:
+    def _changes(self) -> list[layers.FileChange]:
         return [change for upper, real in self._trees() for change in layers.changes(upper, real)]
 
     def _has_filled_scratch(self) -> bool:
@@ -228,7 +228,7 @@ class Guard:
         )
 
 
-def _copy_changes(changes: Iterable[layers.Change], folder: Path) -> None:
+def _copy_changes(changes: Iterable[layers.FileChange], folder: Path) -> None:
     """What the job wrote under the current folder keeps its relative path, and the rest its whole one."""
     for change in changes:
         path = Path(change.path)
@@ -241,7 +241,7 @@ def _unique(items: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(items))
 
 
-def _is_file(change: layers.Change) -> bool:
+def _is_file(change: layers.FileChange) -> bool:
     return stat.S_ISREG(change.status.st_mode) or stat.S_ISLNK(change.status.st_mode)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from ..._core import wording
 from ..._core.findings import Finding, Fix
 from ..._core.sizes import MIB, format_size
-from .leftovers import Holdings
+from .leftovers import HeldMemory
 
 FREE = "%cudamedic free"
 _MIN_BYTES = 16 * MIB
@@ -23,15 +23,15 @@ def still_lost(cell: int | None) -> str:
     return f"this only follows from {since}. Every use of the GPU will fail until you restart the kernel"
 
 
-def _matters(size_bytes: int, holdings: Holdings) -> bool:
+def _matters(size_bytes: int, holdings: HeldMemory) -> bool:
     return size_bytes >= max(_MIN_BYTES, _MIN_SHARE * holdings.allocated_bytes)
 
 
-def _traceback(holdings: Holdings) -> str:
+def _traceback(holdings: HeldMemory) -> str:
     return f"the traceback of In[{holdings.traceback_cell}]" if holdings.traceback_cell else "the last traceback"
 
 
-def hidden(holdings: Holdings) -> Fix | None:
+def hidden(holdings: HeldMemory) -> Fix | None:
     """The memory that `del` and `empty_cache()` cannot free, with the line that does."""
     parts = []
     if _matters(holdings.traceback_bytes, holdings):
@@ -43,7 +43,7 @@ def hidden(holdings: Holdings) -> Fix | None:
     return Fix(f"{'; '.join(parts)}. To free it, run this in a cell:", FREE) if parts else None
 
 
-def with_earlier_traceback(finding: Finding, before: Holdings) -> Finding:
+def with_earlier_traceback(finding: Finding, before: HeldMemory) -> Finding:
     """An out-of-memory finding, given what was held when the cell began."""
     if not _matters(before.traceback_bytes, before):
         return finding
@@ -52,7 +52,7 @@ def with_earlier_traceback(finding: Finding, before: Holdings) -> Finding:
     return dataclasses.replace(finding, evidence=(held, *finding.evidence), fixes=(fix, *finding.fixes))
 
 
-def overview(holdings: Holdings) -> str:
+def overview(holdings: HeldMemory) -> str:
     if not holdings.allocated_bytes:
         return "this kernel has no tensors on a GPU"
     parts = [(f"`{name}`", size) for name, size in holdings.variables[:_NAMES_SHOWN]]

@@ -15,9 +15,9 @@ from ..._core.sizes import format_size
 from ..._core.tracebacks import runs_library
 from ..._diagnose.causes import script_error
 from ..._render import terminal
-from ..in_process import Observer
+from ..in_process import InProcessProbe
 from . import advice, leftovers
-from .leftovers import Holdings
+from .leftovers import HeldMemory
 from .timed import TimedCells
 
 _MAGIC = "cudamedic"
@@ -47,7 +47,7 @@ class _Message:
         self._text = io.StringIO()
         self.page = terminal.Page(stderr=False, file=self._text)
 
-    def add_hidden_memory(self, holdings: Holdings) -> None:
+    def add_hidden_memory(self, holdings: HeldMemory) -> None:
         if remedy := advice.hidden(holdings):
             terminal.show_fix(self.page, remedy, label="memory: ")
 
@@ -61,9 +61,9 @@ class _Message:
 class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._observer = Observer()
+        self._observer = InProcessProbe()
         self._timed_cells = TimedCells(shell)
-        self._before = Holdings()  # as the last cell left them, if its traceback reached a GPU
+        self._before = HeldMemory()  # as the last cell left them, if its traceback reached a GPU
         self._watches_traceback = True
         self._has_lost_gpu = False
         self._lost_in_cell: int | None = None
@@ -125,7 +125,7 @@ class _Extension:
         # By the time that a later cell runs out of memory, its own traceback has taken this one's place.
         self._watches_traceback = (self._watches_traceback or error is not None) and leftovers.traceback_reaches_gpu()
         wants_memory = any(map(_is_shortage, findings)) or bool(_TRIES_TO_FREE.search(cell_text))
-        self._before = leftovers.measure(self._shell) if wants_memory or self._watches_traceback else Holdings()
+        self._before = leftovers.measure(self._shell) if wants_memory or self._watches_traceback else HeldMemory()
         if wants_memory:
             message.add_hidden_memory(self._before)
 

@@ -18,7 +18,7 @@ _LAST_ERROR = ("last_type", "last_value", "last_traceback", "last_exc")
 
 
 @dataclass(frozen=True)
-class Holdings:
+class HeldMemory:
     allocated_bytes: int = 0
     variables: tuple[tuple[str, int], ...] = ()  # the largest first
     traceback_bytes: int = 0  # what nothing else holds
@@ -44,10 +44,10 @@ def traceback_reaches_gpu() -> bool:
     return Reach().new_bytes(_traceback_roots()) > 0
 
 
-def measure(shell: Any) -> Holdings:
+def measure(shell: Any) -> HeldMemory:
     total_bytes = allocated_bytes()
     if not total_bytes:
-        return Holdings()
+        return HeldMemory()
     from .reach import Reach
 
     reach = Reach()
@@ -61,7 +61,7 @@ def measure(shell: Any) -> Holdings:
     variables = [(name, size) for name, value in names if (size := reach.new_bytes([value]))]
     by_cell = {number: size for number, value in outputs.items() if (size := reach.new_bytes([value]))}
     numbers = (live_cells.number_of(frame.f_code.co_filename) for frame in _failed_frames())
-    return Holdings(
+    return HeldMemory(
         total_bytes,
         tuple(sorted(variables, key=lambda pair: -pair[1])),
         reach.new_bytes(_traceback_roots()),

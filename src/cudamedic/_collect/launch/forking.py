@@ -10,8 +10,8 @@ import subprocess
 
 from ..._core.facts.run import Ending
 from ..._core.facts.trials import PIPES_VARIABLE, TrialSettings
-from .job_setup import Stage
-from .reaper import Keeper
+from .job_setup import JobSetup
+from .reaper import Reaper
 from .supervisor import supervise
 from .target import Target
 
@@ -22,13 +22,13 @@ _LOST = -int(signal.SIGKILL)  # stands for a reply that never came
 class ForkServer:
     """While it is being supervised it stands for the current trial, and before the first for the imports."""
 
-    def __init__(self, stage: Stage, target: Target) -> None:
+    def __init__(self, setup: JobSetup, target: Target) -> None:
         orders, self._orders = os.pipe()
         self._replies, replies = os.pipe()
         for end in (orders, replies):
             os.set_inheritable(end, True)
         variables = {PIPES_VARIABLE: f"{orders},{replies}"}
-        self._keeper = Keeper(stage.job(target, (subprocess.DEVNULL, None, None), trial_variables=variables))
+        self._reaper = Reaper(setup.job(target, (subprocess.DEVNULL, None, None), trial_variables=variables))
         os.close(orders)
         os.close(replies)
         self._trial_pid: int | None = None
@@ -39,7 +39,7 @@ class ForkServer:
 
     def send(self, number: signal.Signals) -> None:
         if self._trial_pid is None:
-            self._keeper.send(number)
+            self._reaper.send(number)
         else:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._trial_pid, number)
@@ -59,11 +59,11 @@ class ForkServer:
         self._trial_pid = pid if self.is_alive else None
         ending = supervise(self, time_limit, interruptions)
         self._trial_pid = None
-        self._keeper.kill_orphans()
+        self._reaper.kill_orphans()
         return ending
 
     def close(self) -> None:
-        self._keeper.send(signal.SIGKILL)
-        self._keeper.wait()
+        self._reaper.send(signal.SIGKILL)
+        self._reaper.wait()
         os.close(self._orders)
         os.close(self._replies)

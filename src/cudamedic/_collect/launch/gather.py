@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..._core.facts import Process, restore
 from ..._core.facts.run import Crash
-from ..._core.facts.trials import SURVEYS, Survey
+from ..._core.facts.trials import SURVEYS, JobSurvey
 from ..._core.paths import PACKAGE, VIRTUAL_GPU
 from ..._core.source import syntax
 
@@ -27,10 +27,10 @@ def read_snapshot(folder: Path, processes: tuple[Process, ...]) -> bytes | None:
     return next((file.read_bytes() for file in files if file.exists()), None)
 
 
-def read_surveys(folder: Path) -> tuple[Survey, ...]:
+def read_surveys(folder: Path) -> tuple[JobSurvey, ...]:
     """The oldest process's first."""
     files = sorted(folder.glob(f"{SURVEYS}/*.json"), key=lambda file: int(file.stem))
-    return tuple(restore(Survey, json.loads(file.read_bytes())) for file in files)
+    return tuple(restore(JobSurvey, json.loads(file.read_bytes())) for file in files)
 
 
 def forget(folder: Path) -> None:

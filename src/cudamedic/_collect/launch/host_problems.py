@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from ..._core.facts.host_problems import Surroundings
+from ..._core.facts.host_problems import HostProblems
 
 _LEFT_RUNNING = "left-running"
 # How /proc/PID/syscall begins in `read(0, ...)`, and in readline's `select(1, ...)` or `pselect6(1, ...)`.
@@ -22,9 +22,9 @@ def note_left_running(scratch: Path, pids: Iterable[int]) -> None:
         (scratch / _LEFT_RUNNING).write_text(" ".join(map(str, pids)))
 
 
-def survey(scratch: Path, facts: Path) -> Surroundings:
+def survey(scratch: Path, facts: Path) -> HostProblems:
     left_running, start_failure = scratch / _LEFT_RUNNING, facts / "start-failure"
-    return Surroundings(
+    return HostProblems(
         address_space_bytes(),
         _output_was_closed(),
         tuple(map(int, left_running.read_text().split())) if left_running.exists() else (),

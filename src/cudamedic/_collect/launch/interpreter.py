@@ -25,7 +25,7 @@ _PROJECT_ENVIRONMENTS = (".venv", "venv")
 
 
 @dataclass(frozen=True)
-class Choice:
+class PythonChoice:
     python: str
     source: str = ""
     """Where it was found, for people. Empty if that goes without saying: it was named, or it is cudamedic's own."""
@@ -44,13 +44,15 @@ def choose_python(python: str | None) -> str:
     return make_choice(python).python
 
 
-def make_choice(python: str | None) -> Choice:
+def make_choice(python: str | None) -> PythonChoice:
     """The one that was named; or cudamedic's own, if it has torch; or else the user's, as after `pipx install`."""
     if python is not None:
-        return Choice(find_python(python))
+        return PythonChoice(find_python(python))
     if "torch" in sys.modules or ((torch := importlib.util.find_spec("torch")) and torch.origin):
-        return Choice(sys.executable)
-    return next((choice for choice in _candidates() if choice.is_final or _has_torch(choice)), Choice(sys.executable))
+        return PythonChoice(sys.executable)
+    return next(
+        (choice for choice in _candidates() if choice.is_final or _has_torch(choice)), PythonChoice(sys.executable)
+    )
 
 
 def find_python(python: str) -> str:
@@ -75,19 +77,19 @@ def check_interpreter(interpreter: str, module: str = "") -> None:
         raise MisuseError(f"no module named {module} for {interpreter}")
 
 
-def _candidates() -> Iterator[Choice]:
+def _candidates() -> Iterator[PythonChoice]:
     for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         prefix = os.environ.get(variable, "")
         if (python := _python_in(prefix)) and not os.path.samefile(prefix, sys.prefix):
             # conda activates its base environment in every shell, which says nothing of the job.
             is_base = variable == "CONDA_PREFIX" and os.environ.get("CONDA_DEFAULT_ENV") == "base"
-            yield Choice(python, f"the active environment, {variable}", is_final=not is_base)
+            yield PythonChoice(python, f"the active environment, {variable}", is_final=not is_base)
     for name in ("python", "python3"):
         if python := shutil.which(name):
-            yield Choice(os.path.abspath(python), f"`{name}` on PATH")
+            yield PythonChoice(os.path.abspath(python), f"`{name}` on PATH")
     for folder in _PROJECT_ENVIRONMENTS:
         if python := _python_in(folder):
-            yield Choice(python, f"this folder's {folder}")
+            yield PythonChoice(python, f"this folder's {folder}")
 
 
 def _python_in(prefix: str) -> str | None:
@@ -96,7 +98,7 @@ def _python_in(prefix: str) -> str | None:
     return next(filter(shutil.which, paths), None)
 
 
-def _has_torch(choice: Choice) -> bool:
+def _has_torch(choice: PythonChoice) -> bool:
     try:
         return _look_into(choice.python, "").has_torch
     except MisuseError:

@@ -23,7 +23,7 @@ from ..._guard.portable.session import PythonGuard
 from ..._guard.session import Guard
 from . import gather, host_problems, kept_writes, scratch
 from .portable import PortableJob
-from .reaper import Job, Keeper, Streams
+from .reaper import Job, Reaper, Streams
 from .supervisor import Running
 from .target import Target
 
@@ -48,7 +48,7 @@ class Options:
         return self.time_limit or (math.inf if self.full or self.exact_values else DEFAULT_TIME_LIMIT_SECONDS)
 
 
-class Stage:
+class JobSetup:
     def __init__(self, folder: Path, options: Options) -> None:
         host_memory.chosen_limit_bytes()  # a bad one is refused before the job starts
         self._folder = folder
@@ -121,8 +121,8 @@ class Stage:
         processes, crash = gather.read_processes(self.facts), gather.read_crash(self.facts)
         snapshot = gather.read_snapshot(self.facts, processes)
         run = Run(self._options.machine, ending, processes, guard, self._options.is_this_machine, crash, snapshot)
-        return dataclasses.replace(run, surroundings=host_problems.survey(self._folder, self.facts))
+        return dataclasses.replace(run, host_problems=host_problems.survey(self._folder, self.facts))
 
 
 def start(job: Job) -> Running:
-    return Keeper(job) if sys.platform == "linux" else PortableJob(job)
+    return Reaper(job) if sys.platform == "linux" else PortableJob(job)

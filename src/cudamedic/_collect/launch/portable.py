@@ -1,4 +1,4 @@
-"""Starts a job where there is no keeper, since that needs Linux. It uses only `subprocess`, sockets and psutil.
+"""Starts a job where there is no reaper, since that needs Linux. It uses only `subprocess`, sockets and psutil.
 
 Blind spots: nothing adopts the job's orphans, so one that is made and abandoned between two looks is missed. If the
 launcher is killed outright, the job runs on.

@@ -38,10 +38,10 @@ class Job:
     if_left_running: Callable[[list[int]], None] = lambda _pids: None  # hears of those that outlive the first process
 
 
-class Keeper:
+class Reaper:
     """The launcher's handle. `fileno` becomes readable once all of the job's processes are gone.
 
-    The keeper inherits the launcher's signal handlers, which must not raise.
+    The reaper inherits the launcher's signal handlers, which must not raise.
     """
 
     def __init__(self, job: Job) -> None:
@@ -70,11 +70,11 @@ class Keeper:
             os.write(self._orders, bytes([number]))
 
     def kill_orphans(self) -> None:
-        """End the processes that the keeper has adopted, and leave the job's first one, which is its oldest child."""
+        """End the processes that the reaper has adopted, and leave the job's first one, which is its oldest child."""
         deadline = time.monotonic() + _ORPHAN_PATIENCE_SECONDS
         with contextlib.suppress(psutil.Error):
-            keeper = psutil.Process(self._pid)
-            while time.monotonic() < deadline and (orphans := sorted(keeper.children(), key=_birth)[1:]):
+            reaper = psutil.Process(self._pid)
+            while time.monotonic() < deadline and (orphans := sorted(reaper.children(), key=_birth)[1:]):
                 for orphan in orphans:  # their own children are adopted in turn
                     with contextlib.suppress(psutil.Error):
                         orphan.kill()

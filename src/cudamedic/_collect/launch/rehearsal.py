@@ -7,7 +7,7 @@ from typing import Protocol
 from ..._core.facts import Process
 from ..._core.facts.run import Run
 from . import gather, scratch
-from .job_setup import Options, Stage, start
+from .job_setup import JobSetup, Options, start
 from .reaper import Streams
 from .supervisor import Relay, catching_stop_signals, supervise
 from .target import Target
@@ -34,10 +34,10 @@ def rehearse(target: Target, options: Options, display: Display | None = None) -
         quick = dataclasses.replace(options, exact_values=False, full=False, keep_writes=False, time_limit=time_left)
         second = _run_once(target, quick, display, interruptions, only_measures=True)
     gpu = starved.visible_gpus[fact.cuda_index]
-    twin = next((process for process in second.processes if any(use.gpu == gpu for use in process.needs)), None)
-    if twin is None:
+    counterpart = next((process for process in second.processes if any(use.gpu == gpu for use in process.needs)), None)
+    if counterpart is None:
         return run
-    measured = dataclasses.replace(starved, needs=twin.needs, needs_are_complete=twin.needs_are_complete)
+    measured = dataclasses.replace(starved, needs=counterpart.needs, needs_are_complete=counterpart.needs_are_complete)
     return dataclasses.replace(run, processes=tuple(measured if p is starved else p for p in run.processes))
 
 
@@ -45,15 +45,15 @@ def _run_once(
     target: Target, options: Options, display: Display | None, interruptions: list[float], *, only_measures: bool
 ) -> Run:
     with scratch.scratch_folder() as folder:
-        stage = Stage(folder, options)
+        setup = JobSetup(folder, options)
 
         def tick() -> None:
             if display and display.is_due():
-                busiest = next(iter(gather.read_processes(stage.facts)), None)
+                busiest = next(iter(gather.read_processes(setup.facts)), None)
                 display.show(busiest, is_measuring=only_measures or bool(busiest and busiest.died_of_memory))
 
         silent = (subprocess.DEVNULL,) * 3
         streams = silent if only_measures else display.streams if display else (None, None, None)
-        job = start(stage.job(target, streams, only_measures=only_measures))
+        job = start(setup.job(target, streams, only_measures=only_measures))
         ending = supervise(job, options.seconds_allowed, interruptions, display, tick)
-        return stage.finish(ending)
+        return setup.finish(ending)

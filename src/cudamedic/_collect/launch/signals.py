@@ -1,7 +1,7 @@
 """Stands between a job and whoever signals it, so that the job gets each signal once, as it would without us.
 
 A terminal, Slurm and `timeout` signal a whole process group, and the job has then heard already. No system call tells
-that from a signal to us alone, so a witness is kept in the group: a process that any such signal kills.
+that from a signal to us alone, so a sentinel is kept in the group: a process that any such signal kills.
 """
 
 import contextlib
@@ -17,8 +17,8 @@ from typing import NoReturn
 from ..._core.errors import MisuseError
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
-_WITNESS = ("/bin/sh", "-c", "ulimit -c 0; exec cat")
-_WITNESS_PATIENCE_SECONDS = 0.1
+_SENTINEL = ("/bin/sh", "-c", "ulimit -c 0; exec cat")
+_SENTINEL_PATIENCE_SECONDS = 0.1
 _POLL_SECONDS = 0.05
 
 
@@ -28,15 +28,15 @@ class Forwarder:
     def __init__(self) -> None:
         self.heard: list[tuple[int, float]] = []  # each signal, and when it came, as `time.time` gives it
         self._pending: deque[int] = deque()
-        self._witness: subprocess.Popen[bytes] | None = None
+        self._sentinel: subprocess.Popen[bytes] | None = None
         self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> "Forwarder":
         for number in filter(None, (getattr(signal, name, None) for name in _NAMES)):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, where the job inherits that
                 self._undo.callback(signal.signal, number, signal.signal(number, self._hear))
-        self._undo.callback(self._dismiss_witness)
-        self._call_witness()
+        self._undo.callback(self._dismiss_sentinel)
+        self._call_sentinel()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -49,35 +49,35 @@ class Forwarder:
     def forward(self, job: "subprocess.Popen[bytes]") -> None:
         if not self._pending:
             return
-        went_to_group = self._has_witness_died()
+        went_to_group = self._has_sentinel_died()
         while self._pending:
             number = self._pending.popleft()
             with contextlib.suppress(OSError):
                 if sys.platform != "win32" and not (went_to_group and os.getpgid(job.pid) == os.getpgrp()):
                     job.send_signal(number)
         if went_to_group:
-            self._dismiss_witness()
-            self._call_witness()
+            self._dismiss_sentinel()
+            self._call_sentinel()
 
-    def _has_witness_died(self) -> bool:
+    def _has_sentinel_died(self) -> bool:
         try:
-            return self._witness is not None and self._witness.wait(_WITNESS_PATIENCE_SECONDS) < 0
+            return self._sentinel is not None and self._sentinel.wait(_SENTINEL_PATIENCE_SECONDS) < 0
         except subprocess.TimeoutExpired:
             return False
 
-    def _call_witness(self) -> None:
+    def _call_sentinel(self) -> None:
         """It leaves when we do, since its input then closes."""
         with contextlib.suppress(OSError):  # without one, every signal is passed on
             quiet = subprocess.DEVNULL
-            self._witness = subprocess.Popen(
-                _WITNESS, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env={"PATH": os.defpath}
+            self._sentinel = subprocess.Popen(
+                _SENTINEL, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env={"PATH": os.defpath}
             )
 
-    def _dismiss_witness(self) -> None:
-        if self._witness is not None:
-            self._witness.kill()
-            self._witness.communicate()
-            self._witness = None
+    def _dismiss_sentinel(self) -> None:
+        if self._sentinel is not None:
+            self._sentinel.kill()
+            self._sentinel.communicate()
+            self._sentinel = None
 
 
 def start(command: Sequence[str], environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":

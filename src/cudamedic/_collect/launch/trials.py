@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..._core.facts.run import Run
-from ..._core.facts.trials import SURVEYS, TRIAL_VARIABLE, Survey, TrialSettings
+from ..._core.facts.trials import SURVEYS, TRIAL_VARIABLE, JobSurvey, TrialSettings
 from ..._guard import session
 from . import gather, scratch
 from .forking import ForkServer
-from .job_setup import Options, Stage, start
+from .job_setup import JobSetup, Options, start
 from .supervisor import catching_stop_signals, supervise
 from .target import Target
 
@@ -25,19 +25,19 @@ class TrialRunner:
     def __init__(self, interruptions: list[float], substitutes: Substitutes = None) -> None:
         self._substitutes = substitutes  # for the trials that bring none of their own
         self._interruptions = interruptions
-        self._shared: tuple[Options, Stage, ForkServer] | None = None
+        self._shared: tuple[Options, JobSetup, ForkServer] | None = None
 
     @contextlib.contextmanager
     def sharing_imports(self, target: Target, options: Options) -> Iterator[None]:
         with scratch.scratch_folder() as folder:
-            stage = _stage(folder, options)
-            with contextlib.closing(ForkServer(stage, target)) as server:
+            setup = _setup(folder, options)
+            with contextlib.closing(ForkServer(setup, target)) as server:
                 supervise(server, options.seconds_allowed, self._interruptions)
                 if server.is_alive:
-                    stage.guard.save()
-                    self._shared = options, stage, server
+                    setup.guard.save()
+                    self._shared = options, setup, server
                 yield
-            stage.guard.finish()
+            setup.guard.finish()
 
     def run(
         self,
@@ -47,7 +47,7 @@ class TrialRunner:
         *,
         is_silent: bool,
         substitutes: Substitutes = None,
-    ) -> tuple[Run, tuple[Survey, ...]]:
+    ) -> tuple[Run, tuple[JobSurvey, ...]]:
         """Raises KeyboardInterrupt if the user has asked to stop."""
         self._heed_user()
         trial = target, options, settings, is_silent, substitutes or self._substitutes
@@ -61,35 +61,35 @@ class TrialRunner:
 
     def _fork(
         self, target: Target, options: Options, settings: TrialSettings, is_silent: bool, substitutes: Substitutes
-    ) -> tuple[Run, tuple[Survey, ...]] | None:
+    ) -> tuple[Run, tuple[JobSurvey, ...]] | None:
         if self._shared is None or self._shared[0] != options or not self._shared[2].is_alive:
             return None
-        _, stage, server = self._shared
-        gather.forget(stage.facts)
+        _, setup, server = self._shared
+        gather.forget(setup.facts)
         if substitutes:
-            stage.guard.substitute(substitutes)
+            setup.guard.substitute(substitutes)
         ending = server.run(target, settings, options.seconds_allowed, self._interruptions, is_silent=is_silent)
-        result = stage.gather(ending, stage.guard.rewind()), gather.read_surveys(stage.facts)
+        result = setup.gather(ending, setup.guard.rewind()), gather.read_surveys(setup.facts)
         return result if server.is_alive else None
 
     def _start(
         self, target: Target, options: Options, settings: TrialSettings, is_silent: bool, substitutes: Substitutes
-    ) -> tuple[Run, tuple[Survey, ...]]:
+    ) -> tuple[Run, tuple[JobSurvey, ...]]:
         output = subprocess.DEVNULL if is_silent else None
         with scratch.scratch_folder() as folder:
-            stage = _stage(folder, options)
+            setup = _setup(folder, options)
             if substitutes:
-                stage.guard.substitute(substitutes)
+                setup.guard.substitute(substitutes)
             variables = {TRIAL_VARIABLE: json.dumps(dataclasses.asdict(settings))}
-            job = stage.job(target, (subprocess.DEVNULL, output, output), trial_variables=variables)
+            job = setup.job(target, (subprocess.DEVNULL, output, output), trial_variables=variables)
             ending = supervise(start(job), options.seconds_allowed, self._interruptions)
-            return stage.finish(ending), gather.read_surveys(stage.facts)
+            return setup.finish(ending), gather.read_surveys(setup.facts)
 
 
-def _stage(folder: Path, options: Options) -> Stage:
-    stage = Stage(folder, options)
-    (stage.facts / SURVEYS).mkdir()
-    return stage
+def _setup(folder: Path, options: Options) -> JobSetup:
+    setup = JobSetup(folder, options)
+    (setup.facts / SURVEYS).mkdir()
+    return setup
 
 
 @contextlib.contextmanager

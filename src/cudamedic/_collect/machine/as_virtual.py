@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..._core.facts import machine
 from ..._core.hardware.cards import estimate_context_bytes, generic_card, known_card
-from ..._core.hardware.machine import MAX_GPUS, Gpu, Machine
+from ..._core.hardware.machine import MAX_GPUS, GpuSpec, Machine
 from .nvml import read_driver
 
 
@@ -14,7 +14,7 @@ def local_machine() -> Machine | None:
     return Machine(tuple(filter(None, gpus))) if gpus and all(gpus) else None
 
 
-def real_gpu(seen: machine.Gpu) -> Gpu | None:
+def real_gpu(seen: machine.Gpu) -> GpuSpec | None:
     """None if NVML says too little of it."""
     if not (seen.name and seen.capability and seen.capacity_bytes and seen.total_bytes):
         return None
@@ -29,4 +29,4 @@ def real_gpu(seen: machine.Gpu) -> Gpu | None:
         source="this machine's driver",
         advertised_bytes=seen.total_bytes,
     )
-    return Gpu(card, seen.held_bytes or 0, seen.uuid or "")
+    return GpuSpec(card, seen.held_bytes or 0, seen.uuid or "")

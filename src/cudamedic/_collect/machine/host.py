@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from ..._core.facts.machine import Driver, Holder, Host
+from ..._core.facts.machine import Driver, GpuProcess, Host
 from ..._core.facts.machine_survey import ALLOCATOR_VARIABLES
 from ..._core.hardware.host_memory import Pool, cgroup_pools
 from ..launch.host_problems import address_space_bytes
@@ -80,7 +80,7 @@ def read_text(file: Path, max_characters: int = 1 << 20) -> str:
         return ""
 
 
-def _named(holder: Holder) -> Holder:
+def _named(holder: GpuProcess) -> GpuProcess:
     try:
         about = psutil.Process(holder.pid).as_dict(["name", "username"])
     except psutil.Error:

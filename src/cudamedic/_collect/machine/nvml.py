@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Literal
 
-from ..._core.facts.machine import Driver, DriverState, Gpu, Holder
+from ..._core.facts.machine import Driver, DriverState, Gpu, GpuProcess
 from ..._core.hardware.releases import cuda_of_driver, decode_cuda
 
 _TIME_LIMIT_SECONDS = 30
@@ -70,7 +70,7 @@ def _gpu(nvml: Any, index: int) -> Gpu:
     )
 
 
-def _holders(nvml: Any, handle: object, total_bytes: int | None) -> tuple[Holder, ...] | None:
+def _holders(nvml: Any, handle: object, total_bytes: int | None) -> tuple[GpuProcess, ...] | None:
     """The largest first. Driver 535.54 garbles these lists (NVIDIA/go-nvml#75), so impossible figures are dropped."""
     graphics, compute = (_processes(nvml, handle, kind) for kind in ("Graphics", "Compute"))
     if compute is None:
@@ -81,7 +81,7 @@ def _holders(nvml: Any, handle: object, total_bytes: int | None) -> tuple[Holder
         if used_bytes and total_bytes and used_bytes > total_bytes:
             used_bytes = None
         if 0 < process.pid < _LARGEST_PID:
-            holders[process.pid] = Holder(process.pid, used_bytes, process in compute)
+            holders[process.pid] = GpuProcess(process.pid, used_bytes, process in compute)
     return tuple(sorted(holders.values(), key=lambda holder: -(holder.used_bytes or 0)))
 
 

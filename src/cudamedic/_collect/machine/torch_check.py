@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from ..._core.errors import MisuseError
-from ..._core.facts.machine import Device, Gpu, Interpreter, Mask, Step, Torch, Trial
+from ..._core.facts.machine import Device, Gpu, Interpreter, Mask, Step, Torch, TorchCheck
 from ..._core.facts.machine_survey import ALLOCATOR_VARIABLES, COMPANIONS, first_failure, is_too_full_to_try
 from ..._core.hardware.releases import Version, parse_version
 from ..launch.scratch import scratch_folder
@@ -32,7 +32,7 @@ Event = dict[str, Any]
 
 def try_torch(
     python: str, variables: Mapping[str, str], gpus: Sequence[Gpu], mask: Mask, step_seconds: float
-) -> tuple[Interpreter, Trial]:
+) -> tuple[Interpreter, TorchCheck]:
     full = [gpu for gpu in gpus if is_too_full_to_try(gpu)]
     plan = {
         "uuids": [gpu.uuid for gpu in gpus if gpu.uuid],
@@ -128,7 +128,7 @@ def _interpreter(python: str, event: Event) -> Interpreter:
     return Interpreter(python, event["python"], pip, event["has_torch"], read_packages(event["search_path"]))
 
 
-def _trial(events: Sequence[Event]) -> Trial:
+def _trial(events: Sequence[Event]) -> TorchCheck:
     steps: list[Step] = []
     begun: Event | None = None
     known: Event = {}
@@ -147,7 +147,7 @@ def _trial(events: Sequence[Event]) -> Trial:
         cuda, cudnn = parse_version(known["cuda"]), _cudnn_version(known.get("cudnn"))
         torch = Torch(known["torch"], known["folder"], cuda, known["rocm"], tuple(known["architectures"]), cudnn)
     devices = (Device(**{**card, "capability": tuple(card["capability"])}) for card in known.get("devices", ()))
-    return Trial(torch, tuple(devices), tuple(steps), tuple(known.get("libraries", ())))
+    return TorchCheck(torch, tuple(devices), tuple(steps), tuple(known.get("libraries", ())))
 
 
 def _cudnn_version(number: int | None) -> Version | None:

@@ -1,4 +1,4 @@
-"""Makes a `Run` of what the light probe recorded and what NVML says, so that the rules of a rehearsal can read it."""
+"""Makes a `Run` of what the probe of `watch` recorded and what NVML says, for the rules of a rehearsal to read."""
 
 import dataclasses
 import os
@@ -8,8 +8,8 @@ from ..._core.facts import Assertion, Failure, Place, Process, machine
 from ..._core.facts.guard import GuardSummary
 from ..._core.facts.log import Log
 from ..._core.facts.run import Crash, Ending, Run
-from ..._core.facts.watching import Census, RealRun, SeenGpu
-from ..._core.hardware.machine import Gpu, Machine
+from ..._core.facts.watching import RealRun, SeenGpu, TensorInventory
+from ..._core.hardware.machine import GpuSpec, Machine
 from ..._core.source import syntax
 from ..._core.wording import holders, message
 from ..machine.as_virtual import real_gpu
@@ -79,7 +79,7 @@ def _as_torch_sees(index: int, gpu: SeenGpu) -> machine.Gpu:
     return machine.Gpu(index, gpu.name, gpu.uuid, gpu.capability, gpu.capacity_bytes, gpu.capacity_bytes)
 
 
-def _numbered(process: Process, gpus: list[Gpu], cards: Sequence[machine.Gpu]) -> Process:
+def _numbered(process: Process, gpus: list[GpuSpec], cards: Sequence[machine.Gpu]) -> Process:
     """With nvidia-smi's numbers for its GPUs."""
     uuids = [gpu.uuid for gpu in gpus]
     visible = tuple(uuids.index(gpu.uuid) for gpu in process.watched.gpus) if process.watched else ()
@@ -106,31 +106,31 @@ def _with_sources(fact: Assertion) -> Assertion:
     def read(place: Place) -> Place:
         return syntax.place(place.file, place.line, place.function)
 
-    scene = dataclasses.replace(fact.scene, stack=tuple(map(read, fact.scene.stack)))
+    context = dataclasses.replace(fact.context, stack=tuple(map(read, fact.context.stack)))
     values = dataclasses.replace(fact.values, origin=fact.values.origin and read(fact.values.origin))
-    return dataclasses.replace(fact, scene=scene, values=values)
+    return dataclasses.replace(fact, context=context, values=values)
 
 
 def _with_others(run: Run, is_still_running: bool) -> Run:
     """Works out what other processes held when memory ran out."""
     process = run.starved_process
     failure = process.failure if process else None
-    census = process.watched.census if process and process.watched else None
-    if process is None or failure is None or failure.out_of_memory is None or census is None:
+    inventory = process.watched.inventory if process and process.watched else None
+    if process is None or failure is None or failure.out_of_memory is None or inventory is None:
         return run
     fact = failure.out_of_memory
     number = process.visible_gpus[fact.cuda_index]
     gpu = run.machine.gpus[number]
     has_siblings = sum(use.gpu == number for use in run.gpu_uses) > 1
-    others_bytes = _others_bytes(census, gpu, has_siblings) if fact.requested_bytes else gpu.busy_bytes
+    others_bytes = _others_bytes(inventory, gpu, has_siblings) if fact.requested_bytes else gpu.busy_bytes
     if is_still_running:  # NVML cannot tell this process from the others in a container
         gpu = dataclasses.replace(gpu, busy_bytes=min(gpu.busy_bytes, others_bytes))
     if (
-        census.allowed_bytes
-        and fact.allocated_bytes + census.unused_bytes + fact.requested_bytes > census.allowed_bytes
+        inventory.allowed_bytes
+        and fact.allocated_bytes + inventory.unused_bytes + fact.requested_bytes > inventory.allowed_bytes
     ):
-        card = dataclasses.replace(gpu.card, capacity_bytes=census.allowed_bytes, context_bytes=0)
-        gpu, others_bytes = Gpu(card, 0, gpu.uuid), 0
+        card = dataclasses.replace(gpu.card, capacity_bytes=inventory.allowed_bytes, context_bytes=0)
+        gpu, others_bytes = GpuSpec(card, 0, gpu.uuid), 0
     failure = dataclasses.replace(failure, out_of_memory=dataclasses.replace(fact, others_bytes=others_bytes))
     return dataclasses.replace(
         run,
@@ -139,9 +139,9 @@ def _with_others(run: Run, is_still_running: bool) -> Run:
     )
 
 
-def _others_bytes(census: Census, gpu: Gpu, has_siblings: bool) -> int:
-    if census.context_bytes is not None:
-        return max(census.outside_bytes - census.context_bytes, 0)
-    at_most = max(census.outside_bytes - gpu.card.context_bytes, 0)
+def _others_bytes(inventory: TensorInventory, gpu: GpuSpec, has_siblings: bool) -> int:
+    if inventory.context_bytes is not None:
+        return max(inventory.outside_bytes - inventory.context_bytes, 0)
+    at_most = max(inventory.outside_bytes - gpu.card.context_bytes, 0)
     # What is left may be the job's own, in NCCL's buffers or another library's, unless NVML saw others there.
     return at_most if has_siblings else min(at_most, gpu.busy_bytes)

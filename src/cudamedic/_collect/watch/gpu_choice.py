@@ -10,13 +10,13 @@ from ..machine.mask import read_mask
 
 
 @dataclass(frozen=True)
-class Choice:
+class GpuChoice:
     gpus: tuple[Gpu, ...]  # the freest first
     cuda_indices: tuple[int, ...]  # as a process with the present mask numbers them
     mask: str  # the CUDA_VISIBLE_DEVICES that shows these alone
 
 
-def pick(count: int, gpus: Sequence[Gpu], variables: Mapping[str, str]) -> Choice:
+def pick(count: int, gpus: Sequence[Gpu], variables: Mapping[str, str]) -> GpuChoice:
     mask = read_mask(variables, gpus)
     if mask.nvml_indices is None or any(gpus[index].has_mig for index in mask.nvml_indices):
         raise CannotRunError("cannot choose among MIG instances: name one in CUDA_VISIBLE_DEVICES")
@@ -31,7 +31,7 @@ def pick(count: int, gpus: Sequence[Gpu], variables: Mapping[str, str]) -> Choic
         )
     indices, chosen = zip(*usable[:count], strict=True)
     names_uuids = (mask.text or "").startswith("GPU-")
-    return Choice(chosen, indices, ",".join((names_uuids and gpu.uuid) or str(gpu.nvml_index) for gpu in chosen))
+    return GpuChoice(chosen, indices, ",".join((names_uuids and gpu.uuid) or str(gpu.nvml_index) for gpu in chosen))
 
 
 def _takes_a_job(gpu: Gpu) -> bool:

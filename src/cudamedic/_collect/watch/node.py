@@ -41,7 +41,7 @@ def _launch(variables: Mapping[str, str]) -> list[str]:
     return []
 
 
-class Node:
+class NodeFolder:
     def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         self._exits = contextlib.ExitStack()
         launch = _launch(variables) if sys.platform != "win32" else []

@@ -5,7 +5,7 @@ import json
 import subprocess
 from collections.abc import Mapping
 
-from ..._core.facts.machine import Driver, Interpreter, Toolkit, Torch, Trial
+from ..._core.facts.machine import Driver, Interpreter, Toolkit, Torch, TorchCheck
 from ..._core.facts.machine_survey import Survey
 from ..._core.hardware.releases import architectures_of, parse_version
 from ..machine.host import read_host
@@ -25,9 +25,9 @@ def quick_survey(python: str | None, driver: Driver, variables: Mapping[str, str
     """`python` is the job's, if that is known."""
     interpreter = Interpreter(python or "python", "", "pip", has_torch=True)
     survey = Survey(
-        read_host(variables), driver, read_mask(variables, driver.gpus), interpreter, Trial(), Toolkit(), ()
+        read_host(variables), driver, read_mask(variables, driver.gpus), interpreter, TorchCheck(), Toolkit(), ()
     )
-    return dataclasses.replace(survey, trial=Trial(_torch(python, survey.host.is_arm) if python else None))
+    return dataclasses.replace(survey, trial=TorchCheck(_torch(python, survey.host.is_arm) if python else None))
 
 
 def _torch(python: str, is_on_arm: bool) -> Torch | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..._core.facts import Assertion, Process, index_ring, restore
 
 
-class Board:
+class RingFile:
     def __init__(self) -> None:
         self._file = os.memfd_create("cudamedic-rings") if hasattr(os, "memfd_create") else None
         self.path = "" if self._file is None else f"/proc/{os.getpid()}/fd/{self._file}"

@@ -34,13 +34,13 @@ _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU")
 
 
 @dataclass(frozen=True)
-class Options:
+class WatchOptions:
     is_deep: bool = False
     stall_seconds: float = 0.0
     gpus_to_pick: int = 0
 
 
-class Audience(Protocol):
+class WatchDisplay(Protocol):
     def picked(self, gpus: Sequence[Gpu]) -> None: ...
     def judge(self, survey: Survey) -> Sequence[Finding]: ...
     def warn(self, findings: Sequence[Finding]) -> None: ...
@@ -49,21 +49,23 @@ class Audience(Protocol):
     def failed_ourselves(self, what: str, error: Exception) -> None: ...
 
 
-def watch(target: Target, options: Options, audience: Audience) -> int:
+def watch(target: Target, options: WatchOptions, display: WatchDisplay) -> int:
     """The job's exit code, or the negative of the signal that killed it."""
     with contextlib.ExitStack() as exits:
-        return _Session(target, options, audience, exits).run()
+        return _Session(target, options, display, exits).run()
 
 
 class _Session:
-    def __init__(self, target: Target, options: Options, audience: Audience, exits: contextlib.ExitStack) -> None:
+    def __init__(
+        self, target: Target, options: WatchOptions, display: WatchDisplay, exits: contextlib.ExitStack
+    ) -> None:
         self._target = target
         self._options = options
-        self._audience = audience
+        self._display = display
         self._exits = exits
         self._variables = target.environment(os.environ)
         self._driver = Driver("failed")
-        self._node: node.Node | None = None
+        self._node: node.NodeFolder | None = None
         self._stalls: Stalls | None = None
         self._warnings: Sequence[Finding] = ()
 
@@ -74,7 +76,7 @@ class _Session:
         except Exception as error:
             if os.environ.get("CUDAMEDIC_DEBUG"):
                 raise
-            self._audience.failed_ourselves(what, error)
+            self._display.failed_ourselves(what, error)
 
     def run(self) -> int:
         with self._harmless("the job runs unwatched"):
@@ -97,11 +99,13 @@ class _Session:
 
     def _prepare(self) -> None:
         self._kills_before = kills.count()
-        self._board = self._exits.enter_context(contextlib.closing(ring_file.Board()))
-        self._node = self._exits.enter_context(contextlib.closing(node.Node(self._target.command, self._variables)))
+        self._rings = self._exits.enter_context(contextlib.closing(ring_file.RingFile()))
+        self._node = self._exits.enter_context(
+            contextlib.closing(node.NodeFolder(self._target.command, self._variables))
+        )
         options, folder = self._options, self._node.folder
         self._stalls = Stalls(folder, options.stall_seconds) if options.stall_seconds else None
-        settings = WatchSettings(str(folder), self._board.path, options.is_deep, options.stall_seconds)
+        settings = WatchSettings(str(folder), self._rings.path, options.is_deep, options.stall_seconds)
         self._variables[WATCH_VARIABLE] = json.dumps(dataclasses.asdict(settings))
 
     def _pick(self) -> None:
@@ -109,13 +113,13 @@ class _Session:
         topic = f"pick within {self._variables.get('CUDA_VISIBLE_DEVICES')}"
         self._variables["CUDA_VISIBLE_DEVICES"] = self._node.agree(topic, chosen.mask) if self._node else chosen.mask
         if self._speaks(f"say what was picked: {topic}"):
-            self._audience.picked(gpu_choice.pick(len(chosen.gpus), self._driver.gpus, self._variables).gpus)
+            self._display.picked(gpu_choice.pick(len(chosen.gpus), self._driver.gpus, self._variables).gpus)
 
     def _warn(self) -> None:
         python = self._target.command[0] if self._target.is_python_program else None
-        self._warnings = self._audience.judge(preflight.quick_survey(python, self._driver, self._variables))
+        self._warnings = self._display.judge(preflight.quick_survey(python, self._driver, self._variables))
         if self._speaks(f"warn of {self._variables.get('CUDA_VISIBLE_DEVICES')}"):
-            self._audience.warn(self._warnings)
+            self._display.warn(self._warnings)
 
     def _speaks(self, duty: str) -> bool:
         return self._node is None or self._node.claims(duty)
@@ -124,7 +128,7 @@ class _Session:
         stalls, self._stalls = self._stalls, None  # it stays off if it fails
         with self._harmless("stalls are no longer looked for"):
             if stalls and self._node and stalls.has_just_stalled() and stalls.standstill and self._speaks("stalls"):
-                self._audience.stalled(stalls.standstill)
+                self._display.stalled(stalls.standstill)
             self._stalls = stalls
 
     def _report(self, exit_code: int, seconds: float, heard: list[tuple[int, float]]) -> None:
@@ -133,7 +137,7 @@ class _Session:
             return
         folder = self._node.folder
         if exit_code:
-            self._board.publish(folder)
+            self._rings.publish(folder)
         if not ((exit_code or self._node.is_last_out()) and self._node.claims("report")):
             return
         if exit_code and self._node.is_shared:
@@ -157,7 +161,7 @@ class _Session:
         ending = Ending(exit_code, seconds, bool(real.stop_signal), stop_time=stop_time - _SIGNAL_DELAY_SECONDS)
         is_starved = any(process.fatal_out_of_memory for process in processes)
         gpus = look_at_gpus() if is_starved else self._driver.gpus
-        self._audience.ended(assemble(processes, ending, real, gpus, gather.read_crash(folder), self._driver.gpus))
+        self._display.ended(assemble(processes, ending, real, gpus, gather.read_crash(folder), self._driver.gpus))
 
 
 def _is_stop(number: int) -> bool:

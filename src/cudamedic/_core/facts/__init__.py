@@ -1,7 +1,7 @@
 """What a job's processes record, and what the launcher adds. Plain data: rules read it, and nothing here judges it."""
 
 from .codec import restore
-from .context import Holder, Module, Place, Scene, Tensor
+from .context import Holder, Module, Place, StackContext, Tensor
 from .faults import Assertion, Failure, LabelRange
 from .limits import Limit
 from .memory import Batch, GpuUse, OutOfMemory
@@ -22,7 +22,7 @@ __all__ = [
     "Place",
     "ProbeSettings",
     "Process",
-    "Scene",
+    "StackContext",
     "Stop",
     "Tensor",
     "restore",

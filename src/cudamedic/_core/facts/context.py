@@ -53,7 +53,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Scene:
+class StackContext:
     """Where the job was when something happened."""
 
     stack: tuple[Place, ...] = ()  # the user's own frames, outermost first

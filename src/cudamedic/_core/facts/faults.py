@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from .context import Holder, Module, Place, Scene, Tensor
+from .context import Holder, Module, Place, StackContext, Tensor
 from .memory import OutOfMemory
 
 
 @dataclass(frozen=True)
-class Change:
+class InPlaceChange:
     """A tensor that backward needed was changed in place."""
 
     shape: tuple[int, ...]
@@ -31,7 +31,7 @@ class OldGraph:
 class Backward:
     """What led up to a backward pass that failed."""
 
-    change: Change | None
+    change: InPlaceChange | None
     old_graph: OldGraph | None
     last_call: Place | None  # of a model that has weights
     last_call_had_grad_enabled: bool
@@ -70,7 +70,7 @@ class NonFinite:
 class Corruption:
     what: str  # "loss", "weights", or "input" if the arithmetic after it was skipped
     source: NonFinite
-    scene: Scene
+    context: StackContext
     losses: tuple[float, ...]  # the last finite ones
     learning_rate: float | None
 
@@ -81,7 +81,7 @@ class Failure:
 
     kind: str
     message: str
-    scene: Scene
+    context: StackContext
     time: float = 0.0
     operator: str = ""
     tensors: tuple[Tensor, ...] = ()
@@ -130,7 +130,7 @@ class Assertion:
     smallest: float
     largest: float
     values: Tensor
-    scene: Scene
+    context: StackContext
     subject: Tensor | None = None
     dimension: int = 0
     counts_up: bool = False  # the values are 0, 1, 2 and so on, as positions in a sequence are

@@ -86,7 +86,7 @@ class Graph:
 
 
 @dataclass(frozen=True)
-class Testimony:
+class FixTrace:
     expressions: tuple[Expression, ...] = ()
     trainees: tuple[Trainee, ...] = ()  # in the order in which the optimizers were made
     graphs: tuple[Graph, ...] = ()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class HostProblems:
     address_space_bytes: int | None = None  # the lower of `ulimit -v` and `ulimit -d`, if either is set
     output_was_closed: bool = False  # whatever read the job's output has gone, as `head` does
     left_running: tuple[int, ...] = ()  # the processes that outlived the job's first one, and were killed

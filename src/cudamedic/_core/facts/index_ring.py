@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from mmap import mmap
 from typing import NamedTuple
 
-from .context import Place, Scene, Tensor
+from .context import Place, StackContext, Tensor
 from .faults import Assertion
 
 # The host is at most about a thousand launches ahead of a GPU, and each slot stands for two or more.
@@ -120,7 +120,7 @@ def as_assertion(breach: Breach) -> Assertion:
         smallest=min(counted),
         largest=max(counted),
         values=Tensor(check.values[0], check.values[1], tuple(check.values[2]), origin=origin),
-        scene=Scene(
+        context=StackContext(
             tuple(Place(file, line, "", function) for file, line, function in check.stack), steps_done=check.steps
         ),
         subject=check.subject and Tensor(check.subject[0], check.subject[1], tuple(check.subject[2])),

@@ -7,7 +7,7 @@ from ..hardware.releases import Version
 
 
 @dataclass(frozen=True)
-class Holder:
+class GpuProcess:
     pid: int
     used_bytes: int | None
     is_compute: bool = True  # and not only graphics
@@ -26,7 +26,7 @@ class Gpu:
     free_bytes: int | None = None
     compute_mode: Literal["default", "exclusive", "prohibited"] | None = None
     has_mig: bool = False
-    holders: tuple[Holder, ...] | None = None
+    holders: tuple[GpuProcess, ...] | None = None
     error: str | None = None  # why NVML could not reach it
 
     @property
@@ -113,7 +113,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TorchCheck:
     torch: Torch | None = None
     devices: tuple[Device, ...] = ()
     steps: tuple[Step, ...] = ()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..hardware.releases import Version
 from ..sizes import GIB
-from .machine import Driver, Gpu, Host, Interpreter, LibraryFolder, Mask, Package, Step, Toolkit, Trial
+from .machine import Driver, Gpu, Host, Interpreter, LibraryFolder, Mask, Package, Step, Toolkit, TorchCheck
 
 COMPUTATIONS = ("kernel", "matmul", "convolution")
 TORCH_STEPS = ("import", "start", *COMPUTATIONS)
@@ -24,7 +24,7 @@ COMPANIONS = {
 SAFE_FREE_BYTES = GIB
 
 
-def first_failure(trial: Trial) -> Step | None:
+def first_failure(trial: TorchCheck) -> Step | None:
     """Of torch's own, and not a companion's."""
     return next((step for step in trial.steps if step.name in TORCH_STEPS and has_failed(step)), None)
 
@@ -48,7 +48,7 @@ class Survey:
     driver: Driver
     mask: Mask
     python: Interpreter
-    trial: Trial
+    trial: TorchCheck
     toolkit: Toolkit
     library_path: tuple[LibraryFolder, ...]
 

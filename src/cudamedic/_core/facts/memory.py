@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .context import Module, Place, Scene
+from .context import Module, Place, StackContext
 
 # What a tensor is for. Wherever sizes come as a row, they are in this order.
 KINDS = ("weights", "gradients", "optimizer_state", "activations", "inputs", "temporaries")
@@ -19,7 +19,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Keeper:
+class Referrer:
     """The variable through which old tensors stay alive."""
 
     name: str
@@ -47,7 +47,7 @@ class Growth:
     rounds: int  # so far: training steps, or calls of the model
     held_bytes: int
     made_at: Place | None  # most of them
-    keeper: Keeper | None
+    referrer: Referrer | None
     call: Place | None = None  # set if the rounds are calls of a model with no backward pass between them
 
 
@@ -70,7 +70,7 @@ class OutOfMemory:
     requested_bytes: int  # 0 if there was no room even for a context
     allocated_bytes: int
     others_bytes: int
-    scene: Scene
+    context: StackContext
     batch: Batch | None = None
     growth: Growth | None = None
     trained_weights: tuple[int, ...] = ()  # how many the model trains: before the number last changed, and now

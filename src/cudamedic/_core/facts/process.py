@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .context import Place
 from .faults import Assertion, Corruption, Failure
-from .fix_trace import Testimony
+from .fix_trace import FixTrace
 from .limits import Limit
 from .memory import GpuUse, OutOfMemory
 from .ranks import Rank
@@ -71,7 +71,7 @@ class Process:
     stop: Stop | None = None
     limits: tuple[Limit, ...] = ()
     rank: Rank | None = None
-    testimony: Testimony | None = None  # only in a rehearsal of `fix`
+    trace: FixTrace | None = None  # only in a rehearsal of `fix`
     watched: Watched | None = None  # only on real GPUs
 
     @property

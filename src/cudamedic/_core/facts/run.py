@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..hardware.machine import Machine
 from . import Assertion, Failure, GpuUse, Limit, Place, Process
-from .host_problems import Surroundings
+from .host_problems import HostProblems
 from .ranks import Rank, Stall
 from .watching import RealRun
 
@@ -54,7 +54,7 @@ class Run:
     is_this_machine: bool = False  # the GPUs are this machine's own, so its torch must suit them
     crash: Crash | None = None
     snapshot: bytes | None = None  # the allocator's history, if it was asked for
-    surroundings: Surroundings = field(default_factory=Surroundings)
+    host_problems: HostProblems = field(default_factory=HostProblems)
     real: RealRun | None = None  # set if the job ran on real GPUs
 
     @property

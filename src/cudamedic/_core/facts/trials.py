@@ -60,7 +60,7 @@ class ModelUse:
 
 
 @dataclass(frozen=True)
-class Survey:
+class JobSurvey:
     """What one process found."""
 
     definitions: tuple[Definition, ...] = ()  # of the names that were watched, in the order in which they ran
@@ -74,7 +74,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Treatment:
+class AppliedRemedy:
     """A remedy, as the job applies it."""
 
     kind: str
@@ -88,10 +88,10 @@ class TrialSettings:
     value: int | None = None  # given to:
     definitions: tuple[Definition, ...] = ()
     loader_size: int | None = None  # and to each DataLoader whose batch size, as written, is this
-    treatment: Treatment | None = None
+    remedy: AppliedRemedy | None = None
     surveys_models: bool = False
-    is_hurried: bool = False  # only memory matters
+    is_quick: bool = False  # only memory matters
     is_unlimited: bool = False
-    is_witnessed: bool = False  # for `fix`: the job is seeded, and gives a `Testimony`
+    is_traced: bool = False  # for `fix`: the job is seeded, and gives a `FixTrace`
     is_reference: bool = False  # and it is let past its faults, to show what it computes
     forgets_freed_graphs: bool = False  # in a reference run, what a backward pass has been through is a constant

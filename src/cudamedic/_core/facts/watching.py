@@ -12,10 +12,10 @@ STACKS_FILE = "stacks"  # where a process that is asked by a signal writes its t
 
 @dataclass(frozen=True)
 class WatchSettings:
-    """What the launcher asks of the light probe."""
+    """What the launcher asks of the probe of `watch`."""
 
     folder: str = ""  # where each process keeps its facts
-    board: str = ""  # the file in memory that holds the rings of checked values
+    ring_path: str = ""  # the file in memory that holds the rings of checked values
     is_deep: bool = False
     stall_seconds: float = 0.0  # 0 for no watch on stalls
 
@@ -46,7 +46,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Census:
+class TensorInventory:
     """The rest of what held a GPU when it ran out. `GpuUse` has the weights, gradients and optimizer state."""
 
     variables: tuple[Variable, ...]
@@ -60,14 +60,14 @@ class Census:
 
 @dataclass(frozen=True)
 class Watched:
-    """What only the light probe records of a process."""
+    """What only the probe of `watch` records of a process."""
 
     gpus: tuple[SeenGpu, ...] = ()  # by CUDA index; empty until CUDA starts
     is_loader_worker: bool = False
     peak_host_bytes: int = 0
     still_seconds: float = 0.0  # how long it has shown no sign of progress
     waits: tuple[Wait, ...] = ()  # the main thread first; only once it has been still for long
-    census: Census | None = None
+    inventory: TensorInventory | None = None
     growths: tuple[Growth, ...] = ()  # of the memory that is in use after a step
 
 

@@ -108,7 +108,7 @@ def held_by(pid: int) -> int:
 
 
 def share_of(pid: int) -> int:
-    """Likewise, with each shared page divided among its holders. It is slower."""
+    """The bytes that the kernel cannot drop, with each shared page divided among its holders. It is slow."""
     sizes = _sizes_in(ROOT / f"proc/{pid}/smaps_rollup")
     return sizes.get("Pss_Anon", sizes.get("Pss", 0)) + sizes.get("Pss_Shmem", 0) or held_by(pid)
 

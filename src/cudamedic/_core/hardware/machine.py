@@ -33,7 +33,7 @@ _BUSY_TOLERANCE = 1.05
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuSpec:
     card: Card
     busy_bytes: int = 0
     """Memory that processes outside the job hold."""
@@ -43,7 +43,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Machine:
-    gpus: tuple[Gpu, ...]
+    gpus: tuple[GpuSpec, ...]
 
     def describe(self) -> str:
         """`Tesla T4`, `2 x Tesla T4` or `2 x Tesla T4, NVIDIA L4`."""
@@ -58,7 +58,7 @@ def parse_machine(spec: str, busy: Sequence[str] = ()) -> Machine:
         count, model = int(match[1]), match[2]
     if not 1 <= count <= MAX_GPUS:
         raise MisuseError(f"{spec!r} asks for {count} GPUs: the count must be from 1 to {MAX_GPUS}")
-    return with_busy(Machine((Gpu(find_card(model)),) * count), busy)
+    return with_busy(Machine((GpuSpec(find_card(model)),) * count), busy)
 
 
 def with_busy(machine: Machine, busy: Sequence[str]) -> Machine:
@@ -137,7 +137,7 @@ def _preloadable(library: Path, folder: Path) -> str:
     return str(link)
 
 
-def _encode(index: int, gpu: Gpu) -> str:
+def _encode(index: int, gpu: GpuSpec) -> str:
     """One GPU as `read_machine` in csrc/machine.c expects it."""
     card = gpu.card
     uuid = gpu.uuid or f"GPU-{index:x}c0da000-0000-4000-8000-00000000000{index:x}"

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..facts import Place
 from . import syntax
 
-_ADDS = {"append", "appendleft", "extend", "add", "insert", "update", "setdefault"}
+ADDERS = {"append", "appendleft", "extend", "add", "insert", "update", "setdefault", "push"}
 _REMOVES = {"pop", "popleft", "popitem", "clear", "remove"}
 _LOOPS = (ast.For, ast.While)
 
@@ -21,7 +21,7 @@ def last_name(expression: str) -> str:
 
 
 def name_of(node: ast.AST) -> str:
-    """The same, for a node. Empty if it is no variable, attribute or item of one."""
+    """The last name in a node. Empty if it is no variable, attribute or item of one."""
     while isinstance(node, ast.Subscript):
         node = node.value
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
@@ -61,7 +61,7 @@ def adding(files: Iterable[str], variable: str, running: Sequence[Place] = ()) -
     for file, statement, nodes in _statements_that_see(files, variable, running):
         stores = _with_context(nodes, name, ast.Store)
         builds_on_itself = isinstance(statement, ast.AugAssign) or _with_context(nodes, name, ast.Load)
-        if _calls_method(nodes, name, _ADDS) or (stores and builds_on_itself and not _shortens(statement, name)):
+        if _calls_method(nodes, name, ADDERS) or (stores and builds_on_itself and not _shortens(statement, name)):
             return syntax.place(file, statement.lineno)
     return None
 

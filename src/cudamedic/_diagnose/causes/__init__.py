@@ -21,7 +21,7 @@ from .cause import Cause
 if TYPE_CHECKING:
     from ..._core.facts.machine_survey import Survey
     from ..._core.facts.run import Run
-    from .protocols import LogRule, Patcher, Rule
+    from .protocols import CauseRule, LogRule, Patcher
 
 # A failure goes to the first rule that claims it, so a specific cause stands before a general one.
 # One that is not listed comes before all that are.
@@ -87,9 +87,9 @@ def page(cause_id: str) -> Cause:
 
 
 @overload
-def rules(kind: Literal["in_run"]) -> "dict[str, Rule[Run]]": ...
+def rules(kind: Literal["in_run"]) -> "dict[str, CauseRule[Run]]": ...
 @overload
-def rules(kind: Literal["on_machine"]) -> "dict[str, Rule[Survey]]": ...
+def rules(kind: Literal["on_machine"]) -> "dict[str, CauseRule[Survey]]": ...
 @overload
 def rules(kind: Literal["in_log"]) -> "dict[str, LogRule]": ...
 def rules(kind: Literal["in_run", "in_log", "on_machine"]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from .shared.log_claim import Claim
 Facts = TypeVar("Facts", contravariant=True)
 
 
-class Rule(Protocol[Facts]):
+class CauseRule(Protocol[Facts]):
     def __call__(self, facts: Facts, /) -> Finding | None: ...
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import libcst as cst
-from libcst.metadata import MetadataWrapper, PositionProvider
+from libcst.metadata import MetadataWrapper, PositionProvider, ScopeProvider
 
 from ..._core.facts import Place
 from ..._core.facts.fix_trace import Expression, Value
@@ -28,6 +28,10 @@ class Tree:
     parents: dict[cst.CSTNode, cst.CSTNode]
     children: dict[cst.CSTNode, list[cst.CSTNode]]
     positions: Any
+
+    @functools.cached_property
+    def scopes(self) -> Any:
+        return MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(ScopeProvider)
 
 
 @functools.lru_cache(maxsize=32)
@@ -283,25 +287,17 @@ class Code:
         return next((self.part(each.value) for each in given), None)
 
     def bindings(self, name: str) -> list["Code"]:
-        """Of a function or module: the assignments, loops and imports that give one of its own variables a value."""
-        found = []
-        for code in self.walk((cst.FunctionDef, cst.ClassDef)):
-            if code.is_a(cst.AssignTarget, cst.AnnAssign, cst.For):
-                targets = code.part(code.node.target).unpacked()
-                found += [code] * any(target.is_a(cst.Name) and target.name == name for target in targets)
-            elif code.is_a(cst.ImportAlias) and (code.node.evaluated_alias or code.name) == name:
-                found.append(code)
-        return found
+        """What gives a value to the variable that is called so here: targets, parameters, imports and definitions."""
+        function = self.within(cst.FunctionDef)
+        assignments = self.script.tree.scopes[function.node.body if function else self.script.root.node][name]
+        return sorted((self.part(each.node) for each in assignments if hasattr(each, "node")), key=lambda c: c.line)
 
     def can_read(self, expression: str) -> bool:
         """Whether the variable that an expression starts with has a value here."""
-        name = re.split(r"\W", expression)[0]
-        for scope in (code for code in self.ancestors() if code.is_a(cst.FunctionDef, cst.Module)):
-            if name in scope.parameters:
-                return True
-            if bindings := scope.bindings(name):
-                return scope != self.scope or bindings[0].line < self.statement.line
-        return False
+        return any(
+            each.scope != self.scope or each.is_a(cst.Param) or each.line < self.statement.line
+            for each in self.bindings(re.split(r"\W", expression)[0])
+        )
 
     @property
     def is_in_model(self) -> bool:

@@ -27,7 +27,7 @@ def spellings(fault: Fault, at: Code, device: str) -> list[str]:
                 code.value.kind == "module" and code.value.device not in ("", "cpu", device)
                 for code in at.scope.find(cst.Attribute)
             )
-            and not fault.failure.scene.is_replica
+            and not fault.failure.context.is_replica
         )
         found = [*named, *neighbours] if is_split else [*neighbours, *(inputs if not neighbours else ()), *own]
     else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
-from ..._core.facts import Failure, Place, Process, Scene
+from ..._core.facts import Failure, Place, Process, StackContext
 from ..._core.facts.fix_trace import Expression, Value
 from ..._core.facts.run import Run
 from ..._core.findings import Finding
@@ -38,14 +38,14 @@ _VIEWS = (
 _MAX_TRAIL = 40
 
 
-def witness_of(run: Run) -> Process:
+def traced_process(run: Run) -> Process:
     """The process whose account of the job matters most."""
     return run.failed_process or next(iter(run.processes), Process(0))
 
 
 def expressions_of(run: Run) -> tuple[Expression, ...]:
-    testimony = witness_of(run).testimony
-    return testimony.expressions if testimony else ()
+    trace = traced_process(run).trace
+    return trace.expressions if trace else ()
 
 
 @dataclass
@@ -60,12 +60,12 @@ class Fault:
 
     @property
     def process(self) -> Process:
-        return witness_of(self.run)
+        return traced_process(self.run)
 
     @property
     def failure(self) -> Failure:
         """An empty one for a finding that is no exception."""
-        return self.run.failure or Failure("", "", Scene())
+        return self.run.failure or Failure("", "", StackContext())
 
     def script(self, file: str) -> Script | None:
         if file not in self._scripts:
@@ -116,13 +116,13 @@ class Fault:
 
     def operations_left(self) -> list[int]:
         """In each frame's statement, how many operations had yet to end."""
-        statements = [self.expressions_at(place) for place in self.failure.scene.stack]
+        statements = [self.expressions_at(place) for place in self.failure.context.stack]
         counts = [[code.count for code in own if code.is_a(*_OPERATIONS)] for own in statements]
         return [own.count(min(own)) for own in counts if own]
 
     def is_written_to(self, code: Code) -> bool:
         """Whether it names what the failing operation changes in place, so that a copy would lose the change."""
-        failing = self.failing_at(self.failure.scene.place)
+        failing = self.failing_at(self.failure.context.place)
         if failing is None or not _aliases(code)[-1].is_a(*_STORED):
             return False
         is_store = failing.is_a(cst.Assign, cst.AugAssign) and failing.operands[0].is_a(cst.Subscript)
@@ -144,7 +144,7 @@ class Fault:
 
     def frames(self) -> list[list[Code]]:
         """The operands in each of the user's frames, innermost first."""
-        return [self.operands_at(place) for place in dict.fromkeys(reversed(self.failure.scene.stack))]
+        return [self.operands_at(place) for place in dict.fromkeys(reversed(self.failure.context.stack))]
 
     def _code_of(self, expression: Expression) -> Code | None:
         found = self.expressions_at(Place(expression.file, expression.span[0]))
@@ -159,9 +159,8 @@ class Fault:
         expression = self._by_number.get(-1 if code.value.birth is None else code.value.birth)
         birth = (expression and self._code_of(expression)) or code
         if birth.is_a(cst.Name) and birth.value.has_graph:  # a parameter cannot be followed as an object
-            scopes = (each.bindings(birth.name) for each in (birth.scope, birth.script.root))
-            bindings = [] if birth.name in birth.scope.parameters else next(filter(None, scopes), [])
-            values = [each.parent.operands[-1] for each in bindings if each.is_a(cst.AssignTarget)]
+            bindings = birth.bindings(birth.name)
+            values = [each.parent.parent.operands[-1] for each in bindings if each.parent.is_a(cst.AssignTarget)]
             if len(bindings) == len(values) == 1 and values[0].callee == "Parameter":
                 return values[0]
         return birth

@@ -52,14 +52,14 @@ def reassignment(variable: str, container: str, call: str) -> str:
 
 
 def from_here_on(code: Code, call: str) -> Edit:
-    """The same, but a variable that is read again later gets the new value."""
+    """Calls the method so that a variable that is read again later gets the new value."""
     scope = code.scope
-    is_own = code.is_a(cst.Name) and (code.name in scope.parameters or scope.bindings(code.name))
+    is_own = code.is_a(cst.Name) and any(each.scope == scope for each in code.bindings(code.name))
     if not is_own or code.within(cst.BaseComp, cst.Lambda):
         return here(code, call)
     block = next(iter(code.loops), scope)
     later = [each for each in block.find(cst.Name) if each.name == code.name and each.line >= code.line]
-    is_reassigned = any(binding.statement == code.statement for binding in scope.bindings(code.name))
+    is_reassigned = any(binding.statement == code.statement for binding in code.bindings(code.name))
     is_changed = any(each.method_call and each.method_call.callee.endswith("_") for each in later)
     is_changed = is_changed or any(
         each.parent.parent.is_a(cst.AssignTarget, cst.AugAssign) and each.parent.is_a(cst.Subscript) for each in later
@@ -71,7 +71,7 @@ def from_here_on(code: Code, call: str) -> Edit:
 
 def dropped_results(fault: Fault, *methods: str) -> list[Code]:
     """Statements such as `x.to(device)` in the failing functions. They leave a tensor as it was."""
-    statements = filter(None, map(fault.statement_at, fault.failure.scene.stack))
+    statements = filter(None, map(fault.statement_at, fault.failure.context.stack))
     calls = (call for scope in dict.fromkeys(each.scope for each in statements) for call in scope.calls(*methods))
     return [
         call

@@ -10,16 +10,16 @@ from dataclasses import replace
 
 from ..._core.findings import Finding, Report, Verdict
 from ..._core.wording import at, counted, some
-from .node_summary import TIMEOUT, Account, clock_error_seconds, in_order, ranks_in_words, weighed
+from .node_summary import TIMEOUT, NodeSummary, clock_error_seconds, in_order, ranks_in_words, weighed
 
 _MAX_LINES = 4  # of each kind of evidence: a job may have hundreds of nodes
 _MAX_STALLS = 8
 _MAX_RANKS = 1 << 20
 
-Claim = tuple[Account, Finding]
+Claim = tuple[NodeSummary, Finding]
 
 
-def merge(accounts: Sequence[Account], empty_files: Sequence[str] = ()) -> Report:
+def merge(accounts: Sequence[NodeSummary], empty_files: Sequence[str] = ()) -> Report:
     accounts = weighed(accounts)
     failed, is_settled = in_order(accounts)
     claims, restated = _claims(accounts, failed)
@@ -53,7 +53,7 @@ def merge(accounts: Sequence[Account], empty_files: Sequence[str] = ()) -> Repor
     )
 
 
-def _claims(accounts: Sequence[Account], failed: Sequence[Account]) -> tuple[list[Claim], list[str]]:
+def _claims(accounts: Sequence[NodeSummary], failed: Sequence[NodeSummary]) -> tuple[list[Claim], list[str]]:
     """The findings that stand, in order; and, as lines, the logs' readings of what a report knows better."""
     if failed:
         errors = [(each, error) for each in failed for error in each.errors if error.cause != TIMEOUT]
@@ -103,7 +103,11 @@ def _each_cause_once(claims: Sequence[Claim]) -> list[Finding]:
 
 
 def _verdict(
-    accounts: Sequence[Account], failed: Sequence[Account], is_settled: bool, claims: Sequence[Claim], gaps: list[str]
+    accounts: Sequence[NodeSummary],
+    failed: Sequence[NodeSummary],
+    is_settled: bool,
+    claims: Sequence[Claim],
+    gaps: list[str],
 ) -> tuple[Verdict, str]:
     errors = [claim for claim in claims if claim[1].severity == "error"]
     echoes = [each for each in accounts if each.ending == "echo"]
@@ -132,7 +136,7 @@ def _verdict(
     ] else f"{accounts[0].name}: {accounts[0].report.summary}"
 
 
-def _aftermath(accounts: Sequence[Account]) -> Iterator[str]:
+def _aftermath(accounts: Sequence[NodeSummary]) -> Iterator[str]:
     """What became of the nodes that had no failure of their own."""
     echoes = [each for each in accounts if each.ending == "echo" and not each.is_log]
     has_root = any(each.has_own_failure for each in accounts)
@@ -146,13 +150,13 @@ def _aftermath(accounts: Sequence[Account]) -> Iterator[str]:
         yield f"{_names(names)} had stalled: {stall}"
 
 
-def _echo(account: Account, has_root: bool) -> str:
+def _echo(account: NodeSummary, has_root: bool) -> str:
     if not account.errors:
         return account.report.summary
     return account.errors[0].headline if has_root or account.errors[0].cause != TIMEOUT else ""
 
 
-def _doubts(accounts: Sequence[Account], failed: Sequence[Account], is_settled: bool) -> Iterator[str]:
+def _doubts(accounts: Sequence[NodeSummary], failed: Sequence[NodeSummary], is_settled: bool) -> Iterator[str]:
     counts = collections.Counter(rank for each in accounts for rank in set(each.node.ranks))
     if twice := [rank for rank, count in counts.items() if count > 1]:
         yield f"several reports claim {ranks_in_words(twice)}, so they may be of different runs"
@@ -167,14 +171,14 @@ def _doubts(accounts: Sequence[Account], failed: Sequence[Account], is_settled: 
         yield f"the nodes failed in different ways, and their clocks{reason} cannot say which was first"
 
 
-def _missing_ranks(accounts: Sequence[Account]) -> list[str]:
+def _missing_ranks(accounts: Sequence[NodeSummary]) -> list[str]:
     """Only a gap shows: no report says how many ranks there were."""
     ranks = {rank for each in accounts for rank in each.node.ranks}
     missing = set(range(min(max(ranks, default=0), _MAX_RANKS))) - ranks
     return [f"{ranks_in_words(missing)}, for which there is no report"] if missing else []
 
 
-def _shared(accounts: Sequence[Account], lines: Callable[[Account], Iterable[str]]) -> list[str]:
+def _shared(accounts: Sequence[NodeSummary], lines: Callable[[NodeSummary], Iterable[str]]) -> list[str]:
     """Each line once, with who says it unless every report does."""
     reports = sum(not each.is_log for each in accounts)
     return [
@@ -184,14 +188,14 @@ def _shared(accounts: Sequence[Account], lines: Callable[[Account], Iterable[str
 
 
 def _gathered(
-    accounts: Iterable[Account], lines: Callable[[Account], Iterable[str]]
-) -> list[tuple[str, list[Account]]]:
-    sayers: dict[str, list[Account]] = {}
+    accounts: Iterable[NodeSummary], lines: Callable[[NodeSummary], Iterable[str]]
+) -> list[tuple[str, list[NodeSummary]]]:
+    sayers: dict[str, list[NodeSummary]] = {}
     for each in accounts:
         for line in dict.fromkeys(lines(each)):
             sayers.setdefault(line, []).append(each)
     return list(sayers.items())
 
 
-def _names(accounts: Iterable[Account]) -> str:
+def _names(accounts: Iterable[NodeSummary]) -> str:
     return some(list(dict.fromkeys(each.name for each in accounts)))

@@ -19,7 +19,7 @@ all, as a rehearsal and a check of the machine are."""
 
 
 @dataclass(frozen=True, eq=False)
-class Account:
+class NodeSummary:
     source: str  # its file
     report: Report
     ending: Ending
@@ -45,8 +45,8 @@ class Account:
         return self.ending in ("cause", "unknown")
 
 
-def account_of_report(source: str, report: Report) -> Account:
-    return Account(source, report, _ending(report))
+def account_of_report(source: str, report: Report) -> NodeSummary:
+    return NodeSummary(source, report, _ending(report))
 
 
 def _ending(report: Report) -> Ending:
@@ -61,7 +61,7 @@ def _ending(report: Report) -> Ending:
     return "unknown" if has_failed or report.verdict == "fail" else "sound"
 
 
-def weighed(accounts: Sequence[Account]) -> list[Account]:
+def weighed(accounts: Sequence[NodeSummary]) -> list[NodeSummary]:
     """By rank, and the logs last. A job may survive a log's ordinary error, so it counts only for want of a root."""
     endings = {each.ending for each in accounts if not each.is_log}
     lacks_root = "echo" in endings and endings.isdisjoint({"cause", "unknown"})
@@ -81,7 +81,7 @@ def ranks_in_words(ranks: Iterable[int]) -> str:
     return f"rank{'s' * (len(ordered) > 1)} {listed(parts)}"
 
 
-def clock_error_seconds(accounts: Sequence[Account]) -> float:
+def clock_error_seconds(accounts: Sequence[NodeSummary]) -> float:
     """How far the nodes' clocks must differ, since none can lose a peer before the first has failed."""
     own = [account.node.failed_at for account in accounts if account.has_own_failure and not account.is_log]
     echoes = [account.node.failed_at for account in accounts if account.ending == "echo"]
@@ -91,7 +91,7 @@ def clock_error_seconds(accounts: Sequence[Account]) -> float:
     return error if error > CLOCK_TOLERANCE_SECONDS else 0.0
 
 
-def in_order(accounts: Sequence[Account]) -> tuple[list[Account], bool]:
+def in_order(accounts: Sequence[NodeSummary]) -> tuple[list[NodeSummary], bool]:
     """Those with a failure of their own, the likeliest root first; and whether the clocks settle that.
 
     The clocks count only if every node has a time, none is shown to be wrong, and the gap is wide. Otherwise a known
@@ -107,6 +107,6 @@ def in_order(accounts: Sequence[Account]) -> tuple[list[Account], bool]:
     return earliest + [account for account in failed if account not in earliest], len(earliest) == 1
 
 
-def _standing(account: Account) -> tuple[object, ...]:
+def _standing(account: NodeSummary) -> tuple[object, ...]:
     doubt = _CONFIDENCES.index(account.errors[0].confidence) if account.ending == "cause" else len(_CONFIDENCES)
     return account.is_log, doubt, min(account.node.ranks, default=0), account.node.name, account.source

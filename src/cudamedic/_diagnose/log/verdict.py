@@ -10,7 +10,7 @@ from ..._core.wording import counted, listed
 from ..causes.shared.log_claim import ANY_FAILURE, LIKELY, PROVEN
 from ..causes.shared.log_symptoms import symptom
 from . import merging, noise, ranking
-from .node_summary import TIMEOUT, Account, account_of_report
+from .node_summary import TIMEOUT, NodeSummary, account_of_report
 from .ranking import Case, quote
 
 _ABOUT_CUDA = re.compile(
@@ -36,7 +36,7 @@ def diagnose(inputs: Inputs) -> Report:
     return merging.merge(accounts, inputs.empty_names) if inputs.reports else accounts[0].report
 
 
-def judge(log: Log, name: str) -> Account:
+def judge(log: Log, name: str) -> NodeSummary:
     roots = ranking.cases(log)
     explained = {id(message) for case in roots for message in (case.message, *case.consequences)}
     rest = [message for message in log.messages if id(message) not in explained and not noise.harmless(message, log)]
@@ -60,8 +60,8 @@ def judge(log: Log, name: str) -> Account:
     not_checked = [summary] * (verdict == "inconclusive") + gaps
     report = Report("explain", verdict, summary, "", findings, notes=(*notes,), not_checked=(*not_checked,))
     if any(case.cause != TIMEOUT for case in roots):
-        return Account(name, report, "cause", is_log=True)
-    return Account(
+        return NodeSummary(name, report, "cause", is_log=True)
+    return NodeSummary(
         name, report, "unknown" if unknown or ordinary else "echo" if roots or echoes else "sound", is_log=True
     )
 

@@ -11,7 +11,7 @@ from ..._core.facts import Assertion, Cut, Failure, Place, Process
 from ..._core.facts.limits import LimitKind
 from ..._core.facts.run import Run
 from ..._core.source import syntax
-from ..._core.source.dataflow import reaches
+from ..._core.source.flow import reaches
 
 _DEPENDS_ON_VALUES = re.compile(
     r"AssertionError|ValueError|IndexError|ZeroDivisionError|StopIteration|RuntimeError|FloatingPointError"
@@ -74,18 +74,18 @@ def artefact(process: Process, failure: Failure) -> str | None:
     if failure.missing_file and _CHECKPOINT.search(failure.missing_file) and process.whole_steps:
         return " ".join(["--full"] * bool(loops) + ["--values exact"] * bool(process.placeholder_reads)) or None
     if not _DEPENDS_ON_VALUES.match(f"{failure.kind}: {failure.message}") or (
-        failure.operator and failure.scene.module
+        failure.operator and failure.context.module
     ):
         return None
-    places = failure.scene.stack
-    options = ["--full"] * (not failure.scene.module and reaches(loops, places, are_loops=True))
+    places = failure.context.stack
+    options = ["--full"] * (not failure.context.module and reaches(loops, places, are_loops=True))
     options += ["--values exact"] * reaches((*process.placeholder_reads, *process.guessed_sizes), places)
     return " ".join(options) or None
 
 
 def follows_from_cut(assertion: Assertion, cuts: list[Cut]) -> bool:
     """Whether the indices, or what they index, were gathered by a loop that was cut, as a feature bank is."""
-    here = assertion.scene.stack
+    here = assertion.context.stack
     ended = [place for cut in cuts if not cut.trains for place in cut.stack if not _is_within(here, place)]
     made = (tensor.origin for tensor in (assertion.values, assertion.subject) if tensor and tensor.origin)
     return any(reaches(ended, (place,), are_loops=True) for place in (*here[-1:], *made))

@@ -35,7 +35,7 @@ def _has_patchable_form(finding: Finding, run: Run) -> bool:
     if finding.cause == "amp-misuse" and failure:
         if "unscale FP16 gradients" not in failure.message:
             return bool(_AMP_MISUSES.search(failure.message))
-        files = {place.file for place in (*failure.scene.stack, finding.origin) if place}
+        files = {place.file for place in (*failure.context.stack, finding.origin) if place}
         return any(_CAST_TO_HALF.search(line) for file in files for line in syntax.lines(file))
     if finding.cause == "probability-out-of-range":  # a nan, or a target out of range, is the user's to explain
         if assertion is None or assertion.operator != "binary_cross_entropy":

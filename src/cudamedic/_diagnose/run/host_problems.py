@@ -19,7 +19,7 @@ _GIVE_INPUT = "type it, or pipe it in, as in `yes | cudamedic ...`"
 
 def our_limit(run: Run) -> str | None:
     """Why the job's failure says nothing of the job, or None."""
-    failure, around = run.failure, run.surroundings
+    failure, around = run.failure, run.host_problems
     if run.ending.waited_for_input and not run.failed_process and not run.assertion:
         return f"the time limit came while the job waited for input{wording.at_if_known(run.last_place)}: {_GIVE_INPUT}"
     if run.assertion or run.starved_process or run.ending.was_stopped:
@@ -50,7 +50,7 @@ def our_limit(run: Run) -> str | None:
     if around.output_was_closed and (is_unexplained or (failure and failure.kind == "BrokenPipeError")):
         return "whatever read the job's output closed it, which stopped the job: send the output to a file"
     if failure and failure.kind == "EOFError" and "when reading a line" in failure.message:
-        return f"the job asks for input{wording.at_if_known(failure.scene.place)}, and there was none: {_GIVE_INPUT}"
+        return f"the job asks for input{wording.at_if_known(failure.context.place)}, and there was none: {_GIVE_INPUT}"
     return None
 
 
@@ -70,7 +70,7 @@ def unseen_ending(run: Run) -> str | None:
     """Why a command that ended well, with no error on record, may not have shown the whole job; or None."""
     if run.ending.exit_code or run.ending.was_stopped or any(process.stop for process in run.processes):
         return None
-    left_running = run.surroundings.left_running
+    left_running = run.host_problems.left_running
     has_ended = any(process.has_ended for process in run.processes)
     if (left_running and not has_ended) or any(each.gpus and each.pid in left_running for each in run.processes):
         return "the command ended while the job still ran in the background: drop the `&`, or end with `wait`"

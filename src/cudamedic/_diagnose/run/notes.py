@@ -35,7 +35,7 @@ def notes(run: Run, causes: list[str]) -> Iterator[str]:
                 "so its statistics are noisy and evaluation may be poor: use 16 or more, or GroupNorm, or freeze it"
             )
         if process.out_of_memory and process is not run.starved_process:
-            where = wording.at_if_known(process.out_of_memory.scene.place)
+            where = wording.at_if_known(process.out_of_memory.context.place)
             yield f"the job ran out of GPU memory{where}, caught it and went on"
     if not run.is_this_machine and (found := arch_unsupported.first_unsupported(run)):
         process, card = found
@@ -101,10 +101,10 @@ def not_checked(run: Run) -> Iterator[str]:
 
 def _small_growths(run: Run) -> Iterator[str]:
     for growth in filter(None, map(training_growth, run.gpu_uses)):
-        place, keeper = wording.at_if_known(retained.kept_at(growth)), growth.keeper
-        if keeper and keeper.max_items is None and not keeper.trimmed_at:
+        place, referrer = wording.at_if_known(retained.kept_at(growth)), growth.referrer
+        if referrer and referrer.max_items is None and not referrer.trimmed_at:
             yield (
-                f"`{keeper.name}`{place} keeps {wording.roughly(growth.bytes_per_round)} more on the GPU with "
+                f"`{referrer.name}`{place} keeps {wording.roughly(growth.bytes_per_round)} more on the GPU with "
                 "every step"
             )
 
@@ -123,11 +123,11 @@ def _memory_gaps(run: Run) -> Iterator[str]:
             )
         for use in process.gpus:
             growth = training_growth(use)
-            if growth and growth.keeper and growth.keeper.trimmed_at:
+            if growth and growth.referrer and growth.referrer.trimmed_at:
                 yield (
-                    f"how large `{growth.keeper.name}` gets: it still grew by "
+                    f"how large `{growth.referrer.name}` gets: it still grew by "
                     f"{wording.roughly(growth.bytes_per_round)} "
-                    f"a step, and {wording.at(growth.keeper.trimmed_at)} is taken to bound it"
+                    f"a step, and {wording.at(growth.referrer.trimmed_at)} is taken to bound it"
                 )
             if use.peak_allocated_bytes and use.peak is None and process.has_ended:
                 yield f"what the memory of GPU {use.gpu} is for: the allocator's history could not be followed"

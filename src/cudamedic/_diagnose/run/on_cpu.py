@@ -55,7 +55,7 @@ def revise(run: Run, report: Report) -> Report:
     has_lost_its_error = verdict == "fail" and not any(finding.severity == "error" for finding in findings)
     if has_lost_its_error or (run.failure and "the virtual GPU" in summary):
         failure = run.failure
-        near = f" at {wording.at(failure.scene.place)}" if failure and failure.scene.place else ""
+        near = f" at {wording.at(failure.context.place)}" if failure and failure.context.place else ""
         how = wording.message(failure) if failure else report.findings[0].headline
         verdict, summary = "inconclusive", f"the job stopped{near}, perhaps only because it ran on the CPU ({how})"
     elif verdict == "pass":
@@ -100,7 +100,7 @@ def _stands(finding: Finding, run: Run) -> bool:
 def _may_be_about_gpus(failure: Failure) -> bool:
     if failure.kind in ("SyntaxError", "IndentationError", "NameError"):
         return False
-    place = failure.scene.place
+    place = failure.context.place
     # torch's C++ leaves no frame, so its errors seem to come from the job's own line.
     is_from_cpp = failure.kind in ("RuntimeError", "NotImplementedError") and not (place and "raise " in place.source)
     return bool(

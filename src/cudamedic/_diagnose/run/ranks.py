@@ -10,7 +10,7 @@ from ..._core.facts import Place
 from ..._core.facts.ranks import Rank, Stall
 from ..._core.facts.run import LAUNCHER_FAILURES, Run
 from ..._core.findings import Finding, Fix
-from ..._core.source import dataflow, syntax
+from ..._core.source import flow, syntax
 from ..causes.shared import collectives
 
 _LACKS_LAUNCHER = re.compile(r"environment variable \w+ expected, but not set|^'(LOCAL_RANK|RANK|WORLD_SIZE)'$")
@@ -34,7 +34,7 @@ def our_limit(run: Run) -> str | None:
         if _may_follow_from_placeholder(run, stall):
             return "the ranks disagreed on a collective that skipped values lead to: rehearse with `--values exact`"
     receipt = next((rank.pretended_receipt for rank in ranks if rank.pretended_receipt), None)
-    if receipt and failure and not failure.out_of_memory and not failure.scene.module:
+    if receipt and failure and not failure.out_of_memory and not failure.context.module:
         return f"the job failed after {wording.at(receipt)} took values from a rank that is only pretended"
     return None
 
@@ -62,7 +62,7 @@ def _may_follow_from_placeholder(run: Run, stall: Stall) -> bool:
         for node in _decisions(place)
         if not collectives.tests_rank(node)
     ]
-    return bool(reads) and any(dataflow.reaches(reads, (test,)) for test in dict.fromkeys(tests))
+    return bool(reads) and any(flow.reaches(reads, (test,)) for test in dict.fromkeys(tests))
 
 
 def _decisions(place: Place) -> Iterator[ast.If]:
@@ -95,8 +95,8 @@ def attributed(run: Run, finding: Finding) -> Finding:
 def _who_failed(run: Run, first: Rank) -> str:
     if first.is_alone:
         return f"it happens on rank {first.number} of {first.world_size}, the one that was rehearsed"
-    place = run.failure.scene.place if run.failure else None
-    others = [(p.rank.number, p.failure.scene.place) for p in run.processes if p.rank and p.failure]
+    place = run.failure.context.place if run.failure else None
+    others = [(p.rank.number, p.failure.context.place) for p in run.processes if p.rank and p.failure]
     alike = {number for number, other in others if place and other == place} - {first.number}
     rest = f", and then {collectives.ranks(alike)} at the same line" if alike else ""
     return f"rank {first.number} of {first.world_size} failed first{rest}"

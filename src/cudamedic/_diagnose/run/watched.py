@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..._core import wording
 from ..._core.facts import Failure, Process
 from ..._core.facts.run import Run, has_lost_peer
-from ..._core.facts.watching import Census, RealRun
+from ..._core.facts.watching import RealRun, TensorInventory
 from ..._core.findings import Finding, Fix, Node, Report, Verdict
 from ..._core.sizes import format_size
 from ..causes import script_error
@@ -87,7 +87,7 @@ def _findings(run: Run, real: RealRun) -> tuple[list[Finding], str]:
     if read.findings:
         return [_from_traceback(read.findings[0], failure)], ""
     if read.verdict == "inconclusive" and not (run.crash and run.crash.in_loader_worker):
-        place = wording.at_if_known(failure.scene.place)
+        place = wording.at_if_known(failure.context.place)
         why = (
             "it lost a peer: give every node's report to `cudamedic explain`"
             if any(map(_is_echo, run.processes))
@@ -102,18 +102,18 @@ def _from_traceback(finding: Finding, failure: Failure) -> Finding:
     if "device-side assert" in failure.message:
         evidence.append("no label or index that was kept is out of range, so the true line is not known")
         finding = dataclasses.replace(finding, confidence="possible")
-    return dataclasses.replace(finding, location=failure.scene.place or finding.location, evidence=tuple(evidence))
+    return dataclasses.replace(finding, location=failure.context.place or finding.location, evidence=tuple(evidence))
 
 
 def _with_real_evidence(run: Run, real: RealRun, finding: Finding) -> Finding:
     evidence, fixes = list(finding.evidence), finding.fixes
     if run.assertion and (failure := run.failure):
-        place = failure.scene.place
+        place = failure.context.place
         is_elsewhere = place and finding.location and wording.at(place) != wording.at(finding.location)
         where = f" at {wording.at(place)}, a line that is not at fault" if place and is_elsewhere else ""
         evidence.append(f"torch reported it{' only later,' * bool(where)}{where}: {wording.message(failure)}")
-    elif (short := Shortfall.of(run)) and short.census:
-        evidence += _holdings(short, short.census)
+    elif (short := Shortfall.of(run)) and short.inventory:
+        evidence += _holdings(short, short.inventory)
         evidence += real.holders[short.number] if short.number < len(real.holders) else ()
         if finding.cause in (
             "grad-in-eval",
@@ -127,23 +127,23 @@ def _with_real_evidence(run: Run, real: RealRun, finding: Finding) -> Finding:
     return dataclasses.replace(finding, evidence=tuple(evidence), fixes=fixes)
 
 
-def _holdings(short: Shortfall, census: Census) -> Iterator[str]:
+def _holdings(short: Shortfall, inventory: TensorInventory) -> Iterator[str]:
     use = short.need
     parts = (
         [("weights", use.weight_bytes), ("gradients", use.gradient_bytes), ("optimizer state", use.optimizer_bytes)]
         if use
         else []
     )
-    for variable in census.variables:
+    for variable in inventory.variables:
         items = f" ({wording.counted(variable.items, 'item')})" if variable.items else ""
         parts.append((f"`{variable.name}`{items}", variable.size_bytes))
-    parts += [("activations and temporaries", census.rest_bytes), ("reserved but unused", census.unused_bytes)]
+    parts += [("activations and temporaries", inventory.rest_bytes), ("reserved but unused", inventory.unused_bytes)]
     if sizes := [f"{name} {format_size(size)}" for name, size in sorted(parts, key=lambda part: -part[1]) if size]:
         yield f"the job held: {', '.join(sizes)}"
-    if census.allowed_bytes:
-        yield f"it has limited itself to {format_size(census.allowed_bytes)}, with `set_per_process_memory_fraction`"
-    if len(census.looks) > 1:
-        (first_step, first_bytes), (last_step, last_bytes) = census.looks[0], census.looks[-1]
+    if inventory.allowed_bytes:
+        yield f"it has limited itself to {format_size(inventory.allowed_bytes)}, with `set_per_process_memory_fraction`"
+    if len(inventory.looks) > 1:
+        (first_step, first_bytes), (last_step, last_bytes) = inventory.looks[0], inventory.looks[-1]
         has_grown = last_bytes - first_bytes > _CHANGE_THAT_MATTERS * short.room_bytes
         yield (
             f"memory had {'grown' if has_grown else 'not been growing'}: {format_size(first_bytes)} was in use "

@@ -6,7 +6,6 @@ Blind spot: the errors of Triton's compiler, and a kernel's own bad addresses.
 import ast
 import functools
 import inspect
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from ..._core.import_hooks import when_imported
 from ..._core.patching import assign, replace
+from ..._core.source import flow
 from ..extensions import Executor
 from ..operators.intercept import map_values, tensors_in
 from ..virtual_gpu.custom_kernels.kernels import Kernels
@@ -102,19 +102,16 @@ def _is_out_of_reach(tensor: Tensor) -> bool:
 @functools.cache
 def _stored_names(function: Any) -> set[str]:
     """The names from which the address of a store derives, with no regard for order."""
-    sources: dict[str, set[str]] = defaultdict(set)
+    backwards: list[flow.Flow] = []
     stored: set[str] = set()
     for node in ast.walk(function.parse()):
         if isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                for name in _addresses(target):
-                    sources[name].update(_addresses(node.value))
+                backwards.append((set(_addresses(target)), set(_addresses(node.value))))
         elif isinstance(node, ast.Call):
             for argument in _stored_arguments(node, function):
                 stored.update(_addresses(argument))
-    while more := set().union(*(sources[name] for name in stored)) - stored:
-        stored |= more
-    return stored
+    return flow.spread(stored, backwards)
 
 
 def _stored_arguments(call: ast.Call, caller: Any) -> list[ast.expr]:

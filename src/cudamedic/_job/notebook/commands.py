@@ -35,7 +35,7 @@ _KILL = re.compile(
 _VARIABLE = re.compile(r"\{\{|\}\}|\$\$|\{([^{}]+)\}|\$([A-Za-z_][\w.]*)(?=[^']*(?:'[^']*'[^']*)*$)")
 
 
-class Output(list[str]):
+class ShellOutput(list[str]):
     """What `lines = !command` gives, with the short forms that IPython has."""
 
     @property
@@ -71,7 +71,7 @@ def without_changes(script: str, on_skip: Callable[[LimitKind, str], None]) -> s
     return script
 
 
-def run(command: str, *, stdin: str | None = None, captures: bool = False) -> tuple[int, Output]:
+def run(command: str, *, stdin: str | None = None, captures: bool = False) -> tuple[int, ShellOutput]:
     """The exit code, and the lines of both streams if it `captures` them."""
     is_redirected = sys.stdout is not sys.__stdout__  # by `%%capture`
     sys.stdout.flush()
@@ -87,4 +87,4 @@ def run(command: str, *, stdin: str | None = None, captures: bool = False) -> tu
     )
     if is_redirected and not captures:
         sys.stdout.write(done.stdout)
-    return done.returncode, Output((done.stdout or "").splitlines())
+    return done.returncode, ShellOutput((done.stdout or "").splitlines())

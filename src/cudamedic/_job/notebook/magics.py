@@ -74,7 +74,7 @@ class Shell:
     def system(self, command: str) -> None:
         self._command(commands.expand(command, sys._getframe(1)))
 
-    def getoutput(self, command: str) -> commands.Output | None:
+    def getoutput(self, command: str) -> commands.ShellOutput | None:
         return self._command(commands.expand(command, sys._getframe(1)), captures=True)
 
     def magic(self, line: str) -> Any:
@@ -151,7 +151,7 @@ class Shell:
 
     def _command(
         self, script: str, *, captures: bool = False, stdin: str | None = None, arguments: Sequence[str] = ()
-    ) -> commands.Output | None:
+    ) -> commands.ShellOutput | None:
         allowed = commands.without_changes(script, self._on_limit) if self._is_rehearsal else script
         settings = f"set -- {shlex.join(arguments)}\n" * bool(arguments)
         exit_code, output = commands.run(settings + allowed, stdin=stdin, captures=captures)

@@ -44,7 +44,7 @@ class Violation:
         return f"{place}: block: [0,0,0], thread: [0,0,0] Assertion `{self.rule.condition}` failed.\n"
 
 
-class Call:
+class NamedArguments:
     def __init__(self, operator: Operator, args: Arguments, kwargs: Keywords) -> None:
         self._parts = operator, args, kwargs
 
@@ -53,12 +53,12 @@ class Call:
         return operator.argument(name, args, kwargs)
 
 
-Rules = Callable[[Call], Iterator[Rule]]
+Rules = Callable[[NamedArguments], Iterator[Rule]]
 
 
 def rules_for(operator: Operator, args: Arguments, kwargs: Keywords) -> Iterator[Rule]:
     rules = operator.entry.assertions
-    return rules(Call(operator, args, kwargs)) if rules else iter(())
+    return rules(NamedArguments(operator, args, kwargs)) if rules else iter(())
 
 
 def check(rule: Rule) -> Violation | None:

@@ -41,7 +41,7 @@ def draw_seed(
 def on_cpu(
     operator: Operator, args: Arguments, kwargs: Keywords, seed: int, lower: Callable[[Any], Any] = host.lower
 ) -> Any:
-    """Run the operator's twin, or else its CPU kernel. Arguments that it changes in place change on the GPU."""
+    """Run the registry's CPU kernel, or else torch's. Arguments that it changes in place change on the GPU."""
     args = map_values(lower, args)
     kwargs = {name: map_values(lower, value) for name, value in kwargs.items()}
     if not operator.takes_numbers:

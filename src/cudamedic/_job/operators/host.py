@@ -98,7 +98,7 @@ def plain_dispatch() -> Any:
 
 @contextlib.contextmanager
 def with_autograd() -> Iterator[None]:
-    """Bring autograd back below a kernel, for a twin that differentiates its own forward pass."""
+    """Bring autograd back below a kernel, for a CPU kernel that differentiates its own forward pass."""
     with (
         torch._C._ForceDispatchKeyGuard(_INCLUDED.add(_Key.ADInplaceOrView), _NO_AUTOCAST),
         torch.enable_grad(),

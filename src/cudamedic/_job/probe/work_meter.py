@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..._core.facts import Cut
-from .rank_agreement import Accords
+from .rank_agreement import RankAgreements
 
 _STOP_SECONDS = 50.0
 _STOP_MEASURING_SECONDS = 12.0
@@ -49,8 +49,8 @@ class Meter:
         self.gpu_loops: set[tuple[str, int, bool]] = set()
         self.is_cutting = False  # some loop has been found too long
         self.novelties = 0  # conditions that were made to hold
-        self.is_hurried = False  # one of the quick rehearsals of `fit`: loops are cut as soon as they repeat
-        self.accords = Accords()
+        self.is_quick = False  # one of the quick rehearsals of `fit`: loops are cut as soon as they repeat
+        self.agreements = RankAgreements()
         self._measuring_since: float | None = None
 
     def start_measuring(self) -> None:
@@ -75,7 +75,7 @@ class Meter:
 
     @property
     def is_late(self) -> bool:
-        return self.is_hurried or self._clock_seconds > _BACKSTOP_CLOCK_SECONDS
+        return self.is_quick or self._clock_seconds > _BACKSTOP_CLOCK_SECONDS
 
     @property
     def _clock_seconds(self) -> float:

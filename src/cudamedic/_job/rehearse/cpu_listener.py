@@ -1,4 +1,4 @@
-"""The watcher of a job whose CUDA calls are sent to the CPU. It knows nothing of memory, nor of other ranks."""
+"""The listener of a job whose CUDA calls are sent to the CPU. It knows nothing of memory, nor of other ranks."""
 
 import dataclasses
 import os
@@ -12,10 +12,10 @@ from ..cpu_fallback.runtime import Runtime
 from ..probe import frames
 from ..probe.recorder import Recorder, flush_output
 from ..probe.work_meter import Meter
-from .listener import Watcher
+from .listener import RehearsalListener
 
 
-class CpuWatcher(Watcher):
+class CpuListener(RehearsalListener):
     executor: CpuExecutor
 
     def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter) -> None:
@@ -25,7 +25,7 @@ class CpuWatcher(Watcher):
 
     def install(self) -> None:
         self.executor = CpuExecutor(self, skips_heavy_values=self._settings.skips_heavy_values)
-        on_cpu.install(self.executor, self._runtime, self._meter.accords.forbid_cuts)
+        on_cpu.install(self.executor, self._runtime, self._meter.agreements.forbid_cuts)
         super().install()
 
     def inspect(self, error: BaseException, positions: list[frames.Position], failure: facts.Failure) -> facts.Failure:

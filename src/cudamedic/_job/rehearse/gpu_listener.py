@@ -1,4 +1,4 @@
-"""The watcher of a job on virtual GPUs, which also follows its memory and its ranks."""
+"""The listener of a job on virtual GPUs, which also follows its memory and its ranks."""
 
 from typing import Any
 
@@ -9,30 +9,30 @@ from .. import private_torch
 from ..operators import costs
 from ..operators.intercept import Operator
 from ..probe import frames, ranks
-from ..probe.memory.counters import Gauges
-from ..probe.memory.out_of_memory import Shortage
+from ..probe.memory.counters import MemoryCounters
+from ..probe.memory.out_of_memory import OomHandler
 from ..probe.memory.snapshot import Snapshot
-from ..probe.memory.tracker import Holdings
+from ..probe.memory.tracker import MemoryTracker
 from ..probe.recorder import Recorder
-from ..probe.tracking.modules import Context
+from ..probe.tracking.modules import OperatorContext
 from ..probe.work_meter import Meter
 from ..virtual_gpu import install as virtual
-from ..virtual_gpu.driver import Driver
+from ..virtual_gpu.driver import VirtualDriver
 from ..virtual_gpu.executor import GpuExecutor
-from .listener import Watcher
+from .listener import RehearsalListener
 
 
-class GpuWatcher(Watcher):
+class GpuListener(RehearsalListener):
     executor: GpuExecutor
-    _shortage: Shortage
+    _shortage: OomHandler
 
     def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter) -> None:
-        self._driver = Driver()
+        self._driver = VirtualDriver()
         super().__init__(settings, recorder, meter, self._driver)
-        self._gauges = Gauges(self._driver)
-        self._holdings = Holdings(meter, self.origins, self._gauges.update)
-        self._shortage = Shortage(
-            recorder, meter, self._driver, self._gauges, self._sightings, self._holdings, self._inspector
+        self._counters = MemoryCounters(self._driver)
+        self._tracker = MemoryTracker(meter, self.origins, self._counters.update)
+        self._shortage = OomHandler(
+            recorder, meter, self._driver, self._counters, self._observations, self._tracker, self._inspector
         )
 
     def install(self) -> None:
@@ -45,54 +45,54 @@ class GpuWatcher(Watcher):
         self.executor = virtual.install(self, skips_heavy_values=self._settings.skips_heavy_values)
         self._non_finites.is_deferred = self.executor.fills.covers
         ranks.install(self._settings, self._recorder, self._meter, self.executor)
-        self._gauges.install()
-        self._holdings.install(self._activity, self._graphs)
+        self._counters.install()
+        self._tracker.install(self._activity, self._graphs)
         super().install()
-        self._meter.read_memory = self._gauges.refresh
+        self._meter.read_memory = self._counters.refresh
         self._recorder.before_ending.append(self._refresh)
         if self._settings.keeps_snapshot:
-            self._recorder.before_ending.append(Snapshot(self._holdings.ledger, self._settings.folder).save)
+            self._recorder.before_ending.append(Snapshot(self._tracker.ledger, self._settings.folder).save)
         if self._settings.only_measures:
             self._meter.start_measuring()
 
     def _refresh(self) -> None:
         if not private_torch.is_in_bad_fork():
-            self._gauges.refresh()
-            self._holdings.ledger.replay()
+            self._counters.refresh()
+            self._tracker.ledger.replay()
 
     def _collect(self) -> dict[str, Any]:
         if private_torch.is_in_bad_fork():  # a forked worker, which has only inherited its parent's figures
             return {}
         return {
             **super()._collect(),
-            "needs" if self._meter.is_measuring else "gpus": self._gauges.uses(),
+            "needs" if self._meter.is_measuring else "gpus": self._counters.uses(),
             "has_rnn_estimate": self._driver.rnn_reserve_seen() > 0,
         }
 
     def _is_first_use(self, cuda_index: int) -> bool:
-        if cuda_index in self._gauges:
+        if cuda_index in self._counters:
             return False
-        self._gauges.note_first_use(cuda_index, frames.here())
+        self._counters.note_first_use(cuda_index, frames.here())
         return True
 
-    def _note_allocation(self, tensor: Tensor, context: Context) -> None:
-        self._holdings.purposes.note_allocation(tensor, context)
+    def _note_allocation(self, tensor: Tensor, context: OperatorContext) -> None:
+        self._tracker.categories.note_allocation(tensor, context)
 
-    def _note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: Context) -> None:
-        self._holdings.purposes.note_operator(operator, inputs, outputs, context)
+    def _note_operator(
+        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext
+    ) -> None:
+        self._tracker.categories.note_operator(operator, inputs, outputs, context)
 
-    def _note_arithmetic(self, inputs: list[Tensor], context: Context) -> None:
+    def _note_arithmetic(self, inputs: list[Tensor], context: OperatorContext) -> None:
         super()._note_arithmetic(inputs, context)
-        self._gauges.arithmetic_gpus.add(inputs[0].get_device())
+        self._counters.arithmetic_gpus.add(inputs[0].get_device())
         if self._meter.has_new_inference and context.phase in ("setup", "other"):
-            self._holdings.note_call(self._activity.bare_site(context.line))
+            self._tracker.note_call(self._activity.bare_site(context.line))
 
     def _is_spent(self) -> bool:
-        self._gauges.refresh()
+        self._counters.refresh()
         meter = self._meter
-        return meter.is_spent or (
-            meter.growth_fills_known_loop and self._holdings.has_leak() and not meter.is_measuring
-        )
+        return meter.is_spent or (meter.growth_fills_known_loop and self._tracker.has_leak() and not meter.is_measuring)
 
     def out_of_memory(self, error: RuntimeError) -> bool:
         goes_on = self._shortage.handle(error, may_go_on=not self._settings.writes_are_real)

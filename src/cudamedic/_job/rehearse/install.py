@@ -21,10 +21,10 @@ from ..probe.loops.hooks import Hooks
 from ..probe.loops.rewrite import HOOKS
 from ..probe.recorder import Recorder
 from ..probe.work_meter import Meter, Site
-from .run_script import Entry
+from .run_script import ScriptRunner
 
 if TYPE_CHECKING:
-    from .listener import Watcher
+    from .listener import RehearsalListener
 
 _LONE_RANK = {
     "RANK": "0",
@@ -50,10 +50,10 @@ class _Probe:
         self._settings = settings
         self._recorder = Recorder(settings.folder)
         self._meter = Meter()
-        self._watcher: Watcher | None = None
+        self._listener: RehearsalListener | None = None
         self._failures = Failures(self._recorder, self._meter)
         self._hooks = Hooks(self._meter, self._stop_endless_loop, self._failures.swallowed)
-        self._entry = Entry(self._failures.record, self._end, cuts_loops=settings.cuts_loops)
+        self._entry = ScriptRunner(self._failures.record, self._end, cuts_loops=settings.cuts_loops)
 
     def install(self) -> None:
         setattr(builtins, HOOKS, self._hooks)
@@ -82,21 +82,21 @@ class _Probe:
         from .fit_trial import trial
 
         def stop() -> None:
-            if self._watcher is not None:
-                self._watcher.stop(frames.here(), is_endless_loop=False)
+            if self._listener is not None:
+                self._listener.stop(frames.here(), is_endless_loop=False)
 
         trial.begin(settings, self._settings.folder, self._entry, self._hooks, stop)
-        if settings.is_hurried:
+        if settings.is_quick:
             when_imported("torch", self._skip_heavy_values)
-        if settings.is_witnessed:
-            from .fix_trial import Witness
+        if settings.is_traced:
+            from .fix_trial import FixTracer
 
-            witness = Witness(self._recorder, self._hooks, settings)
-            witness.install(self._entry)
-            when_imported("torch", lambda _torch: witness.attach(self._watcher) if self._watcher else None)
+            tracer = FixTracer(self._recorder, self._hooks, settings)
+            tracer.install(self._entry)
+            when_imported("torch", lambda _torch: tracer.attach(self._listener) if self._listener else None)
 
     def _skip_heavy_values(self, _torch: Any) -> None:
-        if self._watcher is not None and (budget := self._watcher.executor.budget):
+        if self._listener is not None and (budget := self._listener.executor.budget):
             budget.is_small_job = False
 
     def _describe_torch(self, torch: Any) -> Limit | None:
@@ -131,22 +131,22 @@ class _Probe:
                 self._recorder.exit(1)
             return
         if limit and limit.kind == LimitKind.SENT_TO_CPU:
-            from .cpu_listener import CpuWatcher
+            from .cpu_listener import CpuListener
 
-            self._watcher = CpuWatcher(self._settings, self._recorder, self._meter)
+            self._listener = CpuListener(self._settings, self._recorder, self._meter)
         else:
-            from .gpu_listener import GpuWatcher
+            from .gpu_listener import GpuListener
 
-            self._watcher = GpuWatcher(self._settings, self._recorder, self._meter)
-        self._watcher.install()
-        extensions.executor = self._watcher.executor
-        self._hooks.made = self._watcher.origins.made
-        self._failures.inspect = self._watcher.inspect
+            self._listener = GpuListener(self._settings, self._recorder, self._meter)
+        self._listener.install()
+        extensions.executor = self._listener.executor
+        self._hooks.made = self._listener.origins.made
+        self._failures.inspect = self._listener.inspect
         self._failures.follow_wrapped_exceptions(private_torch.ExceptionWrapper)
 
     def _stop_endless_loop(self, site: Site) -> None:
-        if self._watcher is not None:
-            self._watcher.stop(syntax.place(site.file, site.line), is_endless_loop=True)
+        if self._listener is not None:
+            self._listener.stop(syntax.place(site.file, site.line), is_endless_loop=True)
 
     def _end(self) -> None:
         self._failures.record_swallowed()

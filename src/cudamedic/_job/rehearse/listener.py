@@ -19,18 +19,18 @@ from ..operators.intercept import Arguments, Operator
 from ..operators.listener import Listener
 from ..probe import frames
 from ..probe.failures.bad_values import Violations
-from ..probe.failures.details import Autopsy, Gpus
+from ..probe.failures.details import FailureDetails, Gpus
 from ..probe.failures.frame_reader import Inspector
 from ..probe.failures.nonfinite import NonFinites
 from ..probe.loops import untaken_branches
-from ..probe.loops.batch_shapes import Sightings
+from ..probe.loops.batch_shapes import Observations
 from ..probe.loops.loaders import Loaders
 from ..probe.loops.samples import Samples
-from ..probe.memory.out_of_memory import Shortage
+from ..probe.memory.out_of_memory import OomHandler
 from ..probe.recorder import Recorder, flush_output
 from ..probe.tracking import module_names
 from ..probe.tracking.autograd import Graphs
-from ..probe.tracking.modules import Activity, Context
+from ..probe.tracking.modules import Activity, OperatorContext
 from ..probe.tracking.tensor_origins import Origins
 from ..probe.work_meter import Meter
 
@@ -42,7 +42,7 @@ _OPERATORS_BETWEEN_READINGS = 512
 _CPU_TRAINING_CLOCK_SECONDS = 30.0
 
 
-class Watcher(Listener):
+class RehearsalListener(Listener):
     """A subclass brings the executor, and sets it before it calls `install` here."""
 
     is_rehearsal = wants_blocking_launches = True
@@ -57,13 +57,13 @@ class Watcher(Listener):
         self.origins = Origins()
         self._samples = Samples(self.origins)
         self._loaders = Loaders(meter, self.origins, self._samples, cuts=settings.cuts_loops)
-        self._sightings = Sightings(self.origins, self._loaders)
+        self._observations = Observations(self.origins, self._loaders)
         self._activity = Activity(meter)
         self._graphs = Graphs(self._activity)
-        self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().scene())
+        self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().context())
         self._violations = Violations(self._inspector, self._loaders, self._samples, self._non_finites)
-        self._shortage: Shortage | None = None
-        self.after_operator: list[Callable[[Operator, list[Tensor], Context], None]] = []
+        self._shortage: OomHandler | None = None
+        self.after_operator: list[Callable[[Operator, list[Tensor], OperatorContext], None]] = []
         self._is_in_backward = False
         self._has_seen_batch = False
         self._counted_seconds = 0.0
@@ -80,12 +80,14 @@ class Watcher(Listener):
             register_optimizer_step_post_hook(self._stop_training_on_cpu)
 
     def inspect(self, error: BaseException, positions: list[frames.Position], failure: facts.Failure) -> facts.Failure:
-        autopsy = Autopsy(self._inspector, self._gpus, self._shortage, self._graphs, self._samples, self._non_finites)
-        return autopsy.inspect(error, positions, failure)
+        details = FailureDetails(
+            self._inspector, self._gpus, self._shortage, self._graphs, self._samples, self._non_finites
+        )
+        return details.inspect(error, positions, failure)
 
     def _inspector(self, positions: list[frames.Position] | None = None) -> Inspector:
         site = self._activity.last_site
-        backdrop = facts.Scene(
+        backdrop = facts.StackContext(
             steps_done=self._meter.steps,
             has_grad_enabled=site is None or site.has_grad_enabled,
             uses_autocast=self._activity.uses_autocast,
@@ -108,7 +110,7 @@ class Watcher(Listener):
             "whole_steps": self._meter.whole_steps,
             "has_forced_conditions": bool(self._meter.novelties),
             "untaken_branches": untaken_branches.never_taken(self._meter),
-            **self._sightings.facts(),
+            **self._observations.facts(),
             **({} if self._meter.is_measuring else {"cuts": tuple(self._meter.cuts.values())}),
         }
 
@@ -128,10 +130,12 @@ class Watcher(Listener):
     def _is_first_use(self, cuda_index: int) -> bool:
         raise NotImplementedError
 
-    def _note_allocation(self, tensor: Tensor, context: Context) -> None:
+    def _note_allocation(self, tensor: Tensor, context: OperatorContext) -> None:
         """For a subclass that follows memory."""
 
-    def _note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: Context) -> None:
+    def _note_operator(
+        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext
+    ) -> None:
         """For a subclass that follows memory."""
 
     def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
@@ -167,16 +171,16 @@ class Watcher(Listener):
                 ):
                     self._recorder.record(foreseen_assertion=found)
             else:
-                self._sightings.note_operator(operator.name, args, inputs, context.line, self.executor.unknowns)
+                self._observations.note_operator(operator.name, args, inputs, context.line, self.executor.unknowns)
         if meter.operators % _OPERATORS_BETWEEN_READINGS == 0:
             self._take_stock()
 
-    def _note_arithmetic(self, inputs: list[Tensor], context: Context) -> None:
+    def _note_arithmetic(self, inputs: list[Tensor], context: OperatorContext) -> None:
         self._meter.arithmetic += 1
         self._meter.has_new_inference = not (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
         if not self._has_seen_batch:
             self._has_seen_batch = True
-            self._sightings.note_batch()
+            self._observations.note_batch()
 
     def _turn(self, is_in_backward: bool) -> None:
         if is_in_backward:
@@ -220,7 +224,7 @@ class Watcher(Listener):
 
     def read_unknown(self) -> None:
         self._non_finites.stop()
-        self._sightings.note_placeholder_read()
+        self._observations.note_placeholder_read()
 
     def met_limit(self, kind: LimitKind, name: str) -> None:
         self._recorder.record_limit(kind, name)

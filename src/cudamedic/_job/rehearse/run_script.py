@@ -17,15 +17,15 @@ from ..._core.patching import assign, replace
 from ..._core.source import notebook
 from ..._core.tracebacks import hide_our_frames
 from ..probe import frames
-from ..probe.failures.exit_hooks import Endings, OnFailure
+from ..probe.failures.exit_hooks import ExitHooks, OnFailure
 from ..probe.loops.rewrite import EditTree, compile_rewritten
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
 
-class Entry:
+class ScriptRunner:
     def __init__(self, on_failure: OnFailure, on_end: Callable[[], None], *, cuts_loops: bool) -> None:
-        self._endings = Endings(on_failure, on_end)
+        self._exit_hooks = ExitHooks(on_failure, on_end)
         self._cuts_loops = cuts_loops
         self.edit_tree: EditTree | None = None  # applied to each of the user's modules
         self.edit_last: EditTree | None = None  # likewise, once it has been rewritten
@@ -46,7 +46,7 @@ class Entry:
             replace(runpy, "_run_module_as_main", self._run_main)
         elif sys.argv and sys.argv[0].endswith(".py") and os.path.isfile(sys.argv[0]):
             sys.path_hooks.insert(0, self._claim_script)
-        self._endings.install()
+        self._exit_hooks.install()
 
     def _compile(self, file: str) -> CodeType:
         with open(file, "rb") as source:
@@ -110,7 +110,7 @@ class Entry:
     def _run_to_the_end(self, run: Callable[..., Any], *arguments: Any) -> None:
         """Hears of the exception before the job's own `excepthook`, and of `sys.exit`, which no hook does."""
         try:
-            self._endings.run(run, *arguments)
+            self._exit_hooks.run(run, *arguments)
         except Exception as error:
             hide_our_frames(error)
             sys.excepthook(type(error), error, error.__traceback__)

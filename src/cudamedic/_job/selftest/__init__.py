@@ -16,7 +16,7 @@ SWITCH = "CUDAMEDIC_SELF_TEST"  # 1 runs it on any torch, and 0 on none
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SelfTestResult:
     """For people. Both are empty for a torch that was tried."""
 
     refusal: str = ""
@@ -24,21 +24,21 @@ class Outcome:
 
 
 @functools.cache
-def judge(torch: Any) -> Outcome:
+def judge(torch: Any) -> SelfTestResult:
     """`torch` is a CUDA build, in a process that has the virtual driver."""
     untried = what_is_untried(str(torch.__version__), torch.version.cuda, sys.version_info[:2])
     switch = os.environ.get(SWITCH)
     if untried is None and switch != "1":
-        return Outcome()
+        return SelfTestResult()
     if switch == "0":
-        return Outcome(note=f"cudamedic was never tried on {untried}, and {SWITCH}=0 switched its self-test off")
+        return SelfTestResult(note=f"cudamedic was never tried on {untried}, and {SWITCH}=0 switched its self-test off")
     from .running import first_fault
 
     subject = f"{untried}, which it was never tried on" if untried else f"torch {torch.__version__}"
     if fault := first_fault(torch.__file__, {SWITCH: "0"}):
         known = ", ".join(row.torch for row in TRIED)
-        return Outcome(
+        return SelfTestResult(
             refusal=f"cudamedic failed its self-test on {subject} ({fault}): "
             f"update cudamedic, or rehearse with a torch that it knows ({known})"
         )
-    return Outcome(note=f"cudamedic passed its quick self-test on {subject}")
+    return SelfTestResult(note=f"cudamedic passed its quick self-test on {subject}")

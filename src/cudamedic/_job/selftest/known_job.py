@@ -98,8 +98,8 @@ def check_training() -> None:
     expect_close(loss, expected, "the loss")
     expected.backward()
     loss.backward()
-    for (name, weight), twin in zip(model.named_parameters(), reference.parameters(), strict=True):
-        expect_close(weight.grad, twin.grad, f"the gradient of {name}")
+    for (name, weight), counterpart in zip(model.named_parameters(), reference.parameters(), strict=True):
+        expect_close(weight.grad, counterpart.grad, f"the gradient of {name}")
     with torch.autocast("cuda", torch.float16):
         scores = model(tokens.cuda())
     expect(scores.dtype == torch.float16, f"autocast gave {scores.dtype}")

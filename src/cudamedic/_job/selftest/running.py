@@ -120,7 +120,7 @@ def fault_in_facts(process: Process) -> str:
         if limit.kind != LimitKind.UNTRIED_TORCH:
             return f"the virtual GPU could not run `{limit.name}`"
     use = next(iter(process.gpus), None)
-    place = process.assertion.scene.place if process.assertion else None
+    place = process.assertion.context.place if process.assertion else None
     expected = {
         "the training step": process.whole_steps > 0,
         "the allocator's history": use and use.peak and use.weight_bytes > 0 and use.gradient_bytes > 0,

@@ -12,7 +12,7 @@ from typing import Any
 from ..._core.errors import CannotRunError
 from ..._core.facts.limits import LimitKind
 
-# The flags that `Driver.leave` returns.
+# The flags that `VirtualDriver.leave` returns.
 LAUNCHED = 1
 READ_BACK = 2
 UNSUPPORTED = 4
@@ -39,7 +39,7 @@ class Usage:
     """The process has no context here because there was no room for one."""
 
 
-class Driver:
+class VirtualDriver:
     """All state is the process's own, so any number of instances act as one. No method initialises CUDA."""
 
     enter: Callable[[], None]

@@ -23,10 +23,10 @@ from ..operators.skipping.placeholders import Unknowns, is_integral, plain_place
 from ..operators.skipping.skipper import Skipper
 from . import readback
 from .allocations import Allocations, Contents
-from .driver import READ_BACK, UNSUPPORTED, Driver
+from .driver import READ_BACK, UNSUPPORTED, VirtualDriver
 from .fills import Fills
 from .headroom import Headroom
-from .integer_budget import Rations
+from .integer_budget import IntegerBudget
 
 __all__ = ["GpuExecutor", "Listener", "is_out_of_memory"]
 
@@ -45,7 +45,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 class GpuExecutor:
-    def __init__(self, driver: Driver, listener: Listener, budget: costs.Budget | None) -> None:
+    def __init__(self, driver: VirtualDriver, listener: Listener, budget: costs.Budget | None) -> None:
         """With no budget, every value is computed."""
         self.driver = driver
         self.listener = listener
@@ -57,7 +57,7 @@ class GpuExecutor:
         self._headroom = Headroom(listener)
         self.fills = Fills(driver, self._headroom)
         self._skipper = Skipper(self.unknowns, listener)
-        self.rations = Rations(self._headroom, self.unknowns, self._skipper)
+        self.integer_budget = IntegerBudget(self._headroom, self.unknowns, self._skipper)
         self._thread = _PerThread()
 
     @property
@@ -197,13 +197,13 @@ class GpuExecutor:
             try:
                 with host.plain_dispatch():
                     compute.store(result, compute.on_cpu(operator, args, kwargs, seed))
-            except Exception:  # whatever went wrong in a twin is our limit, not the job's fault
+            except Exception:  # whatever went wrong in a CPU kernel is our limit, not the job's fault
                 self.listener.met_limit(LimitKind.OPERATOR, operator.qualified_name)
                 self._skipper.skip(operator, args, kwargs, outputs)
             else:
                 self._skipper.note_computed(overwritten)
                 if self.budget:
-                    self.rations.trim(outputs)
+                    self.integer_budget.trim(outputs)
 
     def _admit(
         self, operator: Operator, args: Arguments, kwargs: Keywords, fresh: list[Tensor], written: list[Tensor]
@@ -212,7 +212,7 @@ class GpuExecutor:
         needed_bytes = self._headroom.lacks(fresh, written)
         outputs = fresh + written
         if self.budget and outputs[0].is_cuda:
-            return self.rations.admit(operator, args, kwargs, outputs, has_room=not needed_bytes)
+            return self.integer_budget.admit(operator, args, kwargs, outputs, has_room=not needed_bytes)
         if needed_bytes:
             self._headroom.refuse(f"the values of `{operator.name}`", needed_bytes)
         return True
@@ -249,7 +249,7 @@ class GpuExecutor:
             for output in tensors_in([result]):
                 self.unknowns.clear(output)
             if self.budget:
-                self.rations.trim(tensors_in([result]))
+                self.integer_budget.trim(tensors_in([result]))
         else:
             self._skipper.skip(operator, args, kwargs, tensors_in([result]))
         return result

@@ -20,7 +20,7 @@ from ..._core.sizes import GIB, MIB
 from .. import private_torch
 from ..operators import compute, host
 from ..operators.intercept import Arguments, Keywords, Operator
-from .driver import Driver
+from .driver import VirtualDriver
 from .headroom import Headroom
 
 _DEFERRED_BYTES = 64 * MIB
@@ -57,7 +57,7 @@ class _Fill:
 
 
 class Fills:
-    def __init__(self, driver: Driver, headroom: Headroom) -> None:
+    def __init__(self, driver: VirtualDriver, headroom: Headroom) -> None:
         self._driver = driver
         self._headroom = headroom
         self._lock = threading.RLock()

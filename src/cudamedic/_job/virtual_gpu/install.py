@@ -17,7 +17,7 @@ from ..operators.skipping.weights import LargeWeights
 from . import data_parallel, graphs, layouts
 from .custom_kernels.compilers import Compilers
 from .custom_kernels.kernels import Kernels
-from .driver import Driver
+from .driver import VirtualDriver
 from .executor import GpuExecutor, Listener
 from .shutdown import wait_for_autograd
 
@@ -34,7 +34,7 @@ _COMMUNICATION = {"c10d", "_c10d_functional", "symm_mem", "fsdp", "_native", "in
 
 
 def install(listener: Listener, *, skips_heavy_values: bool) -> GpuExecutor:
-    driver = Driver()
+    driver = VirtualDriver()
     executor = GpuExecutor(driver, listener, Budget(driver.total_allocated) if skips_heavy_values else None)
     interceptor = Interceptor()
     # One that is made of other operators, as `ldexp` is in torch 2.9, would lose its gradient if it got a kernel.
@@ -52,7 +52,7 @@ def install(listener: Listener, *, skips_heavy_values: bool) -> GpuExecutor:
     data_parallel.install(executor)
     if skips_heavy_values:
         LargeWeights(interceptor, executor.unknowns, listener.skipped).install()
-        checkpoints.thin_torch_archives(executor.unknowns, executor.rations.covers_weights)
+        checkpoints.thin_torch_archives(executor.unknowns, executor.integer_budget.covers_weights)
     _accept_any_architecture()
     Compilers(executor).install()
     graphs.install(executor)

@@ -17,14 +17,14 @@ from ..operators.skipping.skipper import Skipper
 from ..private_torch import storage_id
 from .headroom import Headroom
 
-_RATION_BYTES = 2 * GIB  # or half of what the host can spare
-_RATIONED_BYTES = MIB  # smaller results are always kept
+_BUDGET_BYTES = 2 * GIB  # or half of what the host can spare
+_COUNTED_BYTES = MIB  # smaller results are always kept
 _BULK_BYTES = 16 * MIB
-_BULK_SHARE = 7 / 8  # a dataset must leave some of the ration to its batches
+_BULK_SHARE = 7 / 8  # a dataset must leave some of the budget to its batches
 _WEIGHTS_SHARE = 1 / 2
 
 
-class Rations:
+class IntegerBudget:
     def __init__(self, headroom: Headroom, unknowns: Unknowns, skipper: Skipper) -> None:
         self._headroom = headroom
         self._unknowns = unknowns
@@ -36,11 +36,11 @@ class Rations:
         return self._covers(size_bytes, _WEIGHTS_SHARE)
 
     def _covers(self, size_bytes: int, share: float) -> bool:
-        if size_bytes < _RATIONED_BYTES:
+        if size_bytes < _COUNTED_BYTES:
             return True
         kept_bytes = sum(self._kept.copy().values())  # a storage may die meanwhile
-        ration_bytes = min(_RATION_BYTES, (kept_bytes + self._headroom.recent_spare_bytes()) / 2)
-        return kept_bytes + size_bytes <= ration_bytes * share
+        budget_bytes = min(_BUDGET_BYTES, (kept_bytes + self._headroom.recent_spare_bytes()) / 2)
+        return kept_bytes + size_bytes <= budget_bytes * share
 
     def admit(
         self, operator: Operator, args: Arguments, kwargs: Keywords, outputs: list[Tensor], *, has_room: bool
@@ -68,17 +68,17 @@ class Rations:
         return False
 
     def trim(self, computed: list[Tensor]) -> None:
-        """Give the host its memory back, if these are more than the ration allows."""
+        """Give the host its memory back, if these are more than the budget allows."""
         if self._keeps(computed):
             return
         for output in computed:
-            if output.nbytes >= _RATIONED_BYTES and host.covers_storage(output):
+            if output.nbytes >= _COUNTED_BYTES and host.covers_storage(output):
                 self._skipper.drop(output, spans.measured(output))
                 host.zero_lazily(output)
 
     def _keeps(self, outputs: list[Tensor]) -> bool:
         """If so, they count from now on."""
-        new = [each for each in outputs if each.nbytes >= _RATIONED_BYTES and storage_id(each) not in self._kept]
+        new = [each for each in outputs if each.nbytes >= _COUNTED_BYTES and storage_id(each) not in self._kept]
         if not new or not all(output.is_cuda and is_integral(output) for output in outputs):
             return True
         storages = {storage_id(output): output.untyped_storage() for output in new}

@@ -44,7 +44,7 @@ def allocations() -> int:
     return sum(_counter(index, "allocation")["allocated"] for index in in_use())
 
 
-class Gauges:
+class PeakCounters:
     """GPUs are known here by their CUDA indices alone. The launcher gives them nvidia-smi's numbers."""
 
     def __init__(self, meter: Meter) -> None:

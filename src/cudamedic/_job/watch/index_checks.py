@@ -36,9 +36,9 @@ class Caught(NamedTuple):
 
 
 class _Ring:
-    def __init__(self, board: str, cuda_index: int) -> None:
+    def __init__(self, ring_path: str, cuda_index: int) -> None:
         self.cuda_index = cuda_index
-        self.memory, integers = pinned_ring(board, cuda_index)
+        self.memory, integers = pinned_ring(ring_path, cuda_index)
         self.cells = {torch.int64: integers, torch.float64: integers.view(torch.float64)}
         self.turns = itertools.count()
         self.modules: list[Callable[[], nn.Module | None] | None] = [None] * index_ring.SLOTS
@@ -55,8 +55,8 @@ _lock = threading.Lock()
 
 
 class Checks:
-    def __init__(self, board: str, meter: Meter, origins: Origins, on_limit: Callable[[str], None]) -> None:
-        self._board = board
+    def __init__(self, ring_path: str, meter: Meter, origins: Origins, on_limit: Callable[[str], None]) -> None:
+        self._ring_path = ring_path
         self._meter = meter
         self._origins = origins
         self._on_limit = on_limit
@@ -131,7 +131,7 @@ class Checks:
     def _ring(self, cuda_index: int) -> _Ring:
         if cuda_index not in _rings:
             with _lock:
-                _rings[cuda_index] = _rings.get(cuda_index) or _Ring(self._board, cuda_index)
+                _rings[cuda_index] = _rings.get(cuda_index) or _Ring(self._ring_path, cuda_index)
         return _rings[cuda_index]
 
 

@@ -1,4 +1,4 @@
-"""Starts the light probe in one process of a watched job. The job's code runs exactly as it was written."""
+"""Starts the probe in one process of a watched job. The job's code runs exactly as it was written."""
 
 import atexit
 import contextlib
@@ -16,14 +16,14 @@ from ..._core.facts.watching import STACKS_FILE, Watched, WatchSettings
 from ..._core.import_hooks import when_imported
 from ..._core.patching import before
 from ..probe.failures.capture import Failures
-from ..probe.failures.exit_hooks import Endings, hide_from_excepthook
+from ..probe.failures.exit_hooks import ExitHooks, hide_from_excepthook
 from ..probe.recorder import Recorder
 from ..probe.work_meter import Meter
 from ..virtual_gpu.shutdown import wait_for_autograd
-from .stall_timer import Pulse
+from .stall_timer import StallTimer
 
 if TYPE_CHECKING:
-    from .probe import LightProbe
+    from .probe import WatchProbe
 
 
 def install(settings: str) -> None:
@@ -37,14 +37,14 @@ class _Job:
         self._recorder = Recorder(settings.folder)
         self._meter = Meter()
         self._failures = Failures(self._recorder, self._meter, keeps_traceback=True)
-        self._pulse = Pulse(settings.stall_seconds, self._meter, self._count_allocations)
-        self._probe: LightProbe | None = None
+        self._timer = StallTimer(settings.stall_seconds, self._meter, self._count_allocations)
+        self._probe: WatchProbe | None = None
 
     def install(self) -> None:
         hide_from_excepthook()
-        endings = Endings(self._fail, self._end)
-        endings.on_child = self._begin
-        endings.install()
+        exit_hooks = ExitHooks(self._fail, self._end)
+        exit_hooks.on_child = self._begin
+        exit_hooks.install()
         before(sys, "exit", self._note_exit)
         if not faulthandler.is_enabled():  # if it is, the user wants its output
             self._recorder.log_crashes()
@@ -53,9 +53,9 @@ class _Job:
 
     def _watch(self, _torch: Any) -> None:
         try:
-            from .probe import LightProbe
+            from .probe import WatchProbe
 
-            self._probe = LightProbe(self._settings, self._recorder, self._meter)
+            self._probe = WatchProbe(self._settings, self._recorder, self._meter)
             self._probe.install(self._failures)
             atexit.register(wait_for_autograd)
         except Exception as error:
@@ -84,7 +84,7 @@ class _Job:
         fields: dict[str, Any] = {}
         with contextlib.suppress(Exception):  # the job runs on beside this, and may change what is being read
             fields = self._probe.facts() if self._probe else {}
-            still_seconds, waits = self._pulse.take() if self._settings.stall_seconds and self._probe else (0.0, ())
+            still_seconds, waits = self._timer.take() if self._settings.stall_seconds and self._probe else (0.0, ())
             fields["watched"] = dataclasses.replace(
                 fields.get("watched", Watched()),
                 peak_host_bytes=_peak_host_bytes(),

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._core.facts import Batch, OutOfMemory, Place, Scene
-from ..._core.facts.memory import Growth, IdleGraph, Keeper
-from ..._core.facts.watching import Census, Variable
+from ..._core.facts import Batch, OutOfMemory, Place, StackContext
+from ..._core.facts.memory import Growth, IdleGraph, Referrer
+from ..._core.facts.watching import TensorInventory, Variable
 from ..._core.sizes import requested_bytes, size_in_message
 from ..._core.source import syntax
 from ..._core.source import variables as _uses
@@ -26,7 +26,7 @@ from ..probe.loops.batch_shapes import reads_sequences
 from ..probe.memory import referrers
 from ..probe.memory.blocks import Block
 from ..probe.tracking.tensor_origins import Origins, address_of
-from .counters import Gauges, in_use
+from .counters import PeakCounters, in_use
 from .failure_context import loader_at
 
 _MAX_VARIABLES = 3
@@ -52,43 +52,43 @@ class _Blocks:
         return sum(self.sizes.pop(address_of(tensor), 0) for tensor in tensors)
 
 
-class Shortage:
+class OomInspector:
     def __init__(
-        self, gauges: Gauges, origins: Origins, inspector: Callable[[list[frames.Position]], Inspector]
+        self, counters: PeakCounters, origins: Origins, inspector: Callable[[list[frames.Position]], Inspector]
     ) -> None:
-        self._gauges = gauges
+        self._counters = counters
         self._origins = origins
         self._inspector = inspector
-        self.census: Census | None = None
+        self.inventory: TensorInventory | None = None
 
     def fact_of(self, error: BaseException, positions: list[frames.Position]) -> OutOfMemory | None:
         """`others_bytes` is left to the launcher, which can ask NVML."""
         message, inspector = str(error), self._inspector(positions)
         named = re.search(r"GPU (\d+)[ ;]", message)
         index = int(named[1]) if named else _gpu_with_no_room(inspector)
-        scene = inspector.scene()
+        context = inspector.context()
         with private_torch.no_torch_function():
-            self._gauges.refresh()
-            allocated_bytes = size_in_message(message, "{} is allocated by PyTorch") or self._gauges.allocated(index)
+            self._counters.refresh()
+            allocated_bytes = size_in_message(message, "{} is allocated by PyTorch") or self._counters.allocated(index)
             blocks = _Blocks(index)
             model_bytes = self._claim_model(blocks, inspector, index)
             unclaimed = {address: Block(size, 0) for address, size in blocks.sizes.items()}
-            variables, pile = _variables(blocks, positions, scene)
+            variables, pile = _variables(blocks, positions, context)
             rest_bytes = max(allocated_bytes - model_bytes - sum(found.size_bytes for found in variables), 0)
             variables = [found for found in variables if found.size_bytes > _SHARE_WORTH_NAMING * allocated_bytes]
-            self.census = self._census(message, index, variables[:_MAX_VARIABLES], rest_bytes)
-            growth = self._gauges.growth(index)
+            self.inventory = self._inventory(message, index, variables[:_MAX_VARIABLES], rest_bytes)
+            growth = self._counters.growth(index)
             if growth and unclaimed:
-                keeper = referrers.find_keeper(unclaimed, self._gauges.node_numbers(), self._origins, positions)
-                growth = replace(growth, keeper=keeper)
+                referrer = referrers.find_referrer(unclaimed, self._counters.node_numbers(), self._origins, positions)
+                growth = replace(growth, referrer=referrer)
             elif pile:
-                growth = _growth_of(pile, index, scene, rest_bytes)
+                growth = _growth_of(pile, index, context, rest_bytes)
             request_bytes = requested_bytes(message)
             idle = _idle_graph(inspector, positions, bool(pile and pile[1].holds_graph), rest_bytes, request_bytes)
-            self._gauges.update(index, idle_graph=idle)
+            self._counters.update(index, idle_graph=idle)
             layer = inspector.models.dominant_layer()
             return OutOfMemory(
-                index, request_bytes, allocated_bytes, 0, scene, _batch(positions), growth, (), layer, bool(idle)
+                index, request_bytes, allocated_bytes, 0, context, _batch(positions), growth, (), layer, bool(idle)
             )
 
     def _claim_model(self, blocks: _Blocks, inspector: Inspector, index: int) -> int:
@@ -101,22 +101,22 @@ class Shortage:
             "optimizer_bytes": blocks.claim(t for s in states if isinstance(s, dict) for t in tensors_in(s.values())),
         }
         for home in {weight.get_device() for weight in weights if weight.is_cuda}:
-            self._gauges.update(home, does_arithmetic=True)
-        self._gauges.update(index, **sizes)
+            self._counters.update(home, does_arithmetic=True)
+        self._counters.update(index, **sizes)
         return sum(sizes.values())
 
-    def _census(self, message: str, index: int, variables: list[Variable], rest_bytes: int) -> Census:
-        reserved_bytes = self._gauges.reserved(index)
+    def _inventory(self, message: str, index: int, variables: list[Variable], rest_bytes: int) -> TensorInventory:
+        reserved_bytes = self._counters.reserved(index)
         total, free = (size_in_message(message, text) for text in ("total capaci?ty of {}", "of which {} is free"))
         own = size_in_message(message, "this process has {} memory in use")
-        return Census(
+        return TensorInventory(
             tuple(variables),
             rest_bytes,
             unused_bytes=size_in_message(message, "{} is reserved by PyTorch but unallocated") or 0,
             outside_bytes=max(total - free - reserved_bytes, 0) if total and free is not None else 0,
             context_bytes=own - reserved_bytes if own and total and reserved_bytes < own <= total else None,
             allowed_bytes=size_in_message(message, "{} allowed"),
-            looks=self._gauges.looks(index),
+            looks=self._counters.looks(index),
         )
 
 
@@ -127,10 +127,12 @@ def _gpu_with_no_room(inspector: Inspector) -> int:
     return named if named is not None and is_new else torch.cuda.current_device() if torch.cuda.is_initialized() else 0
 
 
-Pile = tuple[Variable, Keeper]
+Pile = tuple[Variable, Referrer]
 
 
-def _variables(blocks: _Blocks, positions: list[frames.Position], scene: Scene) -> tuple[list[Variable], Pile | None]:
+def _variables(
+    blocks: _Blocks, positions: list[frames.Position], context: StackContext
+) -> tuple[list[Variable], Pile | None]:
     """The user's variables that hold memory, the largest first, and the container that the running loop adds to."""
     found, piles = [], []
     for name, value, files, package in referrers.reachable(positions):
@@ -140,10 +142,10 @@ def _variables(blocks: _Blocks, positions: list[frames.Position], scene: Scene) 
             items = itertools.islice(value.values() if isinstance(value, dict) else value, _MAX_ITEMS)
             tensors = [tensor for item in items for tensor in referrers.tensors_within(item) if tensor.is_cuda]
             found.append(Variable(name, blocks.claim(tensors), len(value)))
-            adding = _uses.adding(files, name, scene.stack) if len(tensors) >= _MIN_PILE_ITEMS else None
-            if adding and any(_shares_loop(adding, place) for place in scene.stack):
+            adding = _uses.adding(files, name, context.stack) if len(tensors) >= _MIN_PILE_ITEMS else None
+            if adding and any(_shares_loop(adding, place) for place in context.stack):
                 holds_graph = any(tensor.grad_fn is not None for tensor in tensors)
-                piles.append((found[-1], Keeper(name, adding, "container", holds_graph, items=len(value))))
+                piles.append((found[-1], Referrer(name, adding, "container", holds_graph, items=len(value))))
     pile = max(piles, key=lambda pile: (pile[1].holds_graph, pile[0].size_bytes), default=None)
     return sorted(found, key=lambda variable: -variable.size_bytes), pile
 
@@ -156,12 +158,12 @@ def _shares_loop(adding: Place, running: Place) -> bool:
     return adding.file == running.file and any(syntax.spans(loop, running.line) for loop in _loops(adding)[-1:])
 
 
-def _growth_of(pile: Pile, index: int, scene: Scene, rest_bytes: int) -> Growth:
+def _growth_of(pile: Pile, index: int, context: StackContext, rest_bytes: int) -> Growth:
     """A loop with no optimizer's step in it."""
-    variable, keeper = pile
-    held_bytes = variable.size_bytes + rest_bytes * keeper.holds_graph
-    call = next((place for place in scene.stack if keeper.place and _shares_loop(keeper.place, place)), None)
-    return Growth(index, held_bytes // variable.items, variable.items, held_bytes, None, keeper, call)
+    variable, referrer = pile
+    held_bytes = variable.size_bytes + rest_bytes * referrer.holds_graph
+    call = next((place for place in context.stack if referrer.place and _shares_loop(referrer.place, place)), None)
+    return Growth(index, held_bytes // variable.items, variable.items, held_bytes, None, referrer, call)
 
 
 def _idle_graph(

@@ -15,22 +15,22 @@ _PORTABLE = 1  # cudaHostRegisterPortable: page-locked for every GPU's context
 _MAX_RINGS_ON_BOARD = 128  # a sweep may start thousands of processes
 
 
-def pinned_ring(board: str, cuda_index: int) -> tuple[mmap.mmap, Tensor]:
-    """The same bytes twice. If they lie in `board`, the launcher can read them after the process has aborted."""
+def pinned_ring(ring_path: str, cuda_index: int) -> tuple[mmap.mmap, Tensor]:
+    """The same bytes twice. If they lie in `ring_path`, the launcher can read them after the process has aborted."""
     try:
-        return _pinned(_on_board(board), cuda_index)
+        return _pinned(_in_ring_file(ring_path), cuda_index)
     except (OSError, RuntimeError):
         return _pinned(mmap.mmap(-1, RING_BYTES), cuda_index)
 
 
-def _on_board(board: str) -> mmap.mmap:
+def _in_ring_file(ring_path: str) -> mmap.mmap:
     if sys.platform != "linux":
-        raise OSError("only Linux has a board")
-    with open(board, "r+b") as file:
+        raise OSError("only Linux has a ring file")
+    with open(ring_path, "r+b") as file:
         os.lockf(file.fileno(), os.F_LOCK, 0)
         offset = os.fstat(file.fileno()).st_size
         if offset >= _MAX_RINGS_ON_BOARD * RING_BYTES:
-            raise OSError("the board is full")
+            raise OSError("the ring file is full")
         os.posix_fallocate(file.fileno(), offset, RING_BYTES)
         return mmap.mmap(file.fileno(), RING_BYTES, offset=offset)
 

@@ -1,4 +1,4 @@
-"""Joins the parts of the light probe, once torch has been imported."""
+"""Joins the parts of the probe of `watch`, once torch has been imported."""
 
 import contextlib
 import dataclasses
@@ -26,13 +26,13 @@ from ..probe.tracking.modules import Activity
 from ..probe.tracking.tensor_origins import Origins
 from ..probe.work_meter import Meter
 from . import failure_context, index_checks
-from .counters import Gauges, in_use
-from .oom_breakdown import Shortage
+from .counters import PeakCounters, in_use
+from .oom_breakdown import OomInspector
 
 _UNFINISHED_REDUCTION = ("Expected to have finished reduction", "were not used in producing the loss")
 
 
-class LightProbe:
+class WatchProbe:
     def __init__(self, settings: WatchSettings, recorder: Recorder, meter: Meter) -> None:
         self._settings = settings
         self._recorder = recorder
@@ -40,10 +40,10 @@ class LightProbe:
         self._origins = Origins()
         self._activity = Activity(meter)
         self._graphs = Graphs(self._activity)
-        self.gauges = Gauges(meter)
-        self._shortage = Shortage(self.gauges, self._origins, self._inspector)
+        self.counters = PeakCounters(meter)
+        self._shortage = OomInspector(self.counters, self._origins, self._inspector)
         self._checks = index_checks.Checks(
-            settings.board, meter, self._origins, lambda why: recorder.record_limit(LimitKind.INDICES_NOT_KEPT, why)
+            settings.ring_path, meter, self._origins, lambda why: recorder.record_limit(LimitKind.INDICES_NOT_KEPT, why)
         )
         self._rank: Rank | None = None
         self._undo = contextlib.ExitStack()
@@ -70,7 +70,7 @@ class LightProbe:
     def _after_step(self, *_: Any) -> None:
         if not is_being_traced():
             with self.guarded():
-                self.gauges.note_step()
+                self.counters.note_step()
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
@@ -83,22 +83,22 @@ class LightProbe:
     def facts(self) -> dict[str, Any]:
         """Fields of `Process`. It waits for no GPU, and may be called from any thread."""
         is_worker = torch.utils.data.get_worker_info() is not None
-        gpus = self.gauges.seen()
-        growths = tuple(filter(None, map(self.gauges.growth, self.gauges.uses)))
+        gpus = self.counters.seen()
+        growths = tuple(filter(None, map(self.counters.growth, self.counters.uses)))
         return {
             "torch_version": str(torch.__version__),
             "mask": os.environ.get("CUDA_VISIBLE_DEVICES"),
             "operators": self._meter.operators,
             "whole_steps": self._meter.steps,
-            "gpus": tuple(self.gauges.uses.values()) if gpus else (),
+            "gpus": tuple(self.counters.uses.values()) if gpus else (),
             "rank": None if is_worker else self._current_rank(),
-            "watched": Watched(gpus, is_worker, census=self._shortage.census, growths=growths),
+            "watched": Watched(gpus, is_worker, inventory=self._shortage.inventory, growths=growths),
         }
 
     def take_stock(self) -> None:
         """After a failure, and at the end."""
         with self.guarded():
-            self.gauges.refresh()
+            self.counters.refresh()
             caught = index_checks.first_breach() if self._recorder.facts.assertion is None else None
             self._recorder.record(**({"assertion": failure_context.assertion_of(caught)} if caught else {}))
 
@@ -120,7 +120,7 @@ class LightProbe:
         files = {place.file for place in frames.user_places(positions)}
         is_mid_step = any(frames.runs_backward(frame) or frames.runs_optimizer(frame) for frame, _ in positions)
         site = self._activity.last_site
-        backdrop = _facts.Scene(
+        backdrop = _facts.StackContext(
             steps_done=self._meter.steps + is_mid_step,
             has_grad_enabled=site is None or site.has_grad_enabled,
             uses_autocast=any(syntax.first_line_with(file, r"\bautocast\b") for file in files),
@@ -132,15 +132,15 @@ class LightProbe:
         self, error: BaseException, positions: list[frames.Position], failure: _facts.Failure
     ) -> _facts.Failure:
         from ..probe.failures.details import (
-            Autopsy,  # it brings the executor's modules, which a healthy job never needs
+            FailureDetails,  # it brings the executor's modules, which a healthy job never needs
         )
         from ..probe.ranks import unused
 
         if any(sign in failure.message for sign in _UNFINISHED_REDUCTION) and (rank := self._current_rank()):
             self._rank = dataclasses.replace(rank, unused=unused.find({}))
-        autopsy = Autopsy(self._inspector, self.gauges, self._shortage, self._graphs, None, None)
+        details = FailureDetails(self._inspector, self.counters, self._shortage, self._graphs, None, None)
         return dataclasses.replace(
-            autopsy.inspect(error, positions, failure), loader=failure_context.loader_at(positions)
+            details.inspect(error, positions, failure), loader=failure_context.loader_at(positions)
         )
 
 

@@ -22,7 +22,7 @@ _PLUMBING = [("torch.nn.modules.module", f"Module.{name}") for name in ("_call_i
 _PLUMBING += [("threading", f"Thread.{name}") for name in ("_bootstrap", "_bootstrap_inner")]
 
 
-class Pulse:
+class StallTimer:
     def __init__(self, stall_seconds: float, meter: Meter, count_allocations: Callable[[], int]) -> None:
         self._suspicious_seconds = stall_seconds / 2
         self._meter = meter

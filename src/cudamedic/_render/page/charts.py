@@ -19,21 +19,21 @@ _SHARE_WORTH_A_LIMIT = 0.2  # below that, drawing the limit would flatten the da
 
 
 @dataclass(frozen=True)
-class Frame:
+class Axes:
     y_ticks: list[tuple[float, str]]
     x_ticks: list[tuple[float, str]]
     limit_y: float | None
 
 
 @dataclass(frozen=True)
-class Stack:
-    frame: Frame
+class StackedArea:
+    frame: Axes
     areas: list[tuple[str, str]]  # a kind, and the points of its polygon
 
 
 @dataclass(frozen=True)
 class Plot:
-    frame: Frame
+    frame: Axes
     line: str
     marks: list[tuple[float, float, Point]]
 
@@ -60,7 +60,7 @@ def _spaced(labels: Sequence[tuple[float, str]]) -> list[tuple[float, str]]:
     return kept
 
 
-def stack(columns: dict[str, tuple[int, ...]], row: GpuMemory) -> Stack:
+def stack(columns: dict[str, tuple[int, ...]], row: GpuMemory) -> StackedArea:
     """Tensors by kind over time, on top of the context."""
     steps = columns["step"]
     context_bytes = row.breakdown.parts["context"] if row.breakdown else 0
@@ -79,7 +79,7 @@ def stack(columns: dict[str, tuple[int, ...]], row: GpuMemory) -> Stack:
             areas.append((kind, " ".join(outline(roof) + outline(floor)[::-1])))
             floor = roof
     starts = [(edges[at], f"{step:,}") for at, step in enumerate(steps) if at == 0 or step != steps[at - 1]]
-    return Stack(Frame(y_ticks, _spaced(starts), limit_y), areas)
+    return StackedArea(Axes(y_ticks, _spaced(starts), limit_y), areas)
 
 
 def plot(curve: Curve, room_bytes: int) -> Plot:
@@ -90,4 +90,4 @@ def plot(curve: Curve, room_bytes: int) -> Plot:
 
     marks = [(round(LEFT + (RIGHT - LEFT) * point.value / largest, 1), y(size), point) for point, size in measured]
     labels = _spaced([(x, f"{point.value:,}") for x, _, point in marks])
-    return Plot(Frame(y_ticks, labels, limit_y), " ".join(f"{x},{y}" for x, y, _ in marks), marks)
+    return Plot(Axes(y_ticks, labels, limit_y), " ".join(f"{x},{y}" for x, y, _ in marks), marks)

@@ -5,26 +5,30 @@ import math
 from collections.abc import Sequence
 
 from ..._core import wording
-from ..._core.facts.trials import Treatment
+from ..._core.facts.trials import AppliedRemedy
 from ..._core.hardware.cards import CARDS, Card
-from ..._core.hardware.machine import Gpu, Machine
+from ..._core.hardware.machine import GpuSpec, Machine
 from ..._core.results.fit import Accumulation, Curve
 from ..._core.sizes import format_size
-from .trials import Bench, Change, Load, Trial, with_headroom
-from .variables import Lever
+from .trials import Evaluator, Load, Trial, TrialChange, with_headroom
+from .variables import Setting
 
 _ALIKE = 1.1  # savings within this ratio of each other are called equal
 _CARDS_TRIED = 3
 _PLANS_TRIED = 4
 
 
-def find_accumulation(bench: Bench, lever: Lever, as_written: Trial, written: int, largest: int) -> Accumulation | None:
+def find_accumulation(
+    evaluator: Evaluator, setting: Setting, as_written: Trial, written: int, largest: int
+) -> Accumulation | None:
     """The gradients then stay in memory through each forward pass, so the largest batch may no longer fit."""
     for _ in range(_PLANS_TRIED):
         plan = plan_accumulation(written, largest)
-        change = lever.at(plan.batch_size)
-        settings = dataclasses.replace(change.settings, treatment=Treatment("accumulation"))
-        trial = bench.measure(Change(f"{change.label}, accumulating", settings, change.command), checks_failure=False)
+        change = setting.at(plan.batch_size)
+        settings = dataclasses.replace(change.settings, remedy=AppliedRemedy("accumulation"))
+        trial = evaluator.measure(
+            TrialChange(f"{change.label}, accumulating", settings, change.command), checks_failure=False
+        )
         if trial.outcome == "fits":
             has_batch_norm = any(model.has_batch_norm for model in as_written.survey.models)
             return dataclasses.replace(plan, changes_results=has_batch_norm)
@@ -47,7 +51,7 @@ def plan_accumulation(written: int, largest: int) -> Accumulation:
     return Accumulation(min(round(written / steps), largest), steps, code)
 
 
-def compare_levers(curves: Sequence[Curve]) -> tuple[str | None, str | None]:
+def compare_settings(curves: Sequence[Curve]) -> tuple[str | None, str | None]:
     """The name whose halving saves most, if one stands out, and a sentence."""
     savings = {curve.name: curve.halving_saves_bytes for curve in curves if curve.halving_saves_bytes is not None}
     if len(savings) < 2:
@@ -78,11 +82,11 @@ def why_nothing_fits(trial: Trial, load: Load) -> str:
     return f"with {trial.change.label}, {model}other tensors and CUDA itself take {rest}; there is room for {room}"
 
 
-def smallest_card(bench: Bench, trial: Trial, load: Load, headroom_percent: float) -> Card | None:
+def smallest_card(evaluator: Evaluator, trial: Trial, load: Load, headroom_percent: float) -> Card | None:
     """The smallest known one on which a rehearsal of this trial fits."""
     tensor_bytes = load.needed_bytes - sum(use.context_high_bytes for use in load.uses)
     count = len(trial.run.machine.gpus)
-    machines = {card: with_headroom(Machine((Gpu(card),) * count), headroom_percent) for card in CARDS}
+    machines = {card: with_headroom(Machine((GpuSpec(card),) * count), headroom_percent) for card in CARDS}
 
     def has_room(card: Card) -> bool:
         contexts = (dataclasses.replace(use, context_bytes=card.context_bytes) for use in load.uses)
@@ -92,6 +96,6 @@ def smallest_card(bench: Bench, trial: Trial, load: Load, headroom_percent: floa
 
     for card in sorted(filter(has_room, CARDS), key=lambda card: card.capacity_bytes)[:_CARDS_TRIED]:
         change = dataclasses.replace(trial.change, label=f"{trial.change.label}, on {card.name}")
-        if bench.rehearse(change, machine=machines[card]).outcome == "fits":
+        if evaluator.rehearse(change, machine=machines[card]).outcome == "fits":
             return card
     return None

@@ -18,14 +18,14 @@ _USUAL_PACKING = 0.85  # gaps between tensors seldom cost more of the card than 
 
 
 @dataclass(frozen=True)
-class Sample:
+class Measurement:
     value: int
     fits: bool
     share: float | None  # of the room, that the job needs
     is_hole: bool = False  # it failed in a way that says nothing about its neighbours
 
 
-def bracket(samples: Sequence[Sample], span: Range) -> tuple[Sample | None, Sample | None]:
+def bracket(samples: Sequence[Measurement], span: Range) -> tuple[Measurement | None, Measurement | None]:
     """The largest value of the range that fits, and the smallest above it that does not."""
     inside = [s for s in samples if span.low <= s.value <= span.high and s.value % span.step == 0 and not s.is_hole]
     good = max((s for s in inside if s.fits), key=lambda s: s.value, default=None)
@@ -33,7 +33,7 @@ def bracket(samples: Sequence[Sample], span: Range) -> tuple[Sample | None, Samp
     return good, bad
 
 
-def next_value(samples: Sequence[Sample], span: Range) -> int | None:
+def next_value(samples: Sequence[Measurement], span: Range) -> int | None:
     """None once the answer is known."""
     good, bad = bracket(samples, span)
     low = good.value + 1 if good else span.low
@@ -61,7 +61,7 @@ def next_value(samples: Sequence[Sample], span: Range) -> int | None:
     return None
 
 
-def _nearest_untried(aim: float, low: int, high: int, step: int, samples: Sequence[Sample]) -> int | None:
+def _nearest_untried(aim: float, low: int, high: int, step: int, samples: Sequence[Measurement]) -> int | None:
     tried = {sample.value for sample in samples}
     start = int(min(max(aim, low), high)) // step * step
     nearby = (start + sign * distance * step for distance in range(len(tried) + 2) for sign in (-1, 1))

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._core.facts.trials import Blocks, ModelUse, Survey, Treatment, TrialSettings
+from ..._core.facts.trials import AppliedRemedy, Blocks, JobSurvey, ModelUse, TrialSettings
 from ..._core.hardware.cards import Card
 from ..._core.results.fit import Remedy
 from ..._core.wording import roughly
-from .trials import Bench, Change, Load, Trial
+from .trials import Evaluator, Load, Trial, TrialChange
 
 _WORTHWHILE_SHARE = 0.01
 _FUSED_OPTIMIZERS = ("Adam", "AdamW", "SGD")
@@ -26,26 +26,26 @@ _IMPORT_CHECKPOINT = "from torch.utils.checkpoint import checkpoint"
 
 @dataclass(frozen=True)
 class _Plan:
-    treatment: Treatment
+    remedy: AppliedRemedy
     code: str
     cost: str  # what the user should know before using it
     changes_results: bool = False
 
 
-def measure_remedies(bench: Bench, as_written: Trial, load: Load) -> tuple[Remedy, ...]:
+def measure_remedies(evaluator: Evaluator, as_written: Trial, load: Load) -> tuple[Remedy, ...]:
     remedies = []
     for kind, plan in _plans(as_written.survey, as_written.run.machine.gpus[load.gpu].card, load):
         if isinstance(plan, str):
             remedies.append(Remedy(kind, _TITLES[kind], "not-applicable", plan))
         else:
-            change = Change(f"with {_TITLES[kind]}", TrialSettings(treatment=plan.treatment))
-            remedies.append(_judged(plan, bench.measure(change, checks_failure=False), as_written, load))
+            change = TrialChange(f"with {_TITLES[kind]}", TrialSettings(remedy=plan.remedy))
+            remedies.append(_judged(plan, evaluator.measure(change, checks_failure=False), as_written, load))
     order = ("helps", "no-help", "failed", "not-applicable")
     return tuple(sorted(remedies, key=lambda remedy: (order.index(remedy.effect), -(remedy.saved_bytes or 0))))
 
 
 def _judged(plan: _Plan, trial: Trial, as_written: Trial, before: Load) -> Remedy:
-    kind, after = plan.treatment.kind, trial.load
+    kind, after = plan.remedy.kind, trial.load
     remedy = Remedy(
         kind, _TITLES[kind], "failed", f"the job fails with it: {trial.error}", plan.code, plan.changes_results
     )
@@ -69,7 +69,7 @@ def _judged(plan: _Plan, trial: Trial, as_written: Trial, before: Load) -> Remed
     return dataclasses.replace(remedy, effect="no-help", explanation=why)
 
 
-def _plans(survey: Survey, card: Card, load: Load) -> Iterator[tuple[str, _Plan | str]]:
+def _plans(survey: JobSurvey, card: Card, load: Load) -> Iterator[tuple[str, _Plan | str]]:
     """Each remedy's plan, or why it does not apply."""
     trained = max((each for each in survey.models if each.backward_modes), key=lambda e: e.weight_bytes, default=None)
     yield "mixed-precision", _mixed_precision(survey, card, trains=trained is not None)
@@ -80,7 +80,7 @@ def _plans(survey: Survey, card: Card, load: Load) -> Iterator[tuple[str, _Plan 
     yield "expandable-segments", _expandable_segments(survey)
 
 
-def _mixed_precision(survey: Survey, card: Card, *, trains: bool) -> _Plan | str:
+def _mixed_precision(survey: JobSurvey, card: Card, *, trains: bool) -> _Plan | str:
     if survey.uses_low_precision:
         return "the job already computes in 16 bits"
     if not survey.models:
@@ -95,7 +95,7 @@ def _mixed_precision(survey: Survey, card: Card, *, trains: bool) -> _Plan | str
         lines = [scaler, *lines, "scaler.scale(loss).backward()", "scaler.step(optimizer)", "scaler.update()"]
     speed = "is usually faster" if card.capability >= (7, 0) else "may be slower on this card"
     cost = f"it rounds to 16 bits, which changes results a little, and {speed}"
-    return _Plan(Treatment("mixed-precision", dtype), "\n".join(lines), cost, changes_results=True)
+    return _Plan(AppliedRemedy("mixed-precision", dtype), "\n".join(lines), cost, changes_results=True)
 
 
 def _checkpointing(model: ModelUse) -> _Plan | str:
@@ -106,7 +106,7 @@ def _checkpointing(model: ModelUse) -> _Plan | str:
     cost = f"it computes {what} again in the backward pass, for about a third more time"
     if model.has_batch_norm:
         cost += "; the gradients stay the same, but BatchNorm updates its running statistics twice a step"
-    return _Plan(Treatment("checkpointing", code, (model.key,)), code, cost, changes_results=model.has_batch_norm)
+    return _Plan(AppliedRemedy("checkpointing", code, (model.key,)), code, cost, changes_results=model.has_batch_norm)
 
 
 def _checkpointing_lines(blocks: Blocks) -> tuple[str, list[str]]:
@@ -135,7 +135,7 @@ def _checkpointing_lines(blocks: Blocks) -> tuple[str, list[str]]:
     ]
 
 
-def _fused_optimizer(survey: Survey, load: Load) -> _Plan | str:
+def _fused_optimizer(survey: JobSurvey, load: Load) -> _Plan | str:
     if not survey.optimizers:
         return "the optimizer is fused already, or needs no temporary copy of the weights"
     if all(use.peak and use.peak.phase != "optimizer" for use in load.uses):
@@ -143,9 +143,11 @@ def _fused_optimizer(survey: Survey, load: Load) -> _Plan | str:
     name = survey.optimizers[0]
     if name in _FUSED_OPTIMIZERS:
         cost = "the update needs no temporary copy of the weights, and is the same but for rounding"
-        return _Plan(Treatment("fused-optimizer", "fused"), f"optimizer = torch.optim.{name}(..., fused=True)", cost)
+        return _Plan(
+            AppliedRemedy("fused-optimizer", "fused"), f"optimizer = torch.optim.{name}(..., fused=True)", cost
+        )
     cost = f"{name} has no fused form, but can update one weight at a time, which is a little slower"
-    return _Plan(Treatment("fused-optimizer", "single"), f"optimizer = {name}(..., foreach=False)", cost)
+    return _Plan(AppliedRemedy("fused-optimizer", "single"), f"optimizer = {name}(..., foreach=False)", cost)
 
 
 def _freezing(model: ModelUse) -> _Plan | str:
@@ -156,22 +158,22 @@ def _freezing(model: ModelUse) -> _Plan | str:
         "    weight.requires_grad_(False)"
     )
     cost = f"the layers before `{model.first_late_layer}` stop learning, which suits only a pretrained model"
-    return _Plan(Treatment("freezing", code, (model.key,)), code, cost, changes_results=True)
+    return _Plan(AppliedRemedy("freezing", code, (model.key,)), code, cost, changes_results=True)
 
 
-def _no_grad(survey: Survey) -> _Plan | str:
+def _no_grad(survey: JobSurvey) -> _Plan | str:
     # A model in training mode may only be waiting for its turn, unless the job never trains.
     for mode in ("eval",) if survey.first_step_elements else ("eval", "train"):
         if keys := tuple(m.key for m in survey.models if mode in m.graph_modes and mode not in m.backward_modes):
             code = "with torch.no_grad():\n    ...  # the evaluation loop"
             cost = "evaluation keeps every activation for a backward pass that never comes"
-            return _Plan(Treatment("no-grad", mode, keys), code, cost)
+            return _Plan(AppliedRemedy("no-grad", mode, keys), code, cost)
     return "no evaluation ran with autograd on"
 
 
-def _expandable_segments(survey: Survey) -> _Plan | str:
+def _expandable_segments(survey: JobSurvey) -> _Plan | str:
     if survey.has_expandable_segments:
         return "it is already on"
     code = 'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"  # before `import torch`'
     cost = "the tensors stay as large, and only the gaps between them shrink, so it matters only near the limit"
-    return _Plan(Treatment("expandable-segments"), code, cost)
+    return _Plan(AppliedRemedy("expandable-segments"), code, cost)

@@ -18,9 +18,9 @@ from ..._diagnose.run import host_memory
 from . import advice
 from .ranges import DEFAULT_HEADROOM_PERCENT, Range, check_headroom
 from .remedies import measure_remedies
-from .search import Search, is_hole
-from .trials import Bench, Change, Load, OnTrial, Trial, usual_options, with_headroom
-from .variables import BATCH_NAMES, BATCH_SIZE, default_lever, find_lever
+from .search import SettingSearch, is_hole
+from .trials import Evaluator, Load, OnTrial, Trial, TrialChange, usual_options, with_headroom
+from .variables import BATCH_NAMES, BATCH_SIZE, default_setting, find_setting
 
 _DEFAULT_RANGE = Range(BATCH_SIZE, 1, 65_536)
 _NAMES_A_BATCH = re.compile(r"batch|(^|_)bsz?$")
@@ -41,24 +41,26 @@ def fit(
     options = dataclasses.replace(options, needs_memory=True)
     limited = dataclasses.replace(options, machine=with_headroom(options.machine, headroom_percent))
     with trial_runner(target, usual_options(limited), substitutes) as runner:
-        bench = Bench(runner, target, limited, on_trial)
+        evaluator = Evaluator(runner, target, limited, on_trial)
         names = tuple(plain_name(each.name) for each in ranges) or BATCH_NAMES
-        as_written = bench.measure(Change("as written", TrialSettings(names, surveys_models=True)))
+        as_written = evaluator.measure(TrialChange("as written", TrialSettings(names, surveys_models=True)))
         if as_written.outcome == "failed" and not is_hole(as_written):
             report = _failed(as_written, ranges or [_DEFAULT_RANGE])
         else:
             survey = as_written.survey
-            levers = [find_lever(each.name, target.command, survey) for each in ranges]
-            pairs = zip(levers or [default_lever(target.command, survey)], ranges or [_DEFAULT_RANGE], strict=True)
-            searches = [Search(bench, lever, span, as_written) for lever, span in pairs]
-            was_hurried = bench.hurries
-            report = _searched(bench, searches, as_written, headroom_percent)
-            if was_hurried and not bench.hurries:  # it may have missed the peak, which the remedies will not
-                as_written = bench.measure(as_written.change)
+            settings = [find_setting(each.name, target.command, survey) for each in ranges]
+            pairs = zip(settings or [default_setting(target.command, survey)], ranges or [_DEFAULT_RANGE], strict=True)
+            searches = [SettingSearch(evaluator, setting, span, as_written) for setting, span in pairs]
+            was_quick = evaluator.hurries
+            report = _searched(evaluator, searches, as_written, headroom_percent)
+            if was_quick and not evaluator.hurries:  # it may have missed the peak, which the remedies will not
+                as_written = evaluator.measure(as_written.change)
             if tries_remedies and as_written.load:
-                report = dataclasses.replace(report, remedies=measure_remedies(bench, as_written, as_written.load))
+                report = dataclasses.replace(report, remedies=measure_remedies(evaluator, as_written, as_written.load))
             if options.keep_writes and (answer := _answer(searches)):
-                kept = bench.rehearse(dataclasses.replace(answer.change, label="keeping its writes"), keep_writes=True)
+                kept = evaluator.rehearse(
+                    dataclasses.replace(answer.change, label="keeping its writes"), keep_writes=True
+                )
                 report = dataclasses.replace(report, notes=kept.report.notes, held_back=kept.report.held_back)
     load = as_written.load
     return dataclasses.replace(
@@ -66,7 +68,7 @@ def fit(
         headroom_percent=headroom_percent,
         room_bytes=load.room_bytes if load else 0,
         needed_bytes=as_written.needed_bytes,
-        rehearsals=bench.trials,
+        rehearsals=evaluator.trials,
     )
 
 
@@ -90,14 +92,16 @@ def _failed(as_written: Trial, ranges: Sequence[Range]) -> FitReport:
     return dataclasses.replace(report, findings=findings, memory=(), fits=dict.fromkeys(each.name for each in ranges))
 
 
-def _answer(searches: Sequence[Search]) -> Trial | None:
+def _answer(searches: Sequence[SettingSearch]) -> Trial | None:
     """The rehearsal that confirmed the first answer."""
     return next((each.trials[largest] for each in searches if (largest := each.curve().largest)), None)
 
 
-def _searched(bench: Bench, searches: Sequence[Search], as_written: Trial, headroom_percent: float) -> FitReport:
-    curves = [_explore(bench, search, as_written, compares=len(searches) > 1) for search in searches]
-    stronger, comparison = advice.compare_levers(curves)
+def _searched(
+    evaluator: Evaluator, searches: Sequence[SettingSearch], as_written: Trial, headroom_percent: float
+) -> FitReport:
+    curves = [_explore(evaluator, search, as_written, compares=len(searches) > 1) for search in searches]
+    stronger, comparison = advice.compare_settings(curves)
     if answer := _answer(searches):
         found = (f"{curve.name}={curve.largest}" for curve in curves if curve.largest)
         report = _based_on(answer.report, "pass", f"it fits with {', or with '.join(found)}")
@@ -107,7 +111,7 @@ def _searched(bench: Bench, searches: Sequence[Search], as_written: Trial, headr
         report = _based_on(as_written.report, "inconclusive", summary)
         report = dataclasses.replace(report, not_checked=(summary,), notes=())
     else:
-        report = _nothing_fits(bench, searches, headroom_percent)
+        report = _nothing_fits(evaluator, searches, headroom_percent)
     if doubt := next(filter(None, map(_bounded_by_host, searches)), None):
         summary = f"{report.summary}, and more may fit: {doubt}" if answer else doubt
         report = dataclasses.replace(
@@ -123,7 +127,7 @@ def _searched(bench: Bench, searches: Sequence[Search], as_written: Trial, headr
     )
 
 
-def _bounded_by_host(search: Search) -> str | None:
+def _bounded_by_host(search: SettingSearch) -> str | None:
     """Why the search ended at this machine's memory, and not at the card's; or None."""
     largest = search.curve().largest or 0
     beyond = [trial for value, trial in sorted(search.trials.items()) if value > largest and not is_hole(trial)]
@@ -133,8 +137,8 @@ def _bounded_by_host(search: Search) -> str | None:
     return f"with {beyond[0].change.label}, {reason}" if reason else None
 
 
-def _explore(bench: Bench, search: Search, as_written: Trial, *, compares: bool) -> Curve:
-    written, saved_bytes = search.lever.written, None
+def _explore(evaluator: Evaluator, search: SettingSearch, as_written: Trial, *, compares: bool) -> Curve:
+    written, saved_bytes = search.setting.written, None
     if compares and written and written > 1 and as_written.load:
         halved = search.trial_at(written // 2).load
         saved_bytes = as_written.load.needed_bytes - halved.needed_bytes if halved else None
@@ -144,18 +148,18 @@ def _explore(bench: Bench, search: Search, as_written: Trial, *, compares: bool)
     trains_in_vain = as_written.outcome in ("tight", "too-large") and as_written.survey.first_step_elements
     if is_batch_size and trains_in_vain and written and (largest := curve.largest) and largest < written:
         curve = dataclasses.replace(
-            curve, accumulation=advice.find_accumulation(bench, search.lever, as_written, written, largest)
+            curve, accumulation=advice.find_accumulation(evaluator, search.setting, as_written, written, largest)
         )
     return curve
 
 
-def _nothing_fits(bench: Bench, searches: Sequence[Search], headroom_percent: float) -> FitReport:
+def _nothing_fits(evaluator: Evaluator, searches: Sequence[SettingSearch], headroom_percent: float) -> FitReport:
     trial = min((each.smallest_trial for each in searches), key=lambda each: each.needed_bytes or float("inf"))
     if trial.outcome == "failed":
         verdict: Verdict = "fail" if trial.report.verdict == "fail" else "inconclusive"
         return _based_on(trial.report, verdict, f"no value works: with {trial.change.label}, {trial.error}")
     if not trial.run.starved_process and trial.outcome != "tight":  # it ran with no limit, so it has no finding
-        trial = bench.attempt(trial.change)
+        trial = evaluator.attempt(trial.change)
     report = _based_on(trial.report, "fail", f"nothing in the range fits, not even {trial.change.label}")
     if headroom_percent:
         note = f"the GPU's size is given less {headroom_percent:g}% of headroom; `--headroom 0` uses all of it"
@@ -165,7 +169,7 @@ def _nothing_fits(bench: Bench, searches: Sequence[Search], headroom_percent: fl
         return report
     lines, card = [advice.why_nothing_fits(trial, load)], None
     if load.needed_bytes > trial.run.machine.gpus[load.gpu].card.capacity_bytes:
-        card = advice.smallest_card(bench, trial, load, headroom_percent)
+        card = advice.smallest_card(evaluator, trial, load, headroom_percent)
         lines.append(_card_advice(trial, load, card))
     return dataclasses.replace(report, advice=tuple(lines), smallest_card=card.key if card else None)
 
@@ -178,7 +182,7 @@ def _card_advice(trial: Trial, load: Load, card: Card | None) -> str:
     return f"the smallest known card on which {trial.change.label} fits is the {card.name} (`--gpu {spec}`)"
 
 
-def _other_loaders(searches: Sequence[Search]) -> Iterator[str]:
+def _other_loaders(searches: Sequence[SettingSearch]) -> Iterator[str]:
     for search in searches:
         if search.is_batch_size:
             kept = set.intersection(

@@ -6,10 +6,10 @@ import math
 from ..._core import wording
 from ..._core.results.fit import Bound, Curve, Point
 from ..._core.sizes import KIB, format_size
-from .next_value import Sample, bracket, next_value
+from .next_value import Measurement, bracket, next_value
 from .ranges import Range
-from .trials import Bench, Trial
-from .variables import Lever
+from .trials import Evaluator, Trial
+from .variables import Setting
 
 _LARGEST_GRAIN = 64
 _NOISE_BYTES = 64 * KIB  # such as a few more losses that are kept
@@ -20,18 +20,18 @@ def is_hole(trial: Trial) -> bool:
     return trial.outcome == "failed" and any(f.cause == "batchnorm-single-sample" for f in trial.report.findings)
 
 
-class Search:
-    def __init__(self, bench: Bench, lever: Lever, span: Range, as_written: Trial) -> None:
-        self.lever = lever
-        self._bench = bench
+class SettingSearch:
+    def __init__(self, evaluator: Evaluator, setting: Setting, span: Range, as_written: Trial) -> None:
+        self.setting = setting
+        self._evaluator = evaluator
         self._span = span
         self._as_written = as_written
-        self.trials: dict[int, Trial] = {lever.written: as_written} if lever.written else {}
+        self.trials: dict[int, Trial] = {setting.written: as_written} if setting.written else {}
 
     def run(self) -> None:
         while True:
             if (value := self._next_value()) is not None:
-                self._keep(value, self._bench.attempt(self.lever.at(value)))
+                self._keep(value, self._evaluator.attempt(self.setting.at(value)))
             elif (value := self._largest()) is None or self.trials[value].is_rehearsal:
                 return
             else:
@@ -39,7 +39,7 @@ class Search:
 
     def trial_at(self, value: int) -> Trial:
         if value not in self.trials:
-            self._keep(value, self._bench.measure(self.lever.at(value), checks_failure=False))
+            self._keep(value, self._evaluator.measure(self.setting.at(value), checks_failure=False))
         return self.trials[value]
 
     def _keep(self, value: int, trial: Trial) -> None:
@@ -53,18 +53,18 @@ class Search:
         self.trials[value] = trial
 
     def _confirm(self, value: int) -> None:
-        change = self.lever.at(value)
-        self._keep(value, self._bench.rehearse(dataclasses.replace(change, label=f"{change.label}, in full")))
+        change = self.setting.at(value)
+        self._keep(value, self._evaluator.rehearse(dataclasses.replace(change, label=f"{change.label}, in full")))
         if self.trials[value].outcome != "fits" and not is_hole(self.trials[value]):
             # Hurrying hid something. What did not fit then would not fit now either.
-            self._bench.hurries = False
+            self._evaluator.hurries = False
             self.trials = {
                 v: trial for v, trial in self.trials.items() if trial.is_rehearsal or trial.outcome != "fits"
             }
 
-    def _samples(self) -> list[Sample]:
+    def _samples(self) -> list[Measurement]:
         return [
-            Sample(value, trial.outcome == "fits", trial.load.share if trial.load else None, is_hole(trial))
+            Measurement(value, trial.outcome == "fits", trial.load.share if trial.load else None, is_hole(trial))
             for value, trial in self.trials.items()
         ]
 
@@ -77,7 +77,7 @@ class Search:
         return next_value(samples, span)
 
     def _grain(self) -> int:
-        return math.lcm(self._span.step, math.gcd(self.lever.written or 1, _LARGEST_GRAIN))
+        return math.lcm(self._span.step, math.gcd(self.setting.written or 1, _LARGEST_GRAIN))
 
     def _range(self) -> Range:
         """The user's, less what has turned out to make no sense."""
@@ -98,9 +98,9 @@ class Search:
         }
         is_batch_size = all(value in sizes for value, trial in self.trials.items() if trial.survey.loaders)
         # A script may make just one batch of data, whatever its size.
-        is_fixed = self.lever.is_in_loaders or any(value != size for value, size in sizes.items())
+        is_fixed = self.setting.is_in_loaders or any(value != size for value, size in sizes.items())
         # With one trial, it may be chance that the setting equals a batch size.
-        is_known = self.lever.is_in_loaders or len(self.trials) > 1
+        is_known = self.setting.is_in_loaders or len(self.trials) > 1
         largest = max(sizes.values(), default=math.inf)
         return int(largest) if is_batch_size and is_fixed and is_known and largest < math.inf else None
 
@@ -127,9 +127,11 @@ class Search:
         return min(inside, key=lambda item: (is_hole(item[1]), item[0]))[1]
 
     def curve(self) -> Curve:
-        lever = self.lever
+        setting = self.setting
         points = tuple(Point(value, trial.outcome, trial.needed_bytes) for value, trial in sorted(self.trials.items()))
-        return Curve(lever.name, lever.source, lever.places, lever.written, self._largest(), *self._bound(), points)
+        return Curve(
+            setting.name, setting.source, setting.places, setting.written, self._largest(), *self._bound(), points
+        )
 
     def _bound(self) -> tuple[Bound, str]:
         span = self._range()

@@ -10,7 +10,7 @@ from ..._collect.launch.target import Target
 from ..._collect.launch.trials import TrialRunner
 from ..._core.facts import GpuUse
 from ..._core.facts.run import Run
-from ..._core.facts.trials import Survey, TrialSettings
+from ..._core.facts.trials import JobSurvey, TrialSettings
 from ..._core.findings import Report
 from ..._core.hardware.machine import Machine
 from ..._core.results.fit import Outcome
@@ -19,7 +19,7 @@ from ..._diagnose.run.verdict import diagnose
 
 
 @dataclass(frozen=True)
-class Change:
+class TrialChange:
     label: str  # for people
     settings: TrialSettings = field(default_factory=TrialSettings)
     command: tuple[str, ...] | None = None  # in place of the job's own
@@ -48,12 +48,12 @@ class Load:
 
 @dataclass(frozen=True)
 class Trial:
-    change: Change
+    change: TrialChange
     outcome: Outcome
     load: Load | None  # of the fullest GPU; None if the job was not followed to its peak
     run: Run
     report: Report
-    survey: Survey
+    survey: JobSurvey
     is_rehearsal: bool  # in every way an ordinary one, so it confirms an answer
 
     @property
@@ -71,7 +71,7 @@ OnTrial = Callable[[Trial], None]
 
 
 def usual_options(options: Options) -> Options:
-    """Those of a hurried trial."""
+    """Those of a quick trial."""
     return dataclasses.replace(options, exact_values=False, full=False, keep_writes=False)
 
 
@@ -83,8 +83,8 @@ def with_headroom(machine: Machine, percent: float) -> Machine:
     return Machine(tuple(dataclasses.replace(gpu, card=card) for gpu, card in zip(machine.gpus, cards, strict=True)))
 
 
-class Bench:
-    """Trials are hurried until an ordinary rehearsal has contradicted one."""
+class Evaluator:
+    """Trials are quick until an ordinary rehearsal has contradicted one."""
 
     def __init__(self, runner: TrialRunner, target: Target, options: Options, on_trial: OnTrial) -> None:
         self._runner = runner
@@ -95,60 +95,60 @@ class Bench:
         self.hurries = True
         self.trials = 0
 
-    def measure(self, change: Change, *, checks_failure: bool = True) -> Trial:
+    def measure(self, change: TrialChange, *, checks_failure: bool = True) -> Trial:
         """With no limit on the GPUs, so that the whole need is seen, and again with it if that leaves a doubt."""
         trial = self._checked(change, is_unlimited=True, checks_failure=checks_failure)
         load = trial.load
         if trial.outcome == "fits" and load and load.needed_bytes + load.slack_bytes > load.room_bytes:
-            limited = self._run(change, is_hurried=self.hurries)
+            limited = self._run(change, is_quick=self.hurries)
             trial = dataclasses.replace(trial, outcome=limited.outcome) if limited.outcome != "failed" else trial
         return self._announced(trial)
 
-    def attempt(self, change: Change) -> Trial:
+    def attempt(self, change: TrialChange) -> Trial:
         """Under the limit, and again without it if the job died before its need was seen."""
         trial = self._checked(change, is_unlimited=False, checks_failure=True)
         if trial.outcome == "too-large" and trial.load is None and self.hurries:
-            trial = dataclasses.replace(trial, load=self._run(change, is_hurried=True, is_unlimited=True).load)
+            trial = dataclasses.replace(trial, load=self._run(change, is_quick=True, is_unlimited=True).load)
         return self._announced(trial)
 
-    def rehearse(self, change: Change, *, machine: Machine | None = None, keep_writes: bool = False) -> Trial:
+    def rehearse(self, change: TrialChange, *, machine: Machine | None = None, keep_writes: bool = False) -> Trial:
         options = dataclasses.replace(self._options, keep_writes=keep_writes)
         if machine is not None:
             options = dataclasses.replace(options, machine=machine, is_this_machine=False)
-        return self._announced(self._run(change, is_hurried=False, options=options, is_silent=machine is not None))
+        return self._announced(self._run(change, is_quick=False, options=options, is_silent=machine is not None))
 
     def _announced(self, trial: Trial) -> Trial:
         self._on_trial(trial)
         return trial
 
-    def _checked(self, change: Change, *, is_unlimited: bool, checks_failure: bool) -> Trial:
+    def _checked(self, change: TrialChange, *, is_unlimited: bool, checks_failure: bool) -> Trial:
         """The first failure is rehearsed properly, in case hurrying caused it."""
-        trial = self._run(change, is_hurried=self.hurries, is_unlimited=is_unlimited)
+        trial = self._run(change, is_quick=self.hurries, is_unlimited=is_unlimited)
         if trial.outcome != "failed" or not self.hurries or self._failures_are_genuine or not checks_failure:
             return trial
         trial = self._run(
-            change, is_hurried=False, is_unlimited=is_unlimited, is_silent=not change.settings.surveys_models
+            change, is_quick=False, is_unlimited=is_unlimited, is_silent=not change.settings.surveys_models
         )
         self.hurries = self._failures_are_genuine = trial.outcome == "failed"
         return trial
 
     def _run(
         self,
-        change: Change,
+        change: TrialChange,
         *,
-        is_hurried: bool,
+        is_quick: bool,
         is_unlimited: bool = False,
         options: Options | None = None,
         is_silent: bool = True,
     ) -> Trial:
-        options = options or (usual_options(self._options) if is_hurried else self._options)
+        options = options or (usual_options(self._options) if is_quick else self._options)
         is_unlimited = is_unlimited and not options.exact_values  # they would fill this machine's memory
-        settings = dataclasses.replace(change.settings, is_hurried=is_hurried, is_unlimited=is_unlimited)
+        settings = dataclasses.replace(change.settings, is_quick=is_quick, is_unlimited=is_unlimited)
         target = dataclasses.replace(self._target, command=change.command or self._target.command)
         run, surveys = self._runner.run(target, options, settings, is_silent=is_silent)
         self.trials += 1
         report, load = diagnose(run), _fullest(run)
-        is_rehearsal = not is_hurried and not is_unlimited
+        is_rehearsal = not is_quick and not is_unlimited
         outcome = _outcome(run, report, load, is_unlimited)
         return Trial(
             change, outcome, None if outcome == "failed" else load, run, report, _merged(surveys), is_rehearsal
@@ -180,11 +180,11 @@ def _outcome(run: Run, report: Report, load: Load | None, is_unlimited: bool) ->
     return "tight" if any(finding.cause == "oom-capacity" for finding in report.findings) else "fits"
 
 
-def _merged(surveys: Sequence[Survey]) -> Survey:
+def _merged(surveys: Sequence[JobSurvey]) -> JobSurvey:
     """What any of the job's processes found."""
     fields: dict[str, Any] = {}
-    for name in (each.name for each in dataclasses.fields(Survey)):
-        values = [getattr(survey, name) for survey in (*surveys, Survey())]
+    for name in (each.name for each in dataclasses.fields(JobSurvey)):
+        values = [getattr(survey, name) for survey in (*surveys, JobSurvey())]
         is_list = isinstance(values[0], tuple)
         fields[name] = tuple(dict.fromkeys(item for value in values for item in value)) if is_list else max(values)
-    return Survey(**fields)
+    return JobSurvey(**fields)

@@ -9,11 +9,11 @@ from typing import Literal
 
 from ..._core import wording
 from ..._core.facts import Place
-from ..._core.facts.fix_trace import Testimony
+from ..._core.facts.fix_trace import FixTrace
 from ..._core.facts.run import Run
 from ..._core.findings import Finding, Report
 from ..._diagnose.edits.diffs import LineMap
-from ..._diagnose.edits.fault import expressions_of, witness_of
+from ..._diagnose.edits.fault import expressions_of, traced_process
 from ..._diagnose.edits.files import Version
 
 Line = tuple[str, int | None]
@@ -102,7 +102,7 @@ class Comparison:
         return None
 
     def _lost_learning(self) -> str | None:
-        for old, new in zip(_testimony(self._before).trainees, _testimony(self._after).trainees, strict=False):
+        for old, new in zip(_trace(self._before).trainees, _trace(self._after).trainees, strict=False):
             if new.repeated_weights > old.repeated_weights:
                 return "the optimizer then holds a weight twice, and would update it twice"
             if new.trained_weights is not None and new.trained_weights < (old.trained_weights or 0):
@@ -115,7 +115,7 @@ class Comparison:
         if failure is None or self._after.error or len(self._before.run.processes) > 1:  # one process's lines are known
             return None
         old, new = _line_counts(self._before.run), _line_counts(self._after.run)
-        for place in failure.scene.stack:
+        for place in failure.context.stack:
             lines = self._map(place.file)
             kept = lines.kept.get(place.line) if lines else place.line
             if kept and old[place.file, place.line] and not new[place.file, kept]:
@@ -124,8 +124,8 @@ class Comparison:
 
     def cuts_graph(self) -> bool:
         """Whether a first backward pass goes through less than it did."""
-        new = {_line(graph.place): graph.operations for graph in _testimony(self._after).graphs}
-        graphs = _testimony(self._before).graphs
+        new = {_line(graph.place): graph.operations for graph in _trace(self._after).graphs}
+        graphs = _trace(self._before).graphs
         return any(new.get(self._moved(graph.place), math.inf) < graph.operations for graph in graphs)
 
     def _ran_to_end_before(self) -> bool:
@@ -156,10 +156,10 @@ class Comparison:
         old, new = self._before.run.failure, self._after.run.failure
         if old is None or new is None:
             return old is not None
-        stacks = [self._moved(place) for place in old.scene.stack], [_line(place) for place in new.scene.stack]
+        stacks = [self._moved(place) for place in old.context.stack], [_line(place) for place in new.context.stack]
         first = next(((one, other) for one, other in zip(*stacks, strict=False) if one != other), None)
         is_below = bool(first and first[0] and first[1] and (first[1][1] or 0) > (first[0][1] or math.inf))
-        return is_below or new.scene.steps_done > old.scene.steps_done
+        return is_below or new.context.steps_done > old.context.steps_done
 
     def _stops_sooner(self) -> bool:
         was_measured = self._before.run.starved_process is not None
@@ -172,8 +172,8 @@ def _line(place: Place | None) -> Line | None:
     return (place.file, place.line) if place else None
 
 
-def _testimony(state: State) -> Testimony:
-    return witness_of(state.run).testimony or Testimony()
+def _trace(state: State) -> FixTrace:
+    return traced_process(state.run).trace or FixTrace()
 
 
 def _named(finding: Finding) -> str:
@@ -183,7 +183,7 @@ def _named(finding: Finding) -> str:
 def _progress_when_starved(run: Run) -> tuple[int, int]:
     """How far the job had come when it ran out of memory: its steps, and its calls of a model within the last."""
     fact = run.starved_process.fatal_out_of_memory if run.starved_process else None
-    return (fact.scene.steps_done, fact.growth.rounds if fact.growth else 0) if fact else (0, 0)
+    return (fact.context.steps_done, fact.growth.rounds if fact.growth else 0) if fact else (0, 0)
 
 
 def _line_counts(run: Run) -> dict[tuple[str, int], int]:

@@ -65,12 +65,12 @@ class Reference:
     @functools.cached_property
     def processes(self) -> list[Process]:
         """Those that computed on a GPU, in an order that another run has too."""
-        found = (each for each in self.run.processes if each.operators and each.testimony and each.testimony.outcome)
+        found = (each for each in self.run.processes if each.operators and each.trace and each.trace.outcome)
         return sorted(found, key=lambda process: (process.rank.number if process.rank else 0, process.pid))
 
     @property
     def outcomes(self) -> list[Outcome]:
-        return [each.testimony.outcome for each in self.processes if each.testimony and each.testimony.outcome]
+        return [each.trace.outcome for each in self.processes if each.trace and each.trace.outcome]
 
     @property
     def is_lacking(self) -> bool:
@@ -81,7 +81,7 @@ class Reference:
         """In the order in which they came."""
         found = {}
         for number, (process, outcome) in enumerate(zip(self.processes, self.outcomes, strict=True)):
-            names = self._names(process.testimony.expressions if process.testimony else ())
+            names = self._names(process.trace.expressions if process.trace else ())
             for result in outcome.results:
                 name = (
                     names.get(result.number) if result.source == "expression" else ("", result.number, result.name, 0)
@@ -124,10 +124,11 @@ class Pair:
         self._maps = {file: LineMap(old.version.text(file), new.version.text(file)) for file in files}
         self._real_path = functools.cache(os.path.realpath)
         self._matches = {
-            key: (result, twin)
+            key: (result, counterpart)
             for key, result in old.results.items()
-            if (twin := new.results.get(key._replace(line=self._moved(key.file, key.line))))
-            if (result.digest.kind, twin.digest.kind) != ("number", "number")  # such as times, and sizes of memory
+            if (counterpart := new.results.get(key._replace(line=self._moved(key.file, key.line))))
+            if (result.digest.kind, counterpart.digest.kind)
+            != ("number", "number")  # such as times, and sizes of memory
         }
         needed = [set(outcome.needed_digits) for outcome in old.outcomes]
         self._differences = {
@@ -178,7 +179,7 @@ class Pair:
 
     def _other_ending(self) -> str | None:
         old, new = self._old.run.failure, self._new.run.failure
-        before, after = (failure.scene.place if failure else None for failure in (old, new))
+        before, after = (failure.context.place if failure else None for failure in (old, new))
         is_same = (before and (before.file, self._moved(before.file, before.line))) == (
             after and (after.file, after.line)
         )
@@ -207,7 +208,7 @@ class Pair:
         parts += ["saves the same keys"] if any(each.saved_keys for each in outcomes) else []
         parts += [f"has the same shapes where arithmetic was skipped or loops were cut ({others:,})"] if others else []
         failure = self._old.run.failure
-        reach = f"as far as it runs, to {_at(failure.scene.place)}, " if failure else ""
+        reach = f"as far as it runs, to {_at(failure.context.place)}, " if failure else ""
         return f"{reach}the job {wording.listed(parts or ['runs as it would have'])}"
 
 

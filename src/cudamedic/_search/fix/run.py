@@ -25,11 +25,11 @@ from ..._diagnose.run.verdict import diagnose
 from ..fit import run as fitting
 from .compare import State
 from .references import References
-from .search import Search, Step
+from .search import ConfirmedPatch, PatchSearch
 
 _MAX_PATCHES = 20
 _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
-_WITNESSED = TrialSettings(is_witnessed=True)
+_TRACED = TrialSettings(is_traced=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,19 +46,21 @@ class Mender:
     options: Options
     on_trial: Callable[[str, str], None]
     rehearsals: int = 0
-    steps: list[Step] = dataclasses.field(default_factory=list)
+    steps: list[ConfirmedPatch] = dataclasses.field(default_factory=list)
     rejected: list[Rejection] = dataclasses.field(default_factory=list)
     obstacles: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def rehearse(self, version: Version, *, is_silent: bool = True) -> State:
-        run = self._run(version, _WITNESSED, is_silent)
+        run = self._run(version, _TRACED, is_silent)
         starved = run.starved_process
         fact = starved.fatal_out_of_memory if starved else None
         if starved and fact and not starved.died_of_memory:  # the error was raised, so its need is still unknown
-            unlimited = self._run(version, dataclasses.replace(_WITNESSED, is_unlimited=True), True)
+            unlimited = self._run(version, dataclasses.replace(_TRACED, is_unlimited=True), True)
             gpu = starved.visible_gpus[fact.cuda_index]
-            for twin in [each for each in unlimited.processes if any(use.gpu == gpu for use in each.gpus)][:1]:
-                measured = dataclasses.replace(starved, needs=twin.gpus, needs_are_complete=twin.failure is None)
+            for counterpart in [each for each in unlimited.processes if any(use.gpu == gpu for use in each.gpus)][:1]:
+                measured = dataclasses.replace(
+                    starved, needs=counterpart.gpus, needs_are_complete=counterpart.failure is None
+                )
                 run = dataclasses.replace(run, processes=tuple(measured if p is starved else p for p in run.processes))
         version.show_to_rules(_files_of(run))
         return State(version, run, diagnose(run))
@@ -70,7 +72,7 @@ class Mender:
     def _run_reference(self, version: Version, forgets_freed_graphs: bool) -> Run:
         is_unlimited = not self.options.exact_values  # exact values, with no limit, would fill the host's memory
         settings = dataclasses.replace(
-            _WITNESSED, is_unlimited=is_unlimited, is_reference=True, forgets_freed_graphs=forgets_freed_graphs
+            _TRACED, is_unlimited=is_unlimited, is_reference=True, forgets_freed_graphs=forgets_freed_graphs
         )
         return self._run(version, settings, True)
 
@@ -89,7 +91,7 @@ class Mender:
             )
             if finding is None:
                 return
-            search = Search(state, finding, self.rehearse, self._fault, self.on_trial, references)
+            search = PatchSearch(state, finding, self.rehearse, self._fault, self.on_trial, references)
             if step := search.best():
                 self.steps.append(step)
                 state = step.after
@@ -141,7 +143,7 @@ def _files_of(run: Run) -> set[str]:
 
 def _require_syntax(run: Run) -> None:
     failure = run.failure
-    place = failure.scene.place if failure and failure.kind in _SYNTAX_ERRORS else None
+    place = failure.context.place if failure and failure.kind in _SYNTAX_ERRORS else None
     if failure and place and (place.cell is not None or syntax.parse(place.file) is None):
         raise MisuseError(f"{wording.at(place)} does not parse ({failure.message}): nothing was changed")
 
@@ -188,7 +190,7 @@ def _what_remains(report: FixReport) -> Iterator[str]:
     yield f"{reason}: each `fix:` line is a choice"
 
 
-def _patch(step: Step, before: Version, *, is_applied: bool) -> Patch:
+def _patch(step: ConfirmedPatch, before: Version, *, is_applied: bool) -> Patch:
     return Patch(
         finding=step.finding,
         description=step.description,

@@ -23,7 +23,7 @@ _MAX_TRIMMED_EDITS = 4
 
 
 @dataclass(frozen=True)
-class Step:
+class ConfirmedPatch:
     """A confirmed patch."""
 
     finding: Finding
@@ -48,7 +48,7 @@ class Step:
 
 
 @dataclass
-class Search:
+class PatchSearch:
     start: State
     finding: Finding
     rehearse: Callable[[Version], State]
@@ -60,12 +60,12 @@ class Search:
     _tried: list[Any] = field(default_factory=list)
     _rehearsals_left: int = _MAX_REHEARSALS
 
-    def best(self) -> Step | None:
-        best: Step | None = None
+    def best(self) -> ConfirmedPatch | None:
+        best: ConfirmedPatch | None = None
         for chain, after, confirmation in self._confirmed(self.start, self.finding, ()):
             if best and not best.is_surprising and not _leaves_less(after, best.after):
                 continue
-            step = Step(self.finding, chain, after, confirmation, self._effect(chain, after))
+            step = ConfirmedPatch(self.finding, chain, after, confirmation, self._effect(chain, after))
             if best is None or _is_better(step, best):
                 best = step
             if best.is_perfect:
@@ -84,7 +84,7 @@ class Search:
             self.on_trial(_described(chain), effect.reason)
         return effect
 
-    def _trimmed(self, step: Step) -> Step:
+    def _trimmed(self, step: ConfirmedPatch) -> ConfirmedPatch:
         """Without the edits that the job is seen to run to its end without."""
         candidate = step.chain[0]
         if len(step.chain) > 1 or not candidate.describe_part or step.after.report.findings:
@@ -100,7 +100,7 @@ class Search:
             chain = (dataclasses.replace(candidate, edits=kept, description=candidate.describe_part(kept)),)
             effect = self._effect(chain, after)
             if effect.is_harmless or not step.effect.is_harmless:
-                step = Step(self.finding, chain, after, step.confirmation, effect)
+                step = ConfirmedPatch(self.finding, chain, after, step.confirmation, effect)
         return step
 
     def _confirmed(
@@ -157,7 +157,7 @@ class Search:
         if failure is None:
             return finding.cause, re.sub(r"[\d.,]+ ?(\w?i?B\b)?", "", finding.headline)
         arguments = [(tensor.argument, tensor.device, tensor.dtype) for tensor in failure.tensors if tensor.argument]
-        layer = failure.scene.module and failure.scene.module.name
+        layer = failure.context.module and failure.context.module.name
         return finding.cause, failure.message, arguments, layer, self.fault_of(state, finding).operations_left()
 
 
@@ -165,7 +165,7 @@ def _described(chain: tuple[Candidate, ...]) -> str:
     return "; ".join(dict.fromkeys(candidate.description for candidate in chain))
 
 
-def _is_better(step: Step, other: Step) -> bool:
+def _is_better(step: ConfirmedPatch, other: ConfirmedPatch) -> bool:
     """A later candidate is a lesser one, so it must do more: keep the results, or leave fewer faults."""
     if step.effect.is_harmless != other.effect.is_harmless:
         return other.is_surprising

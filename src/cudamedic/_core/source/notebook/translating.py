@@ -11,7 +11,9 @@
 """
 
 import ast
+import contextlib
 import re
+import tokenize
 import warnings
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -24,14 +26,10 @@ WRAPPERS = {*_MEASURING, "capture"}
 # In a cell of one line, these need no `%` unless a variable has their name.
 _AUTOMAGIC = re.compile(r"(pip|conda|cd|ls|pwd|mkdir|rmdir|cp|mv|rm|cat)(\s+[^\s=,(].*)?\s*")
 _CELL_MAGIC = re.compile(r"%%(!|\w+)(.*)")
-_ESCAPE = re.compile(r"(\s*)((?:[\w.,()*\[\]'\" ]+=\s*)?)(!!|!(?!=)|%(?=\s*%?\w))(.*)")
+_ESCAPE = re.compile(r"\s*(!!|!(?!=)|%(?=\s*%?\w))(.*)")
+_DEPTHS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 _HELP = re.compile(r"(\s*)(\?.*|%{0,2}[\w.*\[\]]+\?\??\s*(#.*)?)")
 _PROMPT = re.compile(r"^(>>>|\.\.\.)( |$)")
-_TOKEN = re.compile(
-    r"""#[^\n]*|'''(?:\\.|[^\\])*?(?:'''|\Z)|\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)"""
-    r"""|'(?:\\.|[^\\'\n])*'?|"(?:\\.|[^\\"\n])*"?|\\\n|[][(){}\n]""",
-    re.DOTALL,
-)
 
 
 @dataclass(frozen=True)
@@ -88,34 +86,40 @@ def margin(line: str) -> str:
 
 
 def _without_escapes(lines: list[str]) -> Iterator[str]:
-    text = "\n".join(lines) + "\n"
-    index = position = 0
+    index = 0
     while index < len(lines):
         line = lines[index]
         if asking := _HELP.fullmatch(line):
             python = [f"{asking[1]}pass"]
-        elif escape := _ESCAPE.fullmatch(line):
+        elif escape := next(filter(None, (_ESCAPE.fullmatch(line, start) for start in _values_in(line))), None):
             python = _escaped(escape, lines, index)
-        else:
-            python = lines[index : index + _lines_in_statement(text, position)]
+        else:  # a `%` or a `!` inside brackets or a string begins no magic
+            ends = (token.end[0] for token in _tokens(lines, index) if token.type == tokenize.NEWLINE)
+            python = lines[index : index + (next(ends, 1) if _is_code(line) else 1)]
         yield from python
-        position += sum(len(each) + 1 for each in lines[index : index + len(python)])
         index += len(python)
 
 
-def _lines_in_statement(text: str, start: int) -> int:
-    """A `%` or a `!` inside brackets or a string begins no magic."""
+def _tokens(lines: list[str], first: int = 0) -> Iterator[tokenize.TokenInfo]:
+    """As far as they are Python's."""
+    with contextlib.suppress(tokenize.TokenError, SyntaxError, ValueError):
+        yield from tokenize.generate_tokens((f"{lines[at]}\n" for at in range(first, len(lines))).__next__)
+
+
+def _values_in(line: str) -> Iterator[int]:
+    """Where a magic could begin: at the start, or after the `=` of an assignment."""
+    yield 0
     depth = 0
-    for token in _TOKEN.finditer(text, start):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        if token[0] == "\n" and depth <= 0:
-            return text.count("\n", start, token.end())
-    return text.count("\n", start)
+    for token in _tokens([line]):
+        depth += _DEPTHS.get(token.string, 0)
+        if token.string == "=" and not depth:
+            yield token.end[1]
 
 
 def _escaped(escape: re.Match[str], lines: list[str], index: int) -> list[str]:
     """The Python for a magic or a command, and an empty line for each line that continues it."""
-    indent, assignment, sign, first = escape.groups()
+    before, (sign, first) = lines[index][: escape.start(1)], escape.groups()
+    assignment = before.strip()
     parts = [first]
     while parts[-1].endswith("\\") and index + len(parts) < len(lines):
         parts.append(lines[index + len(parts)])
@@ -128,7 +132,7 @@ def _escaped(escape: re.Match[str], lines: list[str], index: int) -> list[str]:
         call = f"{SHELL}.system({statement[1:]!r})" if statement.startswith("!") else statement
     else:
         call = f"{SHELL}.run_line_magic({name!r}, {arguments!r})"
-    return [indent + assignment + call, *[""] * (len(parts) - 1)]
+    return [before + call, *[""] * (len(parts) - 1)]
 
 
 def _without_options(magic: str, arguments: str) -> str:

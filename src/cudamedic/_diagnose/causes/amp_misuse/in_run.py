@@ -77,7 +77,7 @@ def rule(run: Run) -> Finding | None:
     misuse = next((misuse for misuse in _MISUSES if failure and re.search(misuse.message, failure.message)), None)
     if failure is None or misuse is None:
         return None
-    files = [place.file for place in reversed(failure.scene.stack)]
+    files = [place.file for place in reversed(failure.context.stack)]
     origin = wording.first_line(files, f"^(?!.*autocast).*({misuse.set_up_by})")
-    evidence = (*wording.circumstances(failure.scene), wording.message(failure))
-    return Finding(CAUSE.id, misuse.headline, failure.scene.place, origin, evidence, misuse.fixes)
+    evidence = (*wording.circumstances(failure.context), wording.message(failure))
+    return Finding(CAUSE.id, misuse.headline, failure.context.place, origin, evidence, misuse.fixes)

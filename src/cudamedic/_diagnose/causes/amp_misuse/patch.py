@@ -32,7 +32,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         yield from logits_edits.under_autocast(fault)
     elif "without overflow" in message:
         operands = next(iter(fault.frames()), [])
-        failing = fault.failing_at(fault.failure.scene.place)
+        failing = fault.failing_at(fault.failure.context.place)
         scores = next((code for code in operands if code.value.dtype.endswith("float16")), None)
         large = [
             code for code in (failing.operands if failing else ()) if re.fullmatch(r"-[\d._]+(e\+?\d+)?", code.text)

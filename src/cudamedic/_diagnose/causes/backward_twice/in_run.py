@@ -10,7 +10,7 @@ def rule(run: Run) -> Finding | None:
     failure = run.failure
     if failure is None or "backward through the graph a second time" not in failure.message:
         return None
-    place, old = failure.scene.place, failure.backward.old_graph if failure.backward else None
+    place, old = failure.context.place, failure.backward.old_graph if failure.backward else None
     origin = old.made_at if old else None
     headline = "this backward pass reaches a graph that an earlier one has freed"
     fixes: tuple[Fix, ...] = (Fix("detach whatever is carried from one step to the next", "state = state.detach()"),)
@@ -28,7 +28,7 @@ def rule(run: Run) -> Finding | None:
                 Fix("if both are, add them and go backward once", "(first_loss + second_loss).backward()"),
             )
             wrong_advice = []
-        elif _is_made_before_loop(outer, failure.scene.stack):
+        elif _is_made_before_loop(outer, failure.context.stack):
             names = variables.carried(outer) or names
             headline = f"{_quoted(names)} is computed once, before the loop, and the first step has freed its graph"
             fixes = (
@@ -45,7 +45,7 @@ def rule(run: Run) -> Finding | None:
                 Fix("detach it between steps; for an LSTM, both tensors of the pair", f"{name} = {name}.detach()"),
                 Fix("or start it afresh in each step, if the batches do not follow each other"),
             )
-    evidence = (*wording.circumstances(failure.scene),)
+    evidence = (*wording.circumstances(failure.context),)
     return Finding(CAUSE.id, headline, place, origin, evidence, fixes, wrong_advice=tuple(wrong_advice))
 
 

@@ -11,13 +11,13 @@ from ...edits.fault import Fault
 
 
 def candidates(fault: Fault) -> Iterator[Candidate]:
-    scene, described = fault.failure.scene, fault.failure.loader
-    calls = [call for place in scene.stack if (call := fault.failing_at(place)) and _model_of(call)]
+    context, described = fault.failure.context, fault.failure.loader
+    calls = [call for place in context.stack if (call := fault.failing_at(place)) and _model_of(call)]
     outer = calls[0] if calls else None
     block = next(iter(outer.loops), outer.scope) if outer else None
     # A function with no backward pass of its own may still be a step of training, as `training_step` is.
-    is_prediction = not scene.has_grad_enabled or bool(block and outer and not _trains(block, outer))
-    loader = loaders.failing_loader(fault) if scene.is_in_loaders_loop else None
+    is_prediction = not context.has_grad_enabled or bool(block and outer and not _trains(block, outer))
+    loader = loaders.failing_loader(fault) if context.is_in_loaders_loop else None
     if outer and is_prediction:
         yield from _evaluating(fault, outer)
     when = _when_training(fault, loader) if loader else None
@@ -78,7 +78,7 @@ def _evaluating(fault: Fault, call: Code) -> Iterator[Candidate]:
     model = (_model_of(call) or call).text
     passes = [code for code in call.ancestors() if code.scope == call.scope and code.is_a(cst.For, cst.While, cst.With)]
     block = [call.statement, *(code for code in passes if not code.calls("backward", "step"))][-1]
-    if call.loops and call.loops[0].calls("backward") and fault.failure.scene.has_grad_enabled and _is_trained(call):
+    if call.loops and call.loops[0].calls("backward") and fault.failure.context.has_grad_enabled and _is_trained(call):
         return
     # A function that only predicts may be called in either mode.
     is_mode_known = not call.function_name or call.function_name == "__init__" or call.scope.calls("backward", "train")
@@ -109,7 +109,7 @@ def _is_trained(call: Code) -> bool:
 
 def _skipping(fault: Fault, model: Code | None) -> Iterator[Candidate]:
     """For batches that the job slices itself. With a model, the loop may serve evaluation too."""
-    for place in reversed(fault.failure.scene.stack):
+    for place in reversed(fault.failure.context.stack):
         failing = fault.failing_at(place)
         batches = [code for code in fault.operands_at(place) if code.is_tensor and code.value.dimensions]
         if failing is None or not failing.loops or not batches or failing.is_in_model:

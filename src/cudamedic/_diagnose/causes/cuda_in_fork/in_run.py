@@ -9,13 +9,13 @@ def rule(run: Run) -> Finding | None:
     signs = ("Cannot re-initialize CUDA in forked subprocess", "CUDA error: initialization error")
     if failure is None or not any(sign in failure.message for sign in signs):
         return None
-    place, loader = failure.scene.place, failure.loader
+    place, loader = failure.context.place, failure.loader
     evidence = ("the parent had started CUDA before it forked, and a child cannot inherit that",)
     if loader is None or not loader.workers:
         fix = Fix(
             "start the processes afresh, under `if __name__ == '__main__':`", 'multiprocessing.get_context("spawn")'
         )
-        origin = wording.first_line([line.file for line in failure.scene.stack], r"\b(Process|Pool\w*)\(")
+        origin = wording.first_line([line.file for line in failure.context.stack], r"\b(Process|Pool\w*)\(")
         return Finding(CAUSE.id, "a forked process uses CUDA", place, origin, evidence, (fix,))
     headline = f"the DataLoader's {wording.counted(loader.workers, 'worker')} cannot use CUDA, and its samples do"
     fixes = (

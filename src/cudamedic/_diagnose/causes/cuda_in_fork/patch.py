@@ -30,7 +30,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
 
 def _data_on_cpu(fault: Fault, loader: Code) -> list[Edit]:
     """The moves in the code that the workers run, and those of the tensors that the dataset was given."""
-    running = filter(None, map(fault.statement_at, fault.failure.scene.stack))
+    running = filter(None, map(fault.statement_at, fault.failure.context.stack))
     places = [code.scope for code in running if tensors.is_made_in_loader(code)]
     places += [code for code in loader.operands if code.is_a(cst.Lambda)]
     origin = fault.statement_at(fault.failure.loader.data_origin if fault.failure.loader else None)

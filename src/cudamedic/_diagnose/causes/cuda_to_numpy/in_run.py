@@ -11,12 +11,12 @@ def rule(run: Run) -> Finding | None:
     match = failure and re.search(r"can't convert (cuda:\d+) device type tensor to numpy", failure.message)
     if failure is None or not match:
         return None
-    place = failure.scene.place
+    place = failure.context.place
     on_gpu = [tensor for tensor in failure.tensors if tensor.device == match[1] and not tensor.holder]
     tensor = max(on_gpu, key=lambda tensor: bool(tensor.variable), default=None)
     is_open = place is not None and ".numpy()" in place.source
     headline = f"{wording.name(tensor) if tensor else 'a tensor'} is on {match[1]}, and NumPy can only read the CPU"
-    evidence = wording.circumstances(failure.scene)
+    evidence = wording.circumstances(failure.context)
     if not is_open:
         evidence.insert(0, "the conversion is hidden: NumPy, pandas, scikit-learn and matplotlib convert what they get")
     copy = ".detach().cpu()" if tensor is None or tensor.requires_grad else ".cpu()"

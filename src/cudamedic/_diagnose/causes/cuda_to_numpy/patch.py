@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import edits, flow, tensors
+from ...edits import edits, gradient_path, tensors
 from ...edits.code import Code
 from ...edits.edits import Candidate
 from ...edits.fault import Fault
@@ -41,9 +41,9 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
 
 
 def _lost_gradient(fault: Fault, given: list[Code]) -> str | None:
-    failing = fault.failing_at(fault.failure.scene.place)
+    failing = fault.failing_at(fault.failure.context.place)
     tracked = [code for code in given if code.value.has_graph]
-    if failing and tracked and flow.backward_passes(fault, failing):
+    if failing and tracked and gradient_path.backward_passes(fault, failing):
         return (
             f"what NumPy makes of {tensors.names(tracked)} goes into the loss, and no gradient comes back through "
             "NumPy: compute it with torch, or write `.detach().cpu()` if it is meant as a constant"
@@ -61,7 +61,9 @@ def _lost_writes(fault: Fault, given: list[Code]) -> str | None:
         stores = (each.operands[0] for each in call.scope.find(cst.Assign, cst.AugAssign) if each.line >= call.line)
         written = [each for each in stores if each.is_a(cst.Subscript) and each.operands[0].text == name]
         source = fault.birth_of(code.receiver) if code.callee == "detach" and code.receiver else code
-        if written and (source.is_a(cst.Attribute) or any(flow.reads_after(code.receiver or code, written[0]))):
+        if written and (
+            source.is_a(cst.Attribute) or any(gradient_path.reads_after(code.receiver or code, written[0]))
+        ):
             return (
                 f"line {written[0].line} writes to the array, which in a copy on the CPU would not reach "
                 f"{tensors.names([code])}: write to the tensor itself, or copy it with `.cpu()` if that is meant"

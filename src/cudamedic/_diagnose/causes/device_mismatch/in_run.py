@@ -17,25 +17,25 @@ def rule(run: Run) -> Finding | None:
     failure = run.failure
     if failure is None or not is_about_devices(failure):
         return None
-    context = (*wording.circumstances(failure.scene), wording.message(failure))
+    context = (*wording.circumstances(failure.context), wording.message(failure))
     misplaced = Misplaced.of(failure)
     special = _special_case(failure)
     if special or misplaced is None:
         general = "tensors on different devices meet", Fix("move them to one device first, with `.to(device)`")
         headline, fix = special or general
-        return Finding(CAUSE.id, headline, failure.scene.place, None, context, (fix,))
+        return Finding(CAUSE.id, headline, failure.context.place, None, context, (fix,))
 
     stray, partner = misplaced.stray, misplaced.partner
     one, other = _name(stray, "a tensor"), _name(partner, "the other operand")
     headline = f"{one} is on {stray.device}, but {other} is on {partner.device}"
-    if failure.scene.phase == "optimizer":
+    if failure.context.phase == "optimizer":
         headline = (
             f"the optimizer's state and its weights are on different devices: {stray.device} and {partner.device}"
         )
     evidence = (f"the tensor on {stray.device} is {wording.shape(stray.shape)}, {stray.dtype}", *context)
     origin = stray.holder.module.made if stray.holder and stray.holder.kind == "parameter" else stray.origin
     return Finding(
-        CAUSE.id, headline, failure.scene.place, origin or stray.origin, evidence, _fixes(failure, misplaced)
+        CAUSE.id, headline, failure.context.place, origin or stray.origin, evidence, _fixes(failure, misplaced)
     )
 
 
@@ -71,7 +71,7 @@ def _fixes(failure: Failure, misplaced: Misplaced) -> tuple[Fix, ...]:
         module = stray.holder.module.name
         made = stray.holder.module.made
         if made and any(
-            place.function == "forward" and syntax.share_function(place, made) for place in failure.scene.stack
+            place.function == "forward" and syntax.share_function(place, made) for place in failure.context.stack
         ):
             return (
                 Fix("make the layer in `__init__`: one made in `forward` is new, untrained and on the CPU each time"),
@@ -80,7 +80,7 @@ def _fixes(failure: Failure, misplaced: Misplaced) -> tuple[Fix, ...]:
             return (Fix(f"move the input to the GPU of `{module}` before the call, or put both on one GPU"),)
         text = f"`{module}` was never moved, or was made after the model was: move it too"
         return (Fix(text, f'.to("{partner.device}")'),)
-    if failure.scene.phase == "optimizer":
+    if failure.context.phase == "optimizer":
         return (Fix("move the model to its GPU first, and only then make the optimizer or load its state"),)
     source = stray.origin.source if stray.origin else ""
     name = stray.variable or "tensor"
@@ -97,7 +97,7 @@ def _fixes(failure: Failure, misplaced: Misplaced) -> tuple[Fix, ...]:
         is_at_hand = syntax.is_bound_at(stray.origin, device.partition(".")[0])
         where = device if is_at_hand else f'"{partner.device}"'
         fixes.insert(0, Fix(f"make it on the right device at {wording.at(stray.origin)}", f"device={where}"))
-    if stray.device == "cuda:0" and _DEFAULT_GPU.search(source) and not failure.scene.is_replica:
+    if stray.device == "cuda:0" and _DEFAULT_GPU.search(source) and not failure.context.is_replica:
         text = "code that names no GPU gets the current one, which is 0: choose it once, before any other CUDA call"
         fixes.insert(0, Fix(text, f'torch.cuda.set_device("{partner.device}")'))
     return tuple(fixes)

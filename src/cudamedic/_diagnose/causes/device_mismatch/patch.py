@@ -34,9 +34,9 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     operands = [[code for code in frame if code.value.kind == "tensor"] for frame in frames]
     operands = [found for found in operands if found]
     births = _births(fault, operands, stray)
-    is_default_gpu = stray == "cuda:0" and not fault.failure.scene.is_replica
+    is_default_gpu = stray == "cuda:0" and not fault.failure.context.is_replica
     if is_default_gpu and any(_names_no_gpu(birth) for birth in births):
-        yield from placing.choosing_current_gpu(fault, target, fault.failure.scene.stack)
+        yield from placing.choosing_current_gpu(fault, target, fault.failure.context.stack)
     partners = _partners_to_cpu(fault, stray)
     if any(
         root.callee == "cpu" for birth in births for root in fault.roots(birth, lambda value: value.device == stray)
@@ -69,7 +69,7 @@ def _devices(fault: Fault) -> tuple[str, str]:
 
 def _is_on(fault: Fault, code: Code, device: str) -> bool:
     """DataParallel's copies run one line at once, so there a stray is what every copy found on the one device."""
-    values = code.record.values if code.record and fault.failure.scene.is_replica else [code.value]
+    values = code.record.values if code.record and fault.failure.context.is_replica else [code.value]
     return all(value.device == device and value.kind in ("tensor", "module") for value in values)
 
 
@@ -100,7 +100,7 @@ def _modules(fault: Fault, frames: list[list[Code]], stray: str, target: str) ->
         if tensor.device == stray and tensor.holder and tensor.holder.kind in ("parameter", "buffer"):
             made = (code for code in fault.expressions_at(tensor.holder.module.made) if code.value.kind == "module")
             called += [code for code in made if code.value.device == stray and code.is_a(cst.Call)][:1]
-    failing = fault.failing_at(fault.failure.scene.place)
+    failing = fault.failing_at(fault.failure.context.place)
     for loop in failing.loops[:1] if failing and failing.loops[:1] and failing.loops[0].is_a(cst.For) else ():
         owners = (call.receiver for call in loop.part(loop.node.iter).calls("parameters", "named_parameters"))
         called += [code for code in owners if code and _is_on(fault, code, stray)]
@@ -185,7 +185,7 @@ def _partners_to_cpu(fault: Fault, stray: str) -> list[Candidate]:
         or not partners
         or any(map(fault.is_written_to, partners))
         or not is_bookkeeping
-        or fault.failure.scene.phase
+        or fault.failure.context.phase
     ):
         return []
     changes = [tensors.here(code, "cpu()") for code in partners]

@@ -21,12 +21,12 @@ def special_candidates(fault: Fault) -> Iterator[Candidate]:
         frame = next(iter(fault.frames()), [])
         lengths = [code for code in frame if code.value.dtype.startswith("int") and code.value.dimensions == 1]
         yield Candidate("give the lengths on the CPU", [edits.call_on(code, "cpu()") for code in lengths])
-    elif failure.scene.phase == "optimizer":
+    elif failure.context.phase == "optimizer":
         yield from _optimizer_state(fault)
 
 
 def _generator(fault: Fault, wanted: str) -> Iterator[Candidate]:
-    failing = fault.failing_at(fault.failure.scene.place)
+    failing = fault.failing_at(fault.failure.context.place)
     gpu = next((f"cuda:{use.cuda_index}" for use in fault.process.gpus), "cuda:0")
     given = failing.keyword("generator") if failing else None
     if failing and given and wanted == "cpu" and tensors.is_factory(failing):

@@ -21,7 +21,7 @@ _MAKERS = ("from_numpy", "tensor", "as_tensor")
 
 def candidates(fault: Fault) -> Iterator[Candidate]:
     failure = fault.failure
-    if failure.custom_function and failure.scene.uses_autocast:
+    if failure.custom_function and failure.context.uses_autocast:
         yield from _decorating(fault)
     if dropped := tensors.dropped_results(fault, *_METHODS.values(), "type", "to"):
         yield Candidate("keep the tensor that the cast returns", list(map(edits.keep_result, dropped)))
@@ -34,7 +34,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     if mask := _mask(fault, given):
         yield from _casting(fault, [[mask]], mask.value.dtype, "bool", None)
         return
-    if odd and failure.scene.uses_autocast and {odd.dtype, wanted} & set(_HALVES):
+    if odd and failure.context.uses_autocast and {odd.dtype, wanted} & set(_HALVES):
         yield from _following(frames)
     if odd:
         yield from _casting(fault, frames, odd.dtype, wanted, odd)
@@ -51,7 +51,7 @@ def _ambiguity(fault: Fault, given: list[Code]) -> str | None:
     """Where a cast would end the error, and leave the job learning something else."""
     if any("complex" in code.value.dtype for code in given):
         return "a cast would drop the imaginary part: choose `.abs()`, `.real` or `torch.view_as_real`"
-    failing = fault.failing_at(fault.failure.scene.place)
+    failing = fault.failing_at(fault.failure.context.place)
     loss = (
         f"{failing.callee} {fault.birth_of(failing.operands[0]).callee}" if failing and failing.is_a(cst.Call) else ""
     )
@@ -74,7 +74,7 @@ def _ambiguity(fault: Fault, given: list[Code]) -> str | None:
 
 def _mask(fault: Fault, given: list[Code]) -> Code | None:
     """Zeros and ones that choose. As floats they would be added to the scores, and as integers taken for rows."""
-    failing = fault.failing_at(fault.failure.scene.place)
+    failing = fault.failing_at(fault.failure.context.place)
     if failing and failing.callee == "scaled_dot_product_attention" and "attn_mask" in fault.failure.message:
         return next((code for code in given if "int" in code.value.dtype and code.numbers == "binary"), None)
     if failing and len(given) > 1 and given[1].within(cst.Index) and given[1].numbers == "binary":
@@ -85,7 +85,7 @@ def _mask(fault: Fault, given: list[Code]) -> Code | None:
 
 
 def _decorating(fault: Fault) -> Iterator[Candidate]:
-    inside = fault.statement_at(fault.failure.scene.place)
+    inside = fault.statement_at(fault.failure.context.place)
     owner = inside.within(cst.ClassDef) if inside else None
     if owner is None:
         return

@@ -16,8 +16,8 @@ def rule(run: Run) -> Finding | None:
         outcome = f"and {short.name} is full after {wording.counted(growth.rounds, 'batch', 'batches')}"
         return _finding(growth, outcome, short.moment(), is_error=True)
     for process, use, room_bytes in retained.uses(run):
-        for growth in (growth for growth in use.growths if growth.call and growth.keeper):
-            if _is_for_backward(growth) or (growth.keeper and growth.keeper.max_items):
+        for growth in (growth for growth in use.growths if growth.call and growth.referrer):
+            if _is_for_backward(growth) or (growth.referrer and growth.referrer.max_items):
                 continue
             if retained.ends_evaluation(process, growth):
                 batches = wording.round_count((room_bytes - use.context_bytes) // growth.bytes_per_round)
@@ -34,7 +34,7 @@ def rule(run: Run) -> Finding | None:
 
 def _is_for_backward(growth: Growth) -> bool:
     """Graphs that pile up are either wanted, as when a loop unrolls a recurrent model, or `grad-in-eval`."""
-    return growth.keeper is not None and growth.keeper.holds_graph
+    return growth.referrer is not None and growth.referrer.holds_graph
 
 
 def _finding(growth: Growth, outcome: str, evidence: list[str], *, is_error: bool) -> Finding:
@@ -42,7 +42,7 @@ def _finding(growth: Growth, outcome: str, evidence: list[str], *, is_error: boo
         Fix("keep only what the metric needs, such as each batch's `argmax` or a running sum"),
         Fix("or move each batch's result off the GPU", ".cpu()"),
     ]
-    if growth.keeper and growth.keeper.package == "transformers":
+    if growth.referrer and growth.referrer.package == "transformers":
         text = "`Trainer` keeps every batch's logits for `compute_metrics`: reduce them first"
         fixes = [
             Fix(text, "preprocess_logits_for_metrics=lambda logits, labels: logits.argmax(-1)"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import edits, flow
+from ...edits import edits, gradient_path
 from ...edits.code import Code
 from ...edits.edits import Candidate, Edit
 from ...edits.fault import Fault
@@ -20,12 +20,12 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     loops = [loop for loop in statement.loops if not _trains(fault, loop)]
     # The function may serve training too, in a part of the job that has not run yet.
     callers = fault.calls(function.name) if function.name not in ("", "forward") else []
-    idle = [call for call in callers if not flow.backward_passes(fault, call)]
+    idle = [call for call in callers if not gradient_path.backward_passes(fault, call)]
     is_shared = idle != callers
     changes = []
     if function.is_a(cst.FunctionDef) and function.name != "forward" and not (is_shared or _trains(fault, function)):
         changes.append((f"in `{function.name}`", edits.decorate(function, _NO_GRAD)))
-    if is_shared and any(flow.backward_passes(fault, call) for call in statement.find(cst.Call)):
+    if is_shared and any(gradient_path.backward_passes(fault, call) for call in statement.find(cst.Call)):
         where = f"where the result of `{function.name}` is not trained"
         changes += [(where, edits.indent_under(call, _NO_GRAD)) for call in idle if call.count]
     else:

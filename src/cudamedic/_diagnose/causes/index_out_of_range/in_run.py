@@ -21,13 +21,13 @@ def rule(run: Run) -> Finding | None:
         *wording.sample(fact),
         *wording.spread(fact, "indices"),
         wording.layer(table) if table else f"the indexed tensor is {wording.shape(fact.subject.shape)}",
-        *wording.circumstances(fact.scene),
+        *wording.circumstances(fact.context),
         *["a real GPU reports this later, as a device-side assert at another line; the batch size plays no part"]
         * (not fact.is_real),
     ]
     fixes = _table_fixes(fact, f"`{table.name}`", size) if table else _other_fixes(fact, size)
-    origin = wording.other_than(fact.scene.place, fact.values.origin, table.made if table else None)
-    return Finding(CAUSE.id, headline, fact.scene.place, origin, tuple(evidence), fixes)
+    origin = wording.other_than(fact.context.place, fact.values.origin, table.made if table else None)
+    return Finding(CAUSE.id, headline, fact.context.place, origin, tuple(evidence), fixes)
 
 
 def _table_fixes(fact: Assertion, table: str, size: int) -> tuple[Fix, ...]:
@@ -48,7 +48,7 @@ def _table_fixes(fact: Assertion, table: str, size: int) -> tuple[Fix, ...]:
     reserve = Fix(
         "encode every split with one mapping, and send categories that training never saw to one reserved index"
     )
-    if fact.largest > 2 * size and not fact.scene.steps_done:
+    if fact.largest > 2 * size and not fact.context.steps_done:
         text = (
             f"these look like raw ids, far past the {size} rows of {table}: number them from 0, once, over all the data"
         )

@@ -25,14 +25,14 @@ def rule(run: Run) -> Finding | None:
             wording.listed(f"GPU {gpu} as `cuda:{i}`" for i, gpu in enumerate(process.visible_gpus)) if count else ""
         )
         evidence.append(f"CUDA_VISIBLE_DEVICES is {process.mask!r}, which shows {shown or 'none of them'}")
-    evidence += [*wording.circumstances(failure.scene), wording.message(failure)]
+    evidence += [*wording.circumstances(failure.context), wording.message(failure)]
 
     if not count:
         fix = Fix(f"set CUDA_VISIBLE_DEVICES to GPUs that exist (0 to {present - 1}), or leave it unset")
     elif process.mask is not None and index in process.visible_gpus:
         renamed = f"cuda:{process.visible_gpus.index(index)}"
         fix = Fix(f"the mask has renumbered GPU {index}: call it `{renamed}`", f'torch.device("{renamed}")')
-    elif failure.scene.place and "device_ids" in failure.scene.place.source:
+    elif failure.context.place and "device_ids" in failure.context.place.source:
         fix = Fix("list only GPUs that exist, or leave `device_ids` out to use all", f"device_ids={list(range(count))}")
     elif count == 1:
         fix = Fix("use the one GPU that the job can see", 'torch.device("cuda:0")')
@@ -41,4 +41,4 @@ def rule(run: Run) -> Finding | None:
             f"use an index below `torch.cuda.device_count()`, which is {count} here: the last is `cuda:{count - 1}`"
         )
     headline = f"the job asks for {asks}, but it can see {sees}"
-    return Finding(CAUSE.id, headline, failure.scene.place, failure.missing_gpu_origin, tuple(evidence), (fix,))
+    return Finding(CAUSE.id, headline, failure.context.place, failure.missing_gpu_origin, tuple(evidence), (fix,))

@@ -32,7 +32,7 @@ def rule(run: Run) -> Finding | None:
 
 
 def _finding(fact: Assertion) -> Finding | None:
-    place = fact.scene.place
+    place = fact.context.place
     is_one_hot = fact.operator == "one_hot"
     if fact.kind != "label" and not is_one_hot:
         return None
@@ -43,7 +43,7 @@ def _finding(fact: Assertion) -> Finding | None:
         *wording.sample(fact),
         *_ranges(fact),
         *([wording.layer(head)] if head else []),
-        *wording.circumstances(fact.scene),
+        *wording.circumstances(fact.context),
         *["a real GPU reports this later, as a device-side assert or a cuDNN or cuBLAS failure at another line"]
         * (not fact.is_real),
     ]

@@ -32,10 +32,10 @@ def rule(message: Message, log: Log) -> Claim | None:
             if frame.is_users
             for line in (frame.place.source, *frame.nearby.splitlines())
         )
-        keeper = next((line for line in shown if re.search(_KEEPS_LOSS, line)), None)
-        if keeper is None:
+        referrer = next((line for line in shown if re.search(_KEEPS_LOSS, line)), None)
+        if referrer is None:
             return None
-        evidence = [f"`{keeper}` keeps the loss itself, and with it each step's graph"]
+        evidence = [f"`{referrer}` keeps the loss itself, and with it each step's graph"]
         return memory_claim(message, log, "GPU memory may grow with each step", _FIXES, LIKELY + 4, evidence)
     course = f"`{trend.label}` rises from {trend.values[0]:g} to {trend.values[-1]:g}"
     return memory_claim(

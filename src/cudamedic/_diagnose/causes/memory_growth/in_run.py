@@ -30,16 +30,16 @@ def training_growth(use: GpuUse) -> Growth | None:
 
 def _projected(process: Process, use: GpuUse, room_bytes: int) -> Finding | None:
     growth = training_growth(use)
-    if growth is None or growth.keeper is None:
+    if growth is None or growth.referrer is None:
         return None
-    keeper = growth.keeper
+    referrer = growth.referrer
     last_step = growth.rounds + max(room_bytes - needed_bytes(use), 0) // growth.bytes_per_round
-    if keeper.max_items is not None and keeper.max_items * growth.rounds / keeper.items < last_step:
+    if referrer.max_items is not None and referrer.max_items * growth.rounds / referrer.items < last_step:
         return None
     is_within_job = process.stop is not None and process.stop.growth_fills_known_loop
-    if keeper.trimmed_at and not (is_within_job and keeper.is_unbounded):
+    if referrer.trimmed_at and not (is_within_job and referrer.is_unbounded):
         return None
-    if not keeper.holds_graph and not is_within_job and last_step > _ORDINARY_STEPS:
+    if not referrer.holds_graph and not is_within_job and last_step > _ORDINARY_STEPS:
         return None
     outcome = f"so GPU {use.gpu} would be full at about step {wording.round_count(last_step)}"
     seen = f"{format_size(growth.held_bytes)} had piled up after {wording.counted(growth.rounds, 'step')}"
@@ -62,13 +62,13 @@ def _finding(growth: Growth, outcome: str, evidence: list[str], *, is_error: boo
 
 
 def _fixes(growth: Growth) -> tuple[Fix, ...]:
-    keeper = growth.keeper
-    if keeper is None:
+    referrer = growth.referrer
+    if referrer is None:
         return (Fix("look for what outlives a step: keep `.item()` or `.detach().cpu()` of it, not the tensor"),)
-    if keeper.form == "chain":
-        name = next(iter(variables.carried(keeper.place) if keeper.place else ()), keeper.name)
+    if referrer.form == "chain":
+        name = next(iter(variables.carried(referrer.place) if referrer.place else ()), referrer.name)
         text = "detach what goes into it, or cut its graph after each update; for a single number use `.item()`"
         return (Fix(text, f"{name} = {name}.detach()"),)
-    if keeper.holds_graph:
+    if referrer.holds_graph:
         return (Fix("store the value without its graph, and off the GPU; for a loss use `.item()`", ".detach().cpu()"),)
     return Fix("store it on the CPU", ".cpu()"), Fix("or give it a bound", "collections.deque(maxlen=...)")

@@ -13,13 +13,13 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     if growth is None:
         return
     statement = fault.statement_at(retained.kept_at(growth))
-    is_chain = growth.keeper is None or growth.keeper.form == "chain"
+    is_chain = growth.referrer is None or growth.referrer.form == "chain"
     state = list(retained_edits.detaching_state(fault, statement)) if statement and is_chain else []
     # With `retain_graph` the state's graph is in use, so it is the state that must be cut, and not what goes into it.
     is_retained = bool(fault.scripts("retain_graph"))
     yield from state * is_retained
     yield from retained_edits.storing_less(fault, growth)
-    if growth.keeper and growth.keeper.name in fault.obstacles:
+    if growth.referrer and growth.referrer.name in fault.obstacles:
         return
     yield from state
     if statement and is_chain:

@@ -22,14 +22,14 @@ def rule(run: Run) -> Finding | None:
     if failure is None or not re.search(r"does not require grad|not have been used in the graph", failure.message):
         return None
     why, origin, fix = _where_it_ends(failure)
-    evidence = (*wording.circumstances(failure.scene), wording.message(failure))
+    evidence = (*wording.circumstances(failure.context), wording.message(failure))
     headline = f"there is no graph to go backward through: {why}"
-    return Finding(CAUSE.id, headline, failure.scene.place, origin, evidence, (fix,), wrong_advice=_WRONG)
+    return Finding(CAUSE.id, headline, failure.context.place, origin, evidence, (fix,), wrong_advice=_WRONG)
 
 
 def _where_it_ends(failure: Failure) -> tuple[str, Place | None, Fix]:
-    fact, place = failure.backward, failure.scene.place
-    files = [line.file for line in reversed(failure.scene.stack)]
+    fact, place = failure.backward, failure.context.place
+    files = [line.file for line in reversed(failure.context.stack)]
     if "differentiated" in failure.message:
         fix = Fix("call `requires_grad_()` on the input before the forward pass, and pass that very tensor")
         return "the result does not derive from the tensor that it is differentiated by", None, fix

@@ -18,25 +18,25 @@ def rule(run: Run) -> Finding | None:
         # Sampling from a row that the job's own mask has emptied is `probability-out-of-range`.
         if corruption or assertion.operator != "multinomial" or nan_source.has_diverged(source):
             outcome = f"which fails the assertion in `{assertion.operator}`"
-            return _finding(source, corruption, outcome, assertion.scene.place, is_error=True)
+            return _finding(source, corruption, outcome, assertion.context.place, is_error=True)
     elif failure and (_is_about_it(failure) or (corruption and failure.kind == "SystemExit")):
         source = failure.non_finite or (corruption.source if corruption else None)
         if source:
             outcome = f"and the job stops with {wording.message(failure)[:100]}"
-            return _finding(source, corruption, outcome, failure.scene.place, is_error=True)
+            return _finding(source, corruption, outcome, failure.context.place, is_error=True)
     if corruption is None:
         return None
     outcome = {
-        "loss": f"so the loss is not finite from step {corruption.scene.steps_done + 1:,} on",
-        "weights": f"so the weights are nan after step {corruption.scene.steps_done:,}",
+        "loss": f"so the loss is not finite from step {corruption.context.steps_done + 1:,} on",
+        "weights": f"so the weights are nan after step {corruption.context.steps_done:,}",
         "input": "and the model is trained on it",
     }[corruption.what]
-    return _finding(corruption.source, corruption, outcome, corruption.scene.place, is_error=False)
+    return _finding(corruption.source, corruption, outcome, corruption.context.place, is_error=False)
 
 
 def _is_about_it(failure: Failure) -> bool:
     """Whether the error names nan, or is the job's own check on the value."""
-    lines = wording.with_conditions(failure.scene.place)
+    lines = wording.with_conditions(failure.context.place)
     tests = [line for line in lines if line.source.startswith(("assert", "if", "elif"))]
     is_checked = bool(lines) and lines[0].source.startswith(("assert", "raise", "sys.exit", "exit"))
     read_at = failure.non_finite_read_at

@@ -16,13 +16,13 @@ def rule(run: Run) -> Finding | None:
     card, batch = short.gpu.card, short.fact.batch
     headline = f"the job needs {short.needs} on {short.name}, which has {format_size(card.capacity_bytes)}"
     evidence = short.moment()
-    if short.census:
+    if short.inventory:
         headline = f"the job's own tensors fill {short.name}, which has {format_size(card.capacity_bytes)}"
     elif short.fact.others_bytes:
         evidence.append(
             f"other processes hold {format_size(short.fact.others_bytes)}, but it would not fit without them"
         )
-    if (model_bytes := _fixed_bytes(short) - card.context_bytes) and not short.census:
+    if (model_bytes := _fixed_bytes(short) - card.context_bytes) and not short.inventory:
         evidence.insert(0, f"the weights, gradients and optimizer state take {wording.roughly(model_bytes)} of that")
     if len(trained := short.fact.trained_weights) == 2 and trained[0] < trained[1]:
         evidence.append(
@@ -32,7 +32,7 @@ def rule(run: Run) -> Finding | None:
     if batch:
         evidence.append(f"the model's input is {wording.shape(batch.shape)}")
     origin = batch.origin if batch and _scales_with_input(short) else None
-    return Finding(CAUSE.id, headline, short.fact.scene.place, origin, tuple(evidence), tuple(_fixes(short)))
+    return Finding(CAUSE.id, headline, short.fact.context.place, origin, tuple(evidence), tuple(_fixes(short)))
 
 
 def _tight(run: Run) -> Finding | None:
@@ -69,7 +69,7 @@ def _input_share(short: Shortfall) -> float:
 
 
 def _scales_with_input(short: Shortfall) -> bool:
-    return _input_share(short) > 0 and short.fact.scene.phase != "optimizer"
+    return _input_share(short) > 0 and short.fact.context.phase != "optimizer"
 
 
 def _fixes(short: Shortfall) -> list[Fix]:
@@ -78,8 +78,8 @@ def _fixes(short: Shortfall) -> list[Fix]:
         text = "evaluation runs with autograd on, and keeps every activation; `model.eval()` does not switch that off"
         fixes.append(Fix(text, "with torch.no_grad():"))
     if _scales_with_input(short):
-        fixes += _unmeasured_input(short) if short.census else _smaller_input(short)
-        if fact.batch and not fact.scene.uses_autocast and short.gpu.card.capability >= (7, 0):
+        fixes += _unmeasured_input(short) if short.inventory else _smaller_input(short)
+        if fact.batch and not fact.context.uses_autocast and short.gpu.card.capability >= (7, 0):
             fixes.append(Fix("mixed precision keeps most activations at half the size", 'with torch.autocast("cuda"):'))
     else:
         fixes += _smaller_model(short)
@@ -105,7 +105,7 @@ def _smaller_input(short: Shortfall) -> list[Fix]:
     if batch is None:
         return [Fix(f"keep at most {share:.0%} of these tensors on the GPU at a time: leave the data on the CPU")]
     accumulate = "; accumulate gradients over several batches to keep the effective size" * (
-        not short.fact.scene.is_evaluating
+        not short.fact.context.is_evaluating
     )
     size = batch.loader_size or (None if batch.is_sequence else batch.shape[0])
     fixes = []

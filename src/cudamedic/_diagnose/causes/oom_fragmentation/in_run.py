@@ -12,8 +12,8 @@ def rule(run: Run) -> Finding | None:
     if short is None or short.needed_bytes > short.room_bytes:
         return None
     if not (
-        short.census.unused_bytes > _TELLING_SHARE * short.room_bytes
-        if short.census
+        short.inventory.unused_bytes > _TELLING_SHARE * short.room_bytes
+        if short.inventory
         else short.process.needs_are_complete
     ):
         return None
@@ -28,5 +28,7 @@ def rule(run: Run) -> Finding | None:
         Fix("let the allocator close its gaps, by setting this in the job's environment", setting),
         Fix("or make the batch or the sequences a little smaller"),
     )
-    place, evidence = short.fact.scene.place, tuple(short.moment())
-    return Finding(CAUSE.id, headline, place, None, evidence, fixes, confidence="likely" if short.census else "proven")
+    place, evidence = short.fact.context.place, tuple(short.moment())
+    return Finding(
+        CAUSE.id, headline, place, None, evidence, fixes, confidence="likely" if short.inventory else "proven"
+    )

@@ -15,7 +15,7 @@ def rule(run: Run) -> Finding | None:
         f"one tensor needs {format_size(short.fact.requested_bytes)}, and the whole {short.gpu.card.name} has "
         f"{format_size(short.capacity_bytes)}"
     )
-    evidence = [f"the job needs {short.needs} in all", *wording.circumstances(short.fact.scene)]
+    evidence = [f"the job needs {short.needs} in all", *wording.circumstances(short.fact.context)]
     if batch:
         evidence.append(f"the model's input is {wording.shape(batch.shape)}")
     fixes: tuple[Fix, ...] = (
@@ -29,4 +29,6 @@ def rule(run: Run) -> Finding | None:
             Fix("attention's scores grow with the square of the length: cap the length of a sequence"),
             *fixes[::-1],
         )
-    return Finding(CAUSE.id, headline, short.fact.scene.place, batch.origin if batch else None, tuple(evidence), fixes)
+    return Finding(
+        CAUSE.id, headline, short.fact.context.place, batch.origin if batch else None, tuple(evidence), fixes
+    )

@@ -15,7 +15,7 @@ def rule(run: Run) -> Finding | None:
     short = Shortfall.of(run)
     if short is None or not short.fact.others_bytes or short.needed_bytes > short.capacity_bytes:
         return None
-    if short.census and short.fact.others_bytes < SHARE_THAT_MATTERS * short.capacity_bytes:
+    if short.inventory and short.fact.others_bytes < SHARE_THAT_MATTERS * short.capacity_bytes:
         return None
     room = {number: gpu.card.capacity_bytes - gpu.busy_bytes for number, gpu in enumerate(run.machine.gpus)}
     del room[short.number]
@@ -26,7 +26,7 @@ def rule(run: Run) -> Finding | None:
         f"{others} hold {format_size(short.fact.others_bytes)} of the {format_size(short.capacity_bytes)} "
         f"on {short.name}, and the job needs {short.needs} there"
     )
-    fits = "its need so far would fit" if short.census else "it would fit"
+    fits = "its need so far would fit" if short.inventory else "it would fit"
     evidence = [
         f"{fits} on the empty card; others leave {format_size(max(short.room_bytes, 0))}",
         *short.moment(),
@@ -34,7 +34,7 @@ def rule(run: Run) -> Finding | None:
     if free:
         sizes = wording.listed(f"GPU {number} ({format_size(room[number])})" for number in free)
         evidence.insert(1, f"free: {sizes}")
-    finding = Finding(CAUSE.id, headline, short.fact.scene.place, None, tuple(evidence), tuple(_fixes(short, free)))
+    finding = Finding(CAUSE.id, headline, short.fact.context.place, None, tuple(evidence), tuple(_fixes(short, free)))
     return finding if short.process.needs_are_complete else dataclasses.replace(finding, confidence="likely")
 
 
@@ -55,7 +55,7 @@ def _fixes(short: Shortfall, free: list[int]) -> list[Fix]:
     elif short.fact.cuda_index:
         text += f"; the job then sees it as `cuda:0`, so write that in place of `cuda:{short.fact.cuda_index}`"
     mask = ",".join(map(str, chosen))
-    if own := wording.first_line((place.file for place in short.fact.scene.stack), "CUDA_VISIBLE_DEVICES.+[=,]"):
+    if own := wording.first_line((place.file for place in short.fact.context.stack), "CUDA_VISIBLE_DEVICES.+[=,]"):
         text = f"the script chooses its own GPUs at {wording.at(own)}: choose free ones there"
         return [Fix(text, f'os.environ["CUDA_VISIBLE_DEVICES"] = "{mask}"'), wait]
     return [Fix(text, f"CUDA_VISIBLE_DEVICES={mask}"), wait]

@@ -2,7 +2,7 @@ import ast
 import re
 
 from ...._core import wording
-from ...._core.facts import Place, Scene
+from ...._core.facts import Place, StackContext
 from ...._core.facts.run import Run
 from ...._core.findings import Finding, Fix
 from ...._core.source import syntax
@@ -19,13 +19,13 @@ def rule(run: Run) -> Finding | None:
     named = _PORT.search(failure.message)
     port = (named[1] or named[2]) if named else ""
     subject = f"port {port}" if port else "the port"
-    evidence = (*wording.circumstances(failure.scene), wording.message(failure))
+    evidence = (*wording.circumstances(failure.context), wording.message(failure))
     ranks = [other.rank for other in run.processes if other.rank and other is not process]
     if process.rank and any(rank.number == 0 and (rank.is_joining or rank.has_joined) for rank in ranks):
         headline = f"two of the job's processes take themselves for rank 0, and both open {subject}"
         fix = Fix("give each process its own rank; under torchrun, pass none", "dist.init_process_group(backend)")
-        return Finding(CAUSE.id, headline, failure.scene.place, None, evidence, (fix,))
-    origin = _line_that_names(port, failure.scene)
+        return Finding(CAUSE.id, headline, failure.context.place, None, evidence, (fix,))
+    origin = _line_that_names(port, failure.context)
     if origin:
         fix = Fix(
             f"choose a free port at {wording.at(origin)}, the same on all ranks; a launcher's flag cannot change it"
@@ -38,11 +38,11 @@ def rule(run: Run) -> Finding | None:
         )
     find = Fix("or see what holds it, which is often an earlier run that has not ended", f"ss -ltnp 'sport = :{port}'")
     headline = f"{subject}, where the ranks are to meet, is held by another process on this machine"
-    return Finding(CAUSE.id, headline, failure.scene.place, origin, evidence, (fix, find) if port else (fix,))
+    return Finding(CAUSE.id, headline, failure.context.place, origin, evidence, (fix, find) if port else (fix,))
 
 
-def _line_that_names(port: str, scene: Scene) -> Place | None:
-    for file in dict.fromkeys(place.file for place in reversed(scene.stack) if port):
+def _line_that_names(port: str, context: StackContext) -> Place | None:
+    for file in dict.fromkeys(place.file for place in reversed(context.stack) if port):
         for node in ast.walk(syntax.parse(file) or ast.Pass()):
             if isinstance(node, ast.Constant) and re.fullmatch(rf"(\S*:)?{port}", str(node.value)):
                 return syntax.place(file, node.lineno)

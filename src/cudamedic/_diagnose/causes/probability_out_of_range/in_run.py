@@ -30,8 +30,8 @@ def rule(run: Run) -> Finding | None:
     evidence = (
         f"{how_many} of {wording.counted(math.prod(fact.values.shape), 'value')} out of range",
         *(nan_source.evidence(fact.non_finite) if fact.non_finite else ()),
-        *wording.circumstances(fact.scene),
+        *wording.circumstances(fact.context),
     )
     headline = f"`{fact.operator}` takes {needs} but was given {fact.value:.4g}"
     origin = fact.non_finite.place if fact.non_finite else fact.values.origin
-    return Finding(CAUSE.id, headline, fact.scene.place, origin, evidence, (fix,))
+    return Finding(CAUSE.id, headline, fact.context.place, origin, evidence, (fix,))

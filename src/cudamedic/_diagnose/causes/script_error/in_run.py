@@ -16,7 +16,7 @@ def rule(run: Run) -> Finding | None:
         headline = f"an assertion failed on the GPU: {fact.condition}"
         fix = Fix("find why the condition is false; on a real GPU, CUDA_LAUNCH_BLOCKING=1 shows this line")
         return Finding(
-            CAUSE.id, headline, fact.scene.place, fact.values.origin, (*wording.circumstances(fact.scene),), (fix,)
+            CAUSE.id, headline, fact.context.place, fact.values.origin, (*wording.circumstances(fact.context),), (fix,)
         )
     if run.crash and run.crash.in_loader_worker and run.failure:
         return _crashed_worker(run.crash, run.failure)
@@ -25,8 +25,8 @@ def rule(run: Run) -> Finding | None:
         fix = Fix("mend the code at this line; the job's traceback, above, shows how it got there")
         if failure.kind == "ModuleNotFoundError":
             fix = Fix("install the package, or name the Python that has it with `--python`")
-        evidence = (*rest, *wording.circumstances(failure.scene))
-        return Finding(CAUSE.id, wording.message(failure), failure.scene.place, None, evidence, (fix,))
+        evidence = (*rest, *wording.circumstances(failure.context))
+        return Finding(CAUSE.id, wording.message(failure), failure.context.place, None, evidence, (fix,))
     if run.ending.was_stopped or (run.stall and not run.crash) or any(process.stop for process in run.processes):
         return None
     if run.crash and run.ending.exit_code:
@@ -43,7 +43,7 @@ def rule(run: Run) -> Finding | None:
     if run.ending.exit_code > 0:
         evidence = (wording.message(failure),) if failure else ()
         fix = Fix("the job's own output, above, should say why; its arguments go after the script's name")
-        place = failure.scene.place if failure else None
+        place = failure.context.place if failure else None
         return Finding(CAUSE.id, f"the job exited with code {run.ending.exit_code}", place, None, evidence, (fix,))
     return _failed_thread(run)
 
@@ -63,12 +63,12 @@ def _crashed_worker(crash: Crash, failure: Failure) -> Finding:
 
 def _failed_thread(run: Run) -> Finding | None:
     failures = (process.failure for process in run.processes if process.failure)
-    failure = next((failure for failure in failures if failure.ended_only_a_thread and failure.scene.place), None)
+    failure = next((failure for failure in failures if failure.ended_only_a_thread and failure.context.place), None)
     if failure is None:
         return None
     fix = Fix("mend the code at this line: the job goes on, but without that thread's work")
     headline = f"a thread died of {wording.message(failure)}"
-    return Finding(CAUSE.id, headline, failure.scene.place, None, (), (fix,), severity="warning")
+    return Finding(CAUSE.id, headline, failure.context.place, None, (), (fix,), severity="warning")
 
 
 def signal_name(exit_code: int) -> str:

@@ -31,7 +31,7 @@ def rule(run: Run) -> Finding | None:
     failure = run.failure
     if failure is None or failure.package in ("numpy", "sklearn", "pandas") or not _MESSAGE.search(failure.message):
         return None
-    module = failure.scene.module
+    module = failure.context.module
     named = [tensor for tensor in failure.tensors if tensor.variable and not tensor.holder][:_MAX_TENSORS]
     evidence = [f"{wording.name(tensor)} is {wording.shape(tensor.shape)}" for tensor in named]
     origin = next((tensor.origin for tensor in (*named, *failure.tensors) if tensor.origin), None)
@@ -41,8 +41,8 @@ def rule(run: Run) -> Finding | None:
         origin = module.made or origin
     else:
         headline, fixes = _elsewhere(failure)
-    evidence += [*wording.circumstances(failure.scene), wording.message(failure)]
-    return Finding(CAUSE.id, headline, failure.scene.place, origin, tuple(evidence), fixes)
+    evidence += [*wording.circumstances(failure.context), wording.message(failure)]
+    return Finding(CAUSE.id, headline, failure.context.place, origin, tuple(evidence), fixes)
 
 
 def _at_layer(failure: Failure, module: Module) -> tuple[str, tuple[Fix, ...]] | None:
@@ -59,7 +59,7 @@ def _at_layer(failure: Failure, module: Module) -> tuple[str, tuple[Fix, ...]] |
             reshape = Fix("if the layer is right, look at the step before it: a missing `flatten(1)`, or axes swapped")
             if noun == "channels" and {match["wanted"], match["given"]} <= {"1", "3", "4"}:
                 return headline, (Fix("give every image the same colour mode", 'image.convert("RGB")'), resize)
-            if failure.scene.steps_done:
+            if failure.context.steps_done:
                 return headline, (Fix("it worked before, so this input differs: prepare it as the training data was"),)
             return headline, (resize, reshape)
     return None
@@ -71,7 +71,7 @@ def _elsewhere(failure: Failure) -> tuple[str, tuple[Fix, ...]]:
         fix = Fix("give them one size: resize or crop images, and pad sequences in a `collate_fn`", "pad_sequence")
         return "the samples of one batch have different sizes", (fix,)
     left = loader.samples % loader.batch_size if loader and loader.samples and loader.batch_size else 0
-    if loader and left and failure.scene.steps_done and re.search(rf"\b{loader.batch_size}\b", message):
+    if loader and left and failure.context.steps_done and re.search(rf"\b{loader.batch_size}\b", message):
         fixes = (
             Fix("take the batch's size from the batch, not from a constant", "x.size(0)"),
             Fix("or drop the last short batch", "drop_last=True", True),

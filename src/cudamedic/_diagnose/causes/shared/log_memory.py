@@ -16,7 +16,7 @@ NOT_FRAGMENTATION = "`max_split_size_mb`, `expandable_segments` or `empty_cache(
 
 
 @dataclass(frozen=True)
-class Budget:
+class Occupancy:
     """Who holds the card."""
 
     capacity_bytes: int
@@ -42,7 +42,7 @@ class Budget:
         return is_large and self.foreign_bytes + self.free_bytes >= self.request_bytes
 
 
-def budget(message: Message) -> Budget | None:
+def budget(message: Message) -> Occupancy | None:
     """None unless the message gives the figures."""
     seen = message.shortage
     if not seen or not seen.capacity_bytes or seen.allocated_bytes is None or seen.request_bytes is None:
@@ -62,7 +62,7 @@ def budget(message: Message) -> Budget | None:
     foreign = max(seen.capacity_bytes - free - mine, 0) if is_known else sum(neighbours)
     others = foreign if own is None else min(foreign, max(seen.capacity_bytes - free - own, 0))
     figures = seen.capacity_bytes, seen.request_bytes, free, seen.allocated_bytes, unused
-    return Budget(*figures, foreign, own is None, others, (*neighbours,))
+    return Occupancy(*figures, foreign, own is None, others, (*neighbours,))
 
 
 def memory_claim(

@@ -17,7 +17,7 @@ _TRAITS = ("size", "shape", "dim", "device", "dtype", "numel")
 
 def _failing_loss(fault: Fault) -> tuple[Code, Code] | None:
     """The call that failed, and the scores that it was given."""
-    failing = fault.failing_at(fault.failure.scene.place)
+    failing = fault.failing_at(fault.failure.context.place)
     given = [code for code in next(iter(fault.frames()), []) if code.is_tensor]
     return (failing, given[0]) if failing and failing.is_a(cst.Call) and given else None
 

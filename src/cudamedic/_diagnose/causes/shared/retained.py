@@ -30,25 +30,27 @@ def fatal_growth(short: Shortfall | None) -> Growth | None:
 
 def ends_evaluation(process: Process, growth: Growth) -> bool:
     """Whether the job was stopped in a loop of calls that this growth would not let it finish."""
-    stop, keeper = process.stop, growth.keeper
-    return bool(stop and stop.growth_fills_known_loop and stop.is_in_evaluation and keeper and keeper.is_unbounded)
+    stop, referrer = process.stop, growth.referrer
+    return bool(stop and stop.growth_fills_known_loop and stop.is_in_evaluation and referrer and referrer.is_unbounded)
 
 
 def kept_at(growth: Growth) -> Place | None:
-    return (growth.keeper and growth.keeper.place) or growth.made_at
+    return (growth.referrer and growth.referrer.place) or growth.made_at
 
 
 def who_keeps(growth: Growth) -> str:
     """The start of a sentence that goes on with an amount."""
-    return f"`{growth.keeper.package or growth.keeper.name}` keeps" if growth.keeper else "the job keeps"
+    return f"`{growth.referrer.package or growth.referrer.name}` keeps" if growth.referrer else "the job keeps"
 
 
 def how_it_is_kept(growth: Growth) -> list[str]:
-    keeper, lines = growth.keeper, []
-    if keeper and keeper.form == "chain":
-        lines.append(f"`{keeper.name}` is made from its own last value, so its graph reaches back through every round")
-    elif keeper and keeper.holds_graph:
-        lines.append(f"the tensors in `{keeper.name}` have their graphs, with all that was saved for a backward pass")
+    referrer, lines = growth.referrer, []
+    if referrer and referrer.form == "chain":
+        lines.append(
+            f"`{referrer.name}` is made from its own last value, so its graph reaches back through every round"
+        )
+    elif referrer and referrer.holds_graph:
+        lines.append(f"the tensors in `{referrer.name}` have their graphs, with all that was saved for a backward pass")
     if growth.made_at:
         lines.append(f"most of what is kept was made at {wording.at(growth.made_at)}")
     return lines

@@ -6,7 +6,7 @@ import libcst as cst
 
 from ...._core.facts.memory import Growth
 from ...._core.source import variables
-from ...edits import edits, flow, tensors
+from ...edits import edits, gradient_path, tensors
 from ...edits.code import Code
 from ...edits.edits import Candidate, Edit
 from ...edits.fault import Fault
@@ -26,7 +26,7 @@ def additions(fault: Fault, variable: str) -> list[Code]:
     name, found = variables.last_name(variable), []
     for script in fault.scripts(name):
         for code in script.root.find(cst.Call, cst.Assign, cst.AugAssign):
-            if code.callee in flow.ADDERS and code.receiver and _is_part_of(code.receiver, name):
+            if code.callee in gradient_path.ADDERS and code.receiver and _is_part_of(code.receiver, name):
                 found += [item for operand in code.operands[1:] for item in _newcomers(operand, name)]
             elif not code.is_a(cst.Call) and _adds_to(code, name):
                 found += _newcomers(code.part(code.node.value), name)
@@ -73,22 +73,24 @@ def _at_callers(fault: Fault, kept: list[Code]) -> list[Code]:
 
 def storing_less(fault: Fault, growth: Growth) -> Iterator[Candidate]:
     """Keeps the values without their graphs, or off the GPU."""
-    keeper = growth.keeper
-    if keeper is None:
+    referrer = growth.referrer
+    if referrer is None:
         return
-    kept = additions(fault, keeper.name)
-    if keeper.holds_graph:
+    kept = additions(fault, referrer.name)
+    if referrer.holds_graph:
         kept = [code for code in kept if code.record and any(value.has_graph for value in code.record.values)]
         if any(_is_trained_later(fault, code) for code in kept):
             advice = "go backward on each step's part as it is made, and let the gradients add up"
-            fault.obstacles[keeper.name] = f"a later loss is computed from `{keeper.name}`, graphs and all: {advice}"
+            fault.obstacles[referrer.name] = (
+                f"a later loss is computed from `{referrer.name}`, graphs and all: {advice}"
+            )
             return
     ways: list[tuple[str, Callable[[Code], str]]] = []
     if all(not code.value.dimensions for code in kept):
         ways.append(("as a plain number", lambda _code: "item()"))
-    if keeper.form != "chain":
-        ways.append(("on the CPU" + ", without its graph" * keeper.holds_graph, to_cpu))
-    if keeper.holds_graph:
+    if referrer.form != "chain":
+        ways.append(("on the CPU" + ", without its graph" * referrer.holds_graph, to_cpu))
+    if referrer.holds_graph:
         ways.append(("without its graph", lambda _code: "detach()"))
     for how, call in ways:
         for codes in filter(None, (_at_callers(fault, kept), kept)):
@@ -100,8 +102,8 @@ def _is_trained_later(fault: Fault, addition: Code) -> bool:
     """By a backward pass that does not run in every step, and so needs the graphs of many."""
     statement = addition.within(cst.BaseSmallStatement) or addition
     adder = statement.operands[0] if statement.operands else addition
-    reads = flow.reads_after(adder.receiver or adder, statement)
-    ends = [end for read in reads for end in flow.backward_passes(fault, read)]
+    reads = gradient_path.reads_after(adder.receiver or adder, statement)
+    ends = [end for read in reads for end in gradient_path.backward_passes(fault, read)]
     return any(end.callee == "backward" and end.count < addition.count - 1 for end in ends)
 
 

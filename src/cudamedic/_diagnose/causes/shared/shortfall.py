@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ...._core import wording
 from ...._core.facts import GpuUse, OutOfMemory, Process
 from ...._core.facts.run import Run
-from ...._core.facts.watching import Census
-from ...._core.hardware.machine import Gpu
+from ...._core.facts.watching import TensorInventory
+from ...._core.hardware.machine import GpuSpec
 from ...._core.sizes import format_size
 
 
@@ -25,7 +25,7 @@ class Shortfall:
     process: Process
     fact: OutOfMemory
     number: int  # the GPU, as nvidia-smi numbers it
-    gpu: Gpu
+    gpu: GpuSpec
     need: GpuUse | None  # what the job took on it once the limit was lifted
 
     @staticmethod
@@ -39,9 +39,9 @@ class Shortfall:
         return Shortfall(process, fact, number, run.machine.gpus[number], need)
 
     @property
-    def census(self) -> Census | None:
+    def inventory(self) -> TensorInventory | None:
         """Only a real run has one. It stopped at the error, so all that is known of its need is a lower bound."""
-        return self.process.watched.census if self.process.watched else None
+        return self.process.watched.inventory if self.process.watched else None
 
     @property
     def capacity_bytes(self) -> int:
@@ -72,4 +72,4 @@ class Shortfall:
         if fact.requested_bytes:
             failed = f"a request for {format_size(fact.requested_bytes)} failed"
             failed += f", with {format_size(fact.allocated_bytes)} of the job's tensors alive"
-        return [failed, *wording.circumstances(fact.scene)]
+        return [failed, *wording.circumstances(fact.context)]

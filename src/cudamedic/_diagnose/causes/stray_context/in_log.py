@@ -2,7 +2,7 @@ from ...._core.facts.log import Log, Message
 from ...._core.findings import Fix
 from ...._core.sizes import GIB, format_size
 from ..shared.log_claim import LIKELY, STRONG, Claim
-from ..shared.log_memory import Budget, budget, full_gpus, is_first_touch, is_loading_checkpoint, memory_claim, usage
+from ..shared.log_memory import Occupancy, budget, full_gpus, is_first_touch, is_loading_checkpoint, memory_claim, usage
 
 _PIN = Fix(
     "choose the GPU before any other CUDA call, so that a bare `.cuda()` means it too", "torch.cuda.set_device(device)"
@@ -64,7 +64,7 @@ def rule(message: Message, log: Log) -> Claim | None:
     return None
 
 
-def _alike(card: Budget) -> list[int]:
+def _alike(card: Occupancy) -> list[int]:
     groups = (
         [other for other in card.neighbour_bytes if held <= other <= held * 1.15] for held in card.neighbour_bytes
     )

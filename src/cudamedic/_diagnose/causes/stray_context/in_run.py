@@ -30,7 +30,7 @@ def _home(uses: tuple[GpuUse, ...], stray: GpuUse) -> GpuUse | None:
 
 def _failure(short: Shortfall) -> Finding | None:
     home = _home(short.process.needs, short.need) if short.need and short.fact.others_bytes else None
-    place = short.fact.scene.place
+    place = short.fact.context.place
     if home is None or (short.fact.cuda_index and not (place and _NAMES_NO_GPU.search(place.source))):
         return None
     evidence = (

@@ -15,7 +15,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     home = f"cuda:{max(uses, key=lambda use: (use.does_arithmetic, use.peak_allocated_bytes)).cuda_index}"
     yield from devices.loading_to(fault, place, home)
     starved = fault.process.fatal_out_of_memory
-    yield from devices.choosing_current_gpu(fault, home, starved.scene.stack if starved else [place])
+    yield from devices.choosing_current_gpu(fault, home, starved.context.stack if starved else [place])
     choices = [code for code in fault.expressions_at(place) if devices.is_move(code) or code.keyword("device")]
     strays = [code for code in choices if code.value.device not in (home, "cpu")]
     changes = [

@@ -16,18 +16,18 @@ def rule(run: Run) -> Finding | None:
         return None
     stray, target = misplaced.stray, misplaced.partner.device
     what = "a plain attribute" if holder.kind == "attribute" else "a plain Python container"
-    mover = "DataParallel does not copy it" if failure.scene.is_replica else "it does not move with its module"
+    mover = "DataParallel does not copy it" if failure.context.is_replica else "it does not move with its module"
     owner = holder.module
     evidence = (
         f"only parameters, buffers and registered sub-modules follow the {owner.kind} that holds it",
         f"the tensor is {wording.shape(stray.shape)}, on {stray.device}; the other operand is on {target}",
-        *wording.circumstances(failure.scene),
+        *wording.circumstances(failure.context),
         wording.message(failure),
     )
     attribute = holder.attribute if owner.name == owner.kind else f"{owner.name}.{holder.attribute}"
     headline = f"`{attribute}` is {what}, so {mover}: it stays on {stray.device} while the input is on {target}"
     return Finding(
-        CAUSE.id, headline, failure.scene.place, holder.assigned or stray.origin, evidence, (_fix(holder, stray),)
+        CAUSE.id, headline, failure.context.place, holder.assigned or stray.origin, evidence, (_fix(holder, stray),)
     )
 
 

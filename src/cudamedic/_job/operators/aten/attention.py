@@ -1,4 +1,4 @@
-"""Twins of the flash, memory-efficient and cuDNN attention kernels. One sample at a time, to bound host memory."""
+"""CPU kernels for the flash, memory-efficient and cuDNN attention kernels. They take one sample at a time."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -126,7 +126,7 @@ def _cudnn(query: Tensor, key: Tensor, value: Tensor, *options: Any, **keywords:
 def _backward(bias_at: int | None, seed_at: int, dropout_at: int, causal_at: int) -> Callable[..., Any]:
     """The three backward operators take the same things, at different positions."""
 
-    def twin(*args: Any, scale: float | None = None, seed: int = 0) -> list[Tensor | None]:
+    def counterpart(*args: Any, scale: float | None = None, seed: int = 0) -> list[Tensor | None]:
         gradient, query, key, value = args[:4]
         bias = None if bias_at is None else args[bias_at]
         is_causal = causal_at < len(args) and args[causal_at]
@@ -134,7 +134,7 @@ def _backward(bias_at: int | None, seed_at: int, dropout_at: int, causal_at: int
         settings = args[dropout_at], is_causal, scale, forward_seed
         return Attention(query, key, value, bias, *settings, aligns_last_tokens=bias_at is None).backward(gradient)
 
-    return twin
+    return counterpart
 
 
 register("aten::_scaled_dot_product_flash_attention", cpu_kernel=_flash)

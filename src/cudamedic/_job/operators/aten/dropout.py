@@ -1,4 +1,4 @@
-"""Dropout masks that a backward twin can draw again, from a seed that the forward twin left in an opaque output."""
+"""Dropout masks that a backward kernel can draw again, from a seed that the forward one left in an opaque output."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from ..host import CPU
 
 @dataclass(frozen=True)
 class Seed:
-    """Returned by a twin in place of an output: the seed goes into that output's first eight bytes."""
+    """Returned by a CPU kernel in place of an output: the seed goes into that output's first eight bytes."""
 
     value: int
 

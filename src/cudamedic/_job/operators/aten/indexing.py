@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..assertions import Call, Rule, Rules
+from ..assertions import NamedArguments, Rule, Rules
 from ..registry import register
 
 
 def _along_dimension(kernel: str, condition: str, *, wraps: bool = False) -> Rules:
-    def rules(call: Call) -> Iterator[Rule]:
+    def rules(call: NamedArguments) -> Iterator[Rule]:
         subject = call["self"]
         dimension = int(call["dim"]) % max(subject.dim(), 1)
         size = subject.shape[dimension] if subject.dim() else 1
@@ -20,7 +20,7 @@ def _along_dimension(kernel: str, condition: str, *, wraps: bool = False) -> Rul
     return rules
 
 
-def _advanced_indexing(call: Call) -> Iterator[Rule]:
+def _advanced_indexing(call: NamedArguments) -> Iterator[Rule]:
     subject, dimension = call["self"], 0
     condition = '-sizes[i] <= index && index < sizes[i] && "index out of bounds"'
     for index in call["indices"]:
@@ -33,20 +33,20 @@ def _advanced_indexing(call: Call) -> Iterator[Rule]:
         dimension += 1
 
 
-def _flat_indexing(call: Call) -> Iterator[Rule]:
+def _flat_indexing(call: NamedArguments) -> Iterator[Rule]:
     size = call["self"].numel()
     condition = 'idx < numel && idx >= -numel && "cuda_take_put_kernel() index out of bounds"'
     yield Rule("index", call["index"], -size, size - 1, "IndexKernel.cu: operator()", condition, call["self"])
 
 
 def _table_rows(table: str, kernel: str, condition: str) -> Rules:
-    def rules(call: Call) -> Iterator[Rule]:
+    def rules(call: NamedArguments) -> Iterator[Rule]:
         yield Rule("index", call["indices"], 0, len(call[table]) - 1, kernel, condition, call[table])
 
     return rules
 
 
-def _bags(call: Call) -> Iterator[Rule]:
+def _bags(call: NamedArguments) -> Iterator[Rule]:
     kernel, indices = "EmbeddingBag.cu: EmbeddingBag_updateOutputKernel", call["indices"]
     yield from _table_rows("weight", kernel, "0 <= input_idx && input_idx < numRows")(call)
     yield Rule("index", call["offsets"], 0, len(indices), kernel, "end >= begin", indices)
@@ -57,12 +57,12 @@ def _bag_sizes(offsets: Tensor) -> Tensor:
     return offsets.diff(prepend=offsets[:1])
 
 
-def _unpooling(call: Call) -> Iterator[Rule]:
+def _unpooling(call: NamedArguments) -> Iterator[Rule]:
     kernel, condition = "MaxUnpooling.cu: max_unpooling_forward_kernel", "maxind >= 0 && maxind < outputImageSize"
     yield Rule("index", call["indices"], 0, math.prod(call["output_size"]) - 1, kernel, condition)
 
 
-def _sorter(call: Call) -> Iterator[Rule]:
+def _sorter(call: NamedArguments) -> Iterator[Rule]:
     if (order := call["sorter"]) is not None and order.dim():
         yield Rule("index", order, 0, order.shape[-1] - 1, "Bucketization.cu: searchsorted", "sorter index in range")
 

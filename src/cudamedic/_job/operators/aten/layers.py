@@ -1,4 +1,4 @@
-"""Twins of convolutions, normalisations, softmax, dropout and other single-step layers."""
+"""CPU kernels for convolutions, normalisations, softmax, dropout and other single-step layers."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Twins of the LU factorisations, which only CUDA can do without pivoting."""
+"""CPU kernels for the LU factorisations, which only CUDA can do without pivoting."""
 
 import torch
 from torch import Tensor

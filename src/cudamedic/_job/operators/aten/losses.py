@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import host
-from ..assertions import Call, Rule, Rules
+from ..assertions import NamedArguments, Rule, Rules
 from ..registry import register
 
 # Two losses use a label as an address without checking it. On a real GPU that gives nonsense, or an illegal access.
@@ -14,7 +14,7 @@ _UNCHECKED = "0 <= target && target < n_classes"
 
 
 def _labels(kernel: str, condition: str, exempt: int | None = None) -> Rules:
-    def rules(call: Call) -> Iterator[Rule]:
+    def rules(call: NamedArguments) -> Iterator[Rule]:
         scores = call["self"]
         dimension = min(scores.dim() - 1, 1)
         classes = scores.shape[dimension] if scores.dim() else 1
@@ -24,7 +24,7 @@ def _labels(kernel: str, condition: str, exempt: int | None = None) -> Rules:
     return rules
 
 
-def _several_labels(call: Call) -> Iterator[Rule]:
+def _several_labels(call: NamedArguments) -> Iterator[Rule]:
     def before_first_negative(labels: Tensor) -> Tensor:
         return labels * (labels.cummin(-1).values >= 0)
 
@@ -36,7 +36,7 @@ def _several_labels(call: Call) -> Iterator[Rule]:
         )
 
 
-def _transcripts(call: Call) -> Iterator[Rule]:
+def _transcripts(call: NamedArguments) -> Iterator[Rule]:
     scores, targets, lengths = call["log_probs"], call["targets"], call["target_lengths"]
 
     def without_padding(labels: Tensor) -> Tensor:
@@ -48,24 +48,24 @@ def _transcripts(call: Call) -> Iterator[Rule]:
         yield Rule("label", targets, 0, scores.shape[2] - 1, kernel, _UNCHECKED, scores, 2, derive=derive)
 
 
-def _binary_cross_entropy(call: Call) -> Iterator[Rule]:
+def _binary_cross_entropy(call: NamedArguments) -> Iterator[Rule]:
     for argument, name in (("self", "input_val"), ("target", "target_val")):
         yield Rule("probability", call[argument], 0, 1, "Loss.cu: operator()", f"{name} >= zero && {name} <= one")
 
 
-def _bernoulli(call: Call) -> Iterator[Rule]:
+def _bernoulli(call: NamedArguments) -> Iterator[Rule]:
     chances = call["self"] if call["p"] is None else call["p"]
     if isinstance(chances, Tensor):
         yield Rule("probability", chances, 0, 1, "DistributionTemplates.h: operator()", "0 <= p1 && p1 <= 1")
 
 
-def _multinomial(call: Call) -> Iterator[Rule]:
+def _multinomial(call: NamedArguments) -> Iterator[Rule]:
     largest = torch.finfo(call["self"].dtype).max
     condition = "probability tensor contains either `inf`, `nan` or element < 0"
     yield Rule("probability", call["self"], 0, largest, "TensorCompare.cu: _assert_async_cuda_kernel", condition)
 
 
-def _asserted(call: Call) -> Iterator[Rule]:
+def _asserted(call: NamedArguments) -> Iterator[Rule]:
     if call["self"].dtype == torch.bool:
         condition = str(call["assert_msg"] or "input[0] != 0")
         yield Rule("condition", call["self"], 1, 1, "TensorCompare.cu: _assert_async_cuda_kernel", condition)

@@ -1,4 +1,4 @@
-"""Twins of the attention operators beneath SDPA, which xformers, nested tensors and `causal_lower_right` call.
+"""CPU kernels for the attention operators beneath SDPA, which xformers, nested tensors and `causal_lower_right` call.
 
 Tensors are (batch, length, heads, features). Sequences of several lengths may lie end to end in one row.
 """

@@ -1,4 +1,4 @@
-"""Twins of cuDNN's recurrent layers and of the fused LSTM and GRU cells."""
+"""CPU kernels for cuDNN's recurrent layers and of the fused LSTM and GRU cells."""
 
 import warnings
 from dataclasses import dataclass

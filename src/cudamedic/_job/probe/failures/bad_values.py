@@ -59,7 +59,7 @@ class Violations:
             smallest=violation.smallest,
             largest=violation.largest,
             values=inspector.describe(rule.values),
-            scene=inspector.scene(),
+            context=inspector.context(),
             subject=None if rule.subject is None else inspector.describe(rule.subject),
             dimension=rule.dimension,
             counts_up=counts_up,

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ...._core.facts import Failure, Scene
+from ...._core.facts import Failure, StackContext
 from ...._core.patching import Function, Undo, relays_errors, replace
 from ...._core.source import syntax
 from ...._core.tracebacks import entries, hide_our_frames, is_ours
@@ -98,16 +98,16 @@ class Failures:
         positions = _positions(error)
         stack = frames.user_places(positions)
         if inner := vars(error).get(_ATTRIBUTE):
-            scene = dataclasses.replace(inner.scene, stack=stack + inner.scene.stack)
+            context = dataclasses.replace(inner.context, stack=stack + inner.context.stack)
             loader = self._inspected(error, positions, inner).loader  # a worker does not know its own
-            return dataclasses.replace(inner, scene=scene, loader=loader)
+            return dataclasses.replace(inner, context=context, loader=loader)
         if isinstance(error, SyntaxError) and error.filename and error.lineno and frames.is_users[error.filename]:
             stack += (syntax.place(error.filename, error.lineno),)
         raised_in = positions[-1][0] if positions else None
         failure = Failure(
             kind=type(error).__name__,
             message=_message(error)[:_MAX_MESSAGE_CHARACTERS],
-            scene=Scene(stack, steps_done=self._meter.steps),
+            context=StackContext(stack, steps_done=self._meter.steps),
             time=time.time(),
             missing_file=str(error.filename or "") if isinstance(error, FileNotFoundError) else "",
             package=frames.package(raised_in) if raised_in else "",

@@ -28,7 +28,7 @@ class _Shortage(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class Autopsy:
+class FailureDetails:
     """A probe gives None for the parts that it lacks."""
 
     inspector: Callable[[list[frames.Position]], Inspector]
@@ -48,7 +48,7 @@ class Autopsy:
         with private_torch.no_torch_function():
             return dataclasses.replace(
                 failure,
-                scene=inspector.scene(),
+                context=inspector.context(),
                 operator=call[0].name if call else "",
                 tensors=inspector.suspects(by_placement="device" in failure.message),
                 out_of_memory=shortage,

@@ -16,7 +16,7 @@ from ...._core.tracebacks import hide_our_frames
 OnFailure = Callable[[BaseException, bool], None]
 
 
-class Endings:
+class ExitHooks:
     def __init__(self, on_failure: OnFailure, on_end: Callable[[], None]) -> None:
         self._on_failure = on_failure
         self._on_end = on_end

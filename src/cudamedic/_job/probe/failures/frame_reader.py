@@ -36,7 +36,7 @@ def running_modules(positions: list[Position]) -> list[nn.Module]:
 
 
 class Inspector:
-    def __init__(self, positions: list[Position], origins: Origins, backdrop: facts.Scene) -> None:
+    def __init__(self, positions: list[Position], origins: Origins, backdrop: facts.StackContext) -> None:
         """`backdrop` has what the frames cannot tell."""
         self._positions = positions
         self._origins = origins
@@ -55,7 +55,7 @@ class Inspector:
         named = ((name, value) for name, value, (frame, _) in self._variables() if not _is_a_forward(frame))
         return Models({id(value): name for name, value in reversed(list(named)) if name.partition(".")[0] != "self"})
 
-    def scene(self) -> facts.Scene:
+    def context(self) -> facts.StackContext:
         running = running_modules(self._positions)
         stack = [frame for frame, _ in self._positions]
         phases = (

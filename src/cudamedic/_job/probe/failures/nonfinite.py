@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...._core.facts.context import Scene
+from ...._core.facts.context import StackContext
 from ...._core.facts.faults import Corruption, NonFinite
 from ...._core.source import syntax
 from ... import private_torch
@@ -23,7 +23,7 @@ from ...operators.skipping.placeholders import Unknowns
 from ...private_torch import storage_id
 from ..recorder import Recorder
 from ..tracking.autograd import Graphs
-from ..tracking.modules import Activity, Context
+from ..tracking.modules import Activity, OperatorContext
 from ..tracking.tensor_origins import Line, Origins, address_of, is_plain
 
 _BAD_LOSSES_IN_A_ROW = 3
@@ -51,15 +51,17 @@ def _finite_range(tensor: Tensor) -> tuple[float, float]:
 
 
 class NonFinites:
-    def __init__(self, recorder: Recorder, origins: Origins, graphs: Graphs, scene: Callable[[], Scene]) -> None:
+    def __init__(
+        self, recorder: Recorder, origins: Origins, graphs: Graphs, context: Callable[[], StackContext]
+    ) -> None:
         self._recorder = recorder
         self._origins = origins
         self._graphs = graphs
-        self._scene = scene
+        self._context = context
         self._sources: dict[int, NonFinite] = {}  # by storage address, which the next operator to write it resets
         self._written_out: dict[tuple[Any, ...], NonFinite] = {}  # masks recur in every layer, and describing is slow
         self._losses: deque[float] = deque(maxlen=_LOSSES_TO_SHOW)
-        self._bad_losses: list[tuple[NonFinite, Scene]] = []
+        self._bad_losses: list[tuple[NonFinite, StackContext]] = []
         self._learning_rate: float | None = None
         self._is_watching = True
         self.is_deferred: Callable[[Tensor], bool] = lambda _tensor: False  # such a fill is finite, and costly to read
@@ -90,7 +92,7 @@ class NonFinites:
         return is_real and not self.is_deferred(tensor)
 
     def note_operator(
-        self, name: str, inputs: list[Tensor], outputs: list[Tensor], context: Context, *, is_dense: bool
+        self, name: str, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext, *, is_dense: bool
     ) -> None:
         if not self._is_watching or context.phase == "optimizer":
             return
@@ -114,7 +116,13 @@ class NonFinites:
                 self.forget(output)
 
     def _describe(
-        self, name: str, value: str, inputs: list[Tensor], output: Tensor, context: Context, inf: NonFinite | None
+        self,
+        name: str,
+        value: str,
+        inputs: list[Tensor],
+        output: Tensor,
+        context: OperatorContext,
+        inf: NonFinite | None,
     ) -> NonFinite:
         line = context.line
         if name == "copy" and not inputs[-1].is_cuda:
@@ -139,16 +147,16 @@ class NonFinites:
             infinity=(inf.operator, inf.place) if inf else None,
         )
 
-    def _record_bad_input(self, source: NonFinite, inputs: list[Tensor], context: Context) -> None:
+    def _record_bad_input(self, source: NonFinite, inputs: list[Tensor], context: OperatorContext) -> None:
         if context.phase == "forward" and any(self._is_real(t) and _trouble(t) == "nan" for t in inputs):
-            self._record("input", source, self._scene())
+            self._record("input", source, self._context())
 
     def _check_loss(self, roots: Any) -> None:
         loss: Any = next(iter(roots), None)
         if not self._is_watching or not self._is_real(loss) or loss.numel() != 1:
             return
         if source := _trouble(loss) and self.source_of(loss):
-            self._bad_losses.append((source, self._bad_losses[0][1] if self._bad_losses else self._scene()))
+            self._bad_losses.append((source, self._bad_losses[0][1] if self._bad_losses else self._context()))
             if len(self._bad_losses) == _BAD_LOSSES_IN_A_ROW:
                 self._record("loss", *self._bad_losses[0])
         else:
@@ -174,9 +182,11 @@ class NonFinites:
         gradient = spoilt.grad if spoilt.grad is not None and self._is_real(spoilt.grad) else None
         source = self.source_of(gradient) if gradient is not None and _trouble(gradient) else None
         context = self._activity.context(is_in_backward=False)._replace(phase="optimizer")
-        self._record("weights", source or self._describe("optimizer", "nan", [], spoilt, context, None), self._scene())
+        self._record(
+            "weights", source or self._describe("optimizer", "nan", [], spoilt, context, None), self._context()
+        )
 
-    def _record(self, what: str, source: NonFinite, scene: Scene) -> None:
+    def _record(self, what: str, source: NonFinite, context: StackContext) -> None:
         if self._recorder.facts.corruption is None:
-            fact = Corruption(what, source, scene, tuple(self._losses), self._learning_rate)
+            fact = Corruption(what, source, context, tuple(self._losses), self._learning_rate)
             self._recorder.record(corruption=fact)

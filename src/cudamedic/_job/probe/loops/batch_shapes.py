@@ -18,7 +18,7 @@ from .loaders import Loaders
 _MAX_PLACEHOLDER_READS = 200
 
 
-class Sightings:
+class Observations:
     def __init__(self, origins: Origins, loaders: Loaders) -> None:
         self._origins = origins
         self._loaders = loaders

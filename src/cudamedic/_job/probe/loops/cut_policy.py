@@ -61,31 +61,36 @@ class Pace(Rounds):
         self._has_forced_enough = False
 
     def should_cut(self) -> bool:
-        if self.is_forcing or self.is_left_to_feeders or self.remaining <= 2 or self._meter.accords.are_cuts_forbidden:
+        if (
+            self.is_forcing
+            or self.is_left_to_feeders
+            or self.remaining <= 2
+            or self._meter.agreements.are_cuts_forbidden
+        ):
             return False
         stance = Stance.WANTS_CUT if self._is_due() else Stance.CONTENT
         if stance is Stance.CONTENT and self._growth_bytes and self._meter.unbounded_growth_bytes:
             stance = Stance.OBJECTS
-        lengths = self.accord.lengths() if self.accord.communicates else ()
+        lengths = self.agreement.lengths() if self.agreement.communicates else ()
         is_possible = min(lengths, default=-1) < 0 or min(lengths) - self.position > 2
-        if not self.accord.votes_to_cut(self.ran, stance, is_possible=is_possible):
+        if not self.agreement.votes_to_cut(self.ran, stance, is_possible=is_possible):
             return False
-        if self.accord.has_peers:
+        if self.agreement.has_peers:
             self._keep_in_step()
         return True
 
     def _keep_in_step(self) -> None:
-        accords, lengths = self._meter.accords, self.accord.lengths()
+        agreements, lengths = self._meter.agreements, self.agreement.lengths()
         is_even = len(set(lengths)) == 1
-        accords.has_cut_alone |= not is_even
+        agreements.has_cut_alone |= not is_even
         if not self._window:  # it is another rank's wish
             self._take_reading()
-        if lengths and not is_even and self.accord.communicates:
+        if lengths and not is_even and self.agreement.communicates:
             is_followed = self.length is not None and min(lengths) >= 0 and self.runs_to_its_end()
             if is_followed:
                 self.surplus = min((self.length or 0) - min(lengths), _MAX_SURPLUS_ROUNDS)
-            accords.may_be_out_of_step |= not is_followed
-            accords.uneven_loops[self.site] = UnevenLoop(self._place, lengths, is_followed)
+            agreements.may_be_out_of_step |= not is_followed
+            agreements.uneven_loops[self.site] = UnevenLoop(self._place, lengths, is_followed)
 
     @property
     def _place(self) -> Place | None:
@@ -129,10 +134,10 @@ class Pace(Rounds):
         self._extra_rounds += 1
         is_awaited = any(other.site.is_loader and other.is_forcing and other.remaining for other in self._meter.running)
         is_wanted = (self._rounds_owed >= 0 or is_awaited) and self._extra_rounds <= _MAX_EXTRA_ROUNDS
-        self.accord.enrol(self.length)  # its first collective may come only now
-        if not self._has_forced_enough and self.accord.settle(f"round {self._extra_rounds}", is_wanted):
+        self.agreement.enrol(self.length)  # its first collective may come only now
+        if not self._has_forced_enough and self.agreement.settle(f"round {self._extra_rounds}", is_wanted):
             return True
-        self._has_forced_enough = self.accord.has_peers
+        self._has_forced_enough = self.agreement.has_peers
         self.surplus -= 1
         return self.surplus >= 0 or self.remaining <= 1
 
@@ -172,8 +177,8 @@ class Pace(Rounds):
         meter.skipped_seconds += skipped * (meter.seconds - self._start_seconds) / self.ran
         if self.length is not None:
             list_padding.pad([reading.list_lengths for reading in self._window], skipped)
-        meter.accords.may_be_out_of_step |= (
-            self.accord.has_peers and self.accord.communicates and not self.accord.lengths()
+        meter.agreements.may_be_out_of_step |= (
+            self.agreement.has_peers and self.agreement.communicates and not self.agreement.lengths()
         )
         stack = frames.user_places(frames.current())
         cut = Cut(

@@ -90,7 +90,7 @@ class _Pass:
             if len(partners) == len(pace.partners) and self._is_due(taker, partners):
                 # Loaders of one length end together, as they would have.
                 together = [self, *(this for this in partners if this.pace.length == pace.length)]
-                is_late = pace.accord.settle("is late", self._meter.is_late)
+                is_late = pace.agreement.settle("is late", self._meter.is_late)
                 last_round = max(this.asked for this in together) + (1 if is_late else 2) + pace.surplus
                 for this in together:
                     this.last_round = last_round

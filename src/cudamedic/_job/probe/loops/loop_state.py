@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from ...._core.source import syntax
 from .. import frames
-from ..rank_agreement import Accord
+from ..rank_agreement import RankAgreement
 from ..work_meter import Meter, Site
 
 _ASSUMED_LENGTH = 10_000
@@ -25,7 +25,7 @@ class Rounds:
         self.is_forcing = False  # it is to be cut, and the rounds now running stand for those that will be skipped
         self.is_in_last_round = False
         self.partners: list[Rounds] = []  # the feeders that this one is zipped with
-        self.accord = Accord(meter.accords, site)
+        self.agreement = RankAgreement(meter.agreements, site)
         self.taker: Callable[[], Rounds | None] = lambda: None  # the loop that this one feeds
         self._feeders: list[Rounds] = []  # the loops, or DataLoaders, that give this one its items
         self._fed_in_round = 0
@@ -73,7 +73,7 @@ class Rounds:
             meter.gpu_loops.add(self.site[:3])
         if self._is_inside_a_step:
             return False
-        self.accord.enrol(self.length)
+        self.agreement.enrol(self.length)
         self._round_seconds, self._last_seconds = meter.seconds - self._last_seconds, meter.seconds
         meter.whole_steps += meter.has_new_inference
         meter.has_new_inference = False

@@ -20,13 +20,13 @@ import torch
 from ...._core.facts.memory import KINDS
 from ...._core.patching import replace
 from ... import private_torch
-from ..tracking.modules import Context, Layer
+from ..tracking.modules import Layer, OperatorContext
 
 WEIGHTS, GRADIENTS, OPTIMIZER_STATE, ACTIVATIONS, INPUTS, TEMPORARIES = range(len(KINDS))
 
 _MAX_HISTORY_ENTRIES = 2_000_000
 _NOTES_BETWEEN_REPLAYS = 4096
-_NOWHERE = Context(None, None, None, "setup", 0)
+_NOWHERE = OperatorContext(None, None, None, "setup", 0)
 
 
 class Block:
@@ -46,7 +46,7 @@ class Note(NamedTuple):
     time_us: int
     addresses: list[int]
     kind: int
-    context: Context | None  # None if no operator ran, and the note only tells what old blocks are
+    context: OperatorContext | None  # None if no operator ran, and the note only tells what old blocks are
     maker: str = ""
     owners: list[Layer | None] | None = None  # one for each address
     workspace_bytes: int = 0

@@ -48,7 +48,7 @@ class _Timeline:
         return tuple(Moment(step, parts) for _, step, parts in self._moments)
 
 
-class Account:
+class GpuAccount:
     def __init__(self) -> None:
         self.most_bytes = [0] * len(KINDS)
         self._peak_bytes = 0

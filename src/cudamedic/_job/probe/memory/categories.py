@@ -12,7 +12,7 @@ from ...._core.tracebacks import runs
 from ... import private_torch
 from ...operators.intercept import Operator, tensors_in
 from .. import frames
-from ..tracking.modules import CallSite, Context, Layer
+from ..tracking.modules import CallSite, Layer, OperatorContext
 from ..tracking.tensor_origins import address_of
 from .blocks import ACTIVATIONS, GRADIENTS, INPUTS, OPTIMIZER_STATE, TEMPORARIES, WEIGHTS, Ledger, Note, now_us
 
@@ -21,16 +21,18 @@ _CONVOLUTIONS = {"cudnn_convolution", "cudnn_convolution_transpose", "convolutio
 _COPIES_WEIGHTS = torch.nn.Module._apply, torch.nn.RNNBase._apply, torch.nn.Parameter.__deepcopy__
 
 
-class Purposes:
+class Categories:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._owners: dict[int, Layer] = {}  # by a weight's id, which its successor overwrites
         self._trained_models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 
-    def note_allocation(self, tensor: Tensor, context: Context) -> None:
+    def note_allocation(self, tensor: Tensor, context: OperatorContext) -> None:
         self._ledger.note(Note(now_us(), [address_of(tensor)], _kind(context, []), context))
 
-    def note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: Context) -> None:
+    def note_operator(
+        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext
+    ) -> None:
         kind, name, workspace_bytes = _kind(context, inputs), operator.name, 0
         if name == "copy" and context.phase in ("setup", "other") and _is_copying_a_model():
             kind = WEIGHTS
@@ -79,7 +81,7 @@ class Purposes:
             self._ledger.note(Note(now_us(), addresses, kind, None, "", owners))
 
 
-def _kind(context: Context, inputs: list[Tensor]) -> int:
+def _kind(context: OperatorContext, inputs: list[Tensor]) -> int:
     if context.layer is not None:
         return ACTIVATIONS
     if context.phase in ("backward", "optimizer"):

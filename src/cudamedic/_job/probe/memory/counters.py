@@ -6,7 +6,7 @@ from typing import Any
 from ...._core.facts import GpuUse, Place
 from ...._core.patching import before
 from ... import private_torch
-from ...virtual_gpu.driver import Driver
+from ...virtual_gpu.driver import VirtualDriver
 from .. import frames
 from ..work_meter import Memory
 
@@ -18,8 +18,8 @@ def allocator_bytes(cuda_index: int) -> tuple[int, int, int]:
     return allocated["current"], allocated["peak"], reserved["peak"]
 
 
-class Gauges:
-    def __init__(self, driver: Driver) -> None:
+class MemoryCounters:
+    def __init__(self, driver: VirtualDriver) -> None:
         self._driver = driver
         self._uses: dict[int, GpuUse] = {}
         self.arithmetic_gpus: set[int] = set()

@@ -16,7 +16,7 @@ from ..tracking.modules import CallSite
 from ..tracking.tensor_origins import Line, Origins
 from ..work_meter import Meter
 from .blocks import ACTIVATIONS, INPUTS, Block, Ledger, now_us
-from .referrers import find_keeper
+from .referrers import find_referrer
 
 _SPACING = 1.25
 _STRETCHES = 3
@@ -62,7 +62,7 @@ class Growths:
         if site not in self._calls or self._calls[site].steps != steps:
             self._calls[site] = _Series(site, steps)
         series = self._calls[site]
-        # Searching for the keeper is slow, so a later series is looked at only once it has outlasted the others.
+        # Searching for the referrer is slow, so a later series is looked at only once it has outlasted the others.
         self._note_round(series, self._largest[site].rounds if site in self._largest else 0)
         if series.growth and series.growth.held_bytes >= self._largest.get(site, series.growth).held_bytes:
             self._largest[site] = series.growth
@@ -118,7 +118,7 @@ class Growths:
             rounds=series.rounds,
             held_bytes=bytes_per_round * series.rounds,
             made_at=syntax.place_at(line),
-            keeper=find_keeper(old, node_numbers, self._origins),
+            referrer=find_referrer(old, node_numbers, self._origins),
             call=syntax.place(*series.site.line) if series.site and series.site.line else None,
         )
 

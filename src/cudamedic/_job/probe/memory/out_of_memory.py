@@ -16,36 +16,36 @@ import torch
 from ...._core.facts import OutOfMemory
 from ...._core.facts.limits import LimitKind
 from ...._core.sizes import requested_bytes
-from ...virtual_gpu.driver import Driver
+from ...virtual_gpu.driver import VirtualDriver
 from .. import frames
 from ..failures import may_be_caught
 from ..failures.frame_reader import Inspector, running_modules
-from ..loops.batch_shapes import Sightings
+from ..loops.batch_shapes import Observations
 from ..recorder import Recorder, flush_output
 from ..work_meter import Meter
-from .counters import Gauges, allocator_bytes
-from .tracker import Holdings
+from .counters import MemoryCounters, allocator_bytes
+from .tracker import MemoryTracker
 
 _ATTRIBUTE = "_cudamedic_out_of_memory"
 
 
-class Shortage:
+class OomHandler:
     def __init__(
         self,
         recorder: Recorder,
         meter: Meter,
-        driver: Driver,
-        gauges: Gauges,
-        sightings: Sightings,
-        holdings: Holdings,
+        driver: VirtualDriver,
+        counters: MemoryCounters,
+        observations: Observations,
+        tracker: MemoryTracker,
         inspector: Callable[[list[frames.Position]], Inspector],
     ) -> None:
         self._recorder = recorder
         self._meter = meter
         self._driver = driver
-        self._gauges = gauges
-        self._sightings = sightings
-        self._holdings = holdings
+        self._counters = counters
+        self._observations = observations
+        self._tracker = tracker
         self._inspector = inspector
         self._lock = threading.Lock()
 
@@ -57,7 +57,7 @@ class Shortage:
             if any(limit.kind == LimitKind.ADDRESS_SPACE for limit in self._recorder.facts.limits):
                 return False
             positions = frames.current()
-            self._sightings.note_batch()
+            self._observations.note_batch()
             self._record(error, positions)
             if not may_go_on or may_be_caught.might_be_caught():
                 return False
@@ -79,27 +79,27 @@ class Shortage:
         named = re.search(r"GPU (\d+) has", message)
         index = int(named[1]) if named else max(self._driver.refused_gpu(), 0)
         inspector = self._inspector(positions)
-        scene = inspector.scene()
-        self._gauges.note_first_use(index, scene.place)
-        self._gauges.refresh()
-        self._holdings.purposes.note_weights(inspector.models.weights())
+        context = inspector.context()
+        self._counters.note_first_use(index, context.place)
+        self._counters.refresh()
+        self._tracker.categories.note_weights(inspector.models.weights())
         running = running_modules(positions)
         fact = OutOfMemory(
             cuda_index=index,
             requested_bytes=requested_bytes(message),
             allocated_bytes=allocator_bytes(index)[0],
             others_bytes=self._driver.usage(index).others_bytes,
-            scene=scene,
-            batch=self._sightings.batch,
-            growth=self._holdings.note_shortage(index),
-            trained_weights=tuple(self._sightings.trained_weights),
+            context=context,
+            batch=self._observations.batch,
+            growth=self._tracker.note_shortage(index),
+            trained_weights=tuple(self._observations.trained_weights),
             dominant_layer=inspector.models.dominant_layer(),
-            keeps_graph_in_evaluation=scene.is_evaluating
+            keeps_graph_in_evaluation=context.is_evaluating
             and torch.is_grad_enabled()
             and any(weight.requires_grad for weight in running[0].parameters()),
         )
         vars(error)[_ATTRIBUTE] = fact
-        self._recorder.record(out_of_memory=fact, gpus=self._gauges.uses())
+        self._recorder.record(out_of_memory=fact, gpus=self._counters.uses())
 
 
 def _print_traceback(error: BaseException, positions: list[frames.Position]) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...._core.facts.memory import Keeper
+from ...._core.facts.memory import Referrer
 from ...._core.source import syntax, variables
 from ... import private_torch
 from .. import frames
@@ -38,12 +38,12 @@ class _Variable(NamedTuple):
     package: str = ""
 
 
-def find_keeper(
+def find_referrer(
     old: dict[int, Block], node_numbers: Sequence[int], origins: Origins, positions: list[frames.Position] | None = None
-) -> Keeper | None:
+) -> Referrer | None:
     """`old` has the blocks that have piled up, and `node_numbers` marks off the rounds that made them."""
     old_bytes = sum(block.size_bytes for block in old.values())
-    candidates: list[tuple[float, Keeper]] = []
+    candidates: list[tuple[float, Referrer]] = []
     with private_torch.no_torch_function(), contextlib.suppress(Exception):  # the job's objects can be anything
         running = frames.user_places(frames.current() if positions is None else positions)
         for name, value, files, package in reachable(positions):
@@ -53,7 +53,7 @@ def find_keeper(
                     line = origins.of(value)
                     place = variables.adding(files, name, running) or syntax.place_at(line)
                     form = "concatenation" if is_joined else "chain"
-                    keeper = Keeper(
+                    referrer = Referrer(
                         name,
                         place,
                         form,
@@ -63,7 +63,7 @@ def find_keeper(
                         variables.trimming(files, name, running),
                         package,
                     )
-                    candidates.append((0.5, keeper))
+                    candidates.append((0.5, referrer))
             elif isinstance(value, _CONTAINERS) and len(value) >= _MIN_ROUNDS:
                 items = [tensors_within(item) for item in _some_items(value)]
                 sizes = [sum(old[a].size_bytes for a in set(map(address_of, item)) if a in old) for item in items]
@@ -72,9 +72,9 @@ def find_keeper(
                 if holds_graph or (sum(map(bool, sizes)) >= _MIN_ROUNDS and share > 0.1):
                     bound = value.maxlen if isinstance(value, deque) else None
                     place, trimmed = variables.adding(files, name, running), variables.trimming(files, name, running)
-                    keeper = Keeper(name, place, "container", holds_graph, bound, len(value), trimmed, package)
+                    referrer = Referrer(name, place, "container", holds_graph, bound, len(value), trimmed, package)
                     # What a graph holds cannot be weighed, so it comes after a container that explains the most.
-                    candidates.append((max(share, 0.4 * holds_graph), keeper))
+                    candidates.append((max(share, 0.4 * holds_graph), referrer))
     best = max(candidates, key=lambda pair: pair[0], default=(0, None))[1]
     if best and best.place and best.trimmed_at and variables.is_outside_loop(best.trimmed_at, best.place):
         return dataclasses.replace(best, is_trimmed_outside_loop=True)

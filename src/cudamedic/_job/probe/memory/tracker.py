@@ -10,27 +10,27 @@ from ..tracking.modules import Activity, CallSite
 from ..tracking.tensor_origins import Origins
 from ..work_meter import Meter
 from .blocks import GRADIENTS, OPTIMIZER_STATE, WEIGHTS, Ledger, Replay
-from .breakdown import Account
-from .categories import Purposes
+from .breakdown import GpuAccount
+from .categories import Categories
 from .growth import Growths
 
 
-class Holdings:
+class MemoryTracker:
     def __init__(self, meter: Meter, origins: Origins, publish: Callable[[int, dict[str, Any]], None]) -> None:
         """`publish` takes a CUDA index, and new values for fields of its `GpuUse`."""
         self._meter = meter
         self._publish = publish
-        self._accounts: dict[int, Account] = defaultdict(Account)
+        self._accounts: dict[int, GpuAccount] = defaultdict(GpuAccount)
         self.ledger = Ledger()
-        self.purposes = Purposes(self.ledger)
+        self.categories = Categories(self.ledger)
         self._growths = Growths(self.ledger, origins, meter)
 
     def install(self, activity: Activity, graphs: Graphs) -> None:
         self.ledger.install()
         self.ledger.on_replay.append(self._add)
-        activity.before_model += [self.purposes.note_model, lambda site, _layers: self.note_call(site)]
-        activity.after_optimizer.append(self.purposes.note_optimizer)
-        graphs.after_backward += [self.purposes.note_end_of_backward, self._growths.note_step]
+        activity.before_model += [self.categories.note_model, lambda site, _layers: self.note_call(site)]
+        activity.after_optimizer.append(self.categories.note_optimizer)
+        graphs.after_backward += [self.categories.note_end_of_backward, self._growths.note_step]
 
     def note_call(self, site: CallSite) -> None:
         self._growths.note_call(site, self._meter.steps)
@@ -50,7 +50,7 @@ class Holdings:
 
     def has_leak(self) -> bool:
         """Whether some growth is known to go on for as long as its loop does."""
-        return any(growth.keeper and growth.keeper.is_unbounded for growth in self._growths.found())
+        return any(growth.referrer and growth.referrer.is_unbounded for growth in self._growths.found())
 
     def note_shortage(self, cuda_index: int) -> Growth | None:
         """Memory has run out. Returns the growth that led there, if any did."""

@@ -18,8 +18,8 @@ from ...._core.facts import ranks as facts
 from ...._core.import_hooks import when_imported
 from ...._core.source import syntax
 from ... import private_torch
-from ...virtual_gpu.distributed.calls import Call
-from ...virtual_gpu.distributed.stalls import Observer, Stall, describe
+from ...virtual_gpu.distributed.calls import CollectiveCall
+from ...virtual_gpu.distributed.stalls import Deadlock, RankObserver, describe
 from .. import frames
 from ..recorder import Recorder, flush_output
 from ..work_meter import Meter
@@ -44,14 +44,14 @@ class _Site(NamedTuple):
     steps_done: int
 
 
-class Follower(Observer):
+class Follower(RankObserver):
     follows_gloo = True
 
     def __init__(self, recorder: Recorder, meter: Meter, *, is_alone: bool) -> None:
         self._recorder = recorder
         self._meter = meter
         self._is_alone = is_alone
-        self._last_call: Call | None = None
+        self._last_call: CollectiveCall | None = None
         self._uses_nccl = False
         self._wrapped_at: dict[int, tuple[str, int] | None] = {}  # by the wrapper's id, which its successor overwrites
 
@@ -74,15 +74,15 @@ class Follower(Observer):
             self._recorder.record(rank=dataclasses.replace(rank, **local, **fields))
 
     def _collect(self) -> dict[str, Any]:
-        rank, accords = self._recorder.facts.rank, self._meter.accords
+        rank, agreements = self._recorder.facts.rank, self._meter.agreements
         if rank is None:
             return {}
         changes: dict[str, Any] = {
             "last_collective": self._last_call and _collective(self._last_call),
             "uses_nccl": self._uses_nccl,
-            "uneven_loops": tuple(accords.uneven_loops.values()),
-            "has_cut_alone": accords.has_cut_alone,
-            "may_be_out_of_step": accords.may_be_out_of_step,
+            "uneven_loops": tuple(agreements.uneven_loops.values()),
+            "has_cut_alone": agreements.has_cut_alone,
+            "may_be_out_of_step": agreements.may_be_out_of_step,
         }
         return {"rank": dataclasses.replace(rank, **changes)}
 
@@ -99,11 +99,11 @@ class Follower(Observer):
     def joining(self, rank: int, world_size: int) -> None:
         self._update(number=rank, world_size=world_size, is_joining=True)
 
-    def joined(self, rank: int, world_size: int, board: Any) -> None:
+    def joined(self, rank: int, world_size: int, shared_store: Any) -> None:
         self._update(is_joining=False, has_joined=True)
-        self._meter.accords.join(board, rank, world_size)
+        self._meter.agreements.join(shared_store, rank, world_size)
         # All ranks must have watched their counters for equally long by the time that one of them wants a cut.
-        self._meter.is_cutting |= board is not None
+        self._meter.is_cutting |= shared_store is not None
 
     def locate(self) -> _Site:
         positions = frames.current()
@@ -115,25 +115,25 @@ class Follower(Observer):
         maker = next(makers, "DistributedDataParallel" if is_in_backward and self._wrapped_at else "")
         return _Site(tuple(lines[position] for position in own[-_MAX_LINES:]), maker, self._meter.steps)
 
-    def called(self, call: Call) -> None:
+    def called(self, call: CollectiveCall) -> None:
         self._last_call = call
         self._uses_nccl |= call.gpu is not None
-        self._meter.accords.collectives += 1
+        self._meter.agreements.collectives += 1
         self._meter.operators += call.gpu is not None
         self._meter.seconds += _SECONDS_PER_COLLECTIVE
 
-    def pretended(self, call: Call) -> None:
+    def pretended(self, call: CollectiveCall) -> None:
         if (rank := self._recorder.facts.rank) and rank.pretended_receipt is None:
             self._update(pretended_receipt=frames.here())
 
-    def met(self, stall: Stall) -> None:
+    def met(self, stall: Deadlock) -> None:
         calls = tuple(map(_collective, stall.calls))
         self._update(stall=facts.Stall(stall.kind, time.time(), calls, stall.absent))
         self._note_unfinished_reduction()
 
-    def end(self, stall: Stall) -> NoReturn:
-        board = self._meter.accords.board
-        if board is not None and board.check(["stopped"]):  # a peer has spent its budget of work
+    def end(self, stall: Deadlock) -> NoReturn:
+        shared_store = self._meter.agreements.shared_store
+        if shared_store is not None and shared_store.check(["stopped"]):  # a peer has spent its budget of work
             self._update(stall=None)
             self._recorder.exit(int(self._recorder.facts.died_of_memory))
         if stall.kind != "left":
@@ -144,8 +144,8 @@ class Follower(Observer):
     def _end_process(self) -> None:
         if not self._recorder.facts.stop:
             self._note_unfinished_reduction()
-        elif (board := self._meter.accords.board) is not None:
-            board.set("stopped", "")
+        elif (shared_store := self._meter.agreements.shared_store) is not None:
+            shared_store.set("stopped", "")
 
     def _wrap(self, construct: Callable[..., None], wrapper: Any, *args: Any, **kwargs: Any) -> None:
         self._wrapped_at[id(wrapper)] = frames.user_line(sys._getframe())
@@ -182,7 +182,7 @@ def _number(variable: str) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
-def _collective(call: Call) -> facts.Collective:
+def _collective(call: CollectiveCall) -> facts.Collective:
     site: _Site = call.site
     return facts.Collective(
         rank=call.rank,

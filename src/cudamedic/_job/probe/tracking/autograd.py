@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...._core.facts.faults import Backward, Change, OldGraph
+from ...._core.facts.faults import Backward, InPlaceChange, OldGraph
 from ...._core.source.syntax import place_at
 from ... import private_torch
 from ...private_torch import next_node_number
 from .. import events, frames
 from .module_names import Models
-from .modules import Activity, Context
+from .modules import Activity, OperatorContext
 from .tensor_origins import Line, is_plain
 
 _MAX_NODES = 20_000
@@ -79,7 +79,7 @@ class Graphs:
             listener()
         return gradients
 
-    def note_operator(self, name: str, changed: Tensor | None, context: Context) -> None:
+    def note_operator(self, name: str, changed: Tensor | None, context: OperatorContext) -> None:
         lines, number = (context.line, context.site.line if context.site else None), next_node_number()
         if number > self._next_number:  # this operator made a node, so the views before it are taken as its line's
             if not self._lines or self._lines[-1][1:] != lines:
@@ -120,7 +120,7 @@ class Graphs:
             has_trained_weights=any(weight.requires_grad for weight in models.weights()) or not models.weights(),
         )
 
-    def _change(self, message: str, models: Models) -> Change | None:
+    def _change(self, message: str, models: Models) -> InPlaceChange | None:
         match = _CHANGED.search(message)
         if match is None:
             return None
@@ -129,7 +129,7 @@ class Graphs:
         line, how = self._changes.get((size, expected, maker)) or self._changes.get((size, expected)) or (None, "")
         alike = [w for w in models.weights() if sorted(w.shape) == sorted(shape) and w._version == now]
         holder = models.holder(alike[-1]) if alike and how == "optimizer" else None
-        return Change(shape, maker, place_at(line), how, holder)
+        return InPlaceChange(shape, maker, place_at(line), how, holder)
 
     def _old_graph(self, roots: list[Tensor]) -> OldGraph | None:
         if len(self._backwards) < 2:

@@ -48,7 +48,7 @@ class CallSite:
     node_numbers: deque[range] = field(default_factory=lambda: deque(maxlen=_RECENT_CALLS))
 
 
-class Context(NamedTuple):
+class OperatorContext(NamedTuple):
     """What the job was doing when an operator ran."""
 
     line: Line | None
@@ -169,15 +169,17 @@ class Activity:
                     site.is_differentiated = True
                     self._awaiting_backward.discard(site)
 
-    def context(self, is_in_backward: bool) -> Context:
+    def context(self, is_in_backward: bool) -> OperatorContext:
         layer, site, steps = self._thread.layer, self._thread.site, self._meter.steps
         line = frames.user_line(sys._getframe(1))
         if is_in_backward:
-            return Context(line or frames.user_line(frames.main_frame()), layer, None, "backward", steps)
+            return OperatorContext(line or frames.user_line(frames.main_frame()), layer, None, "backward", steps)
         if site is not None:
             is_training = site.has_grad_enabled and (not site.is_in_eval_mode or site.is_differentiated)
             phase = "forward" if is_training else "evaluation"
-            return Context(line or frames.user_line(frames.main_frame()), layer, site, phase, steps + is_training)
+            return OperatorContext(
+                line or frames.user_line(frames.main_frame()), layer, site, phase, steps + is_training
+            )
         if self._is_in_optimizer and not torch.is_grad_enabled():  # a closure runs in it too, with autograd on
-            return Context(line, None, None, "optimizer", steps)
-        return Context(line, None, None, "other" if self.last_site or steps else "setup", steps)
+            return OperatorContext(line, None, None, "optimizer", steps)
+        return OperatorContext(line, None, None, "other" if self.last_site or steps else "setup", steps)

@@ -15,16 +15,18 @@ from ...._core.source import syntax
 from ...probe import events, frames
 from ...probe.loops.iterators import length_of
 from ...probe.work_meter import Meter
-from .survey_file import Surveyor
+from .survey_file import SurveyFile
 
 _PARAMETERS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler")  # a BatchSampler's size is second too
-_HURRIED_EPOCHS = 3  # the second has the optimizer's state and follows an evaluation
+_QUICK_EPOCHS = 3  # the second has the optimizer's state and follows an evaluation
 
 
 class Batches:
-    def __init__(self, settings: TrialSettings, surveyor: Surveyor, meter: Meter, stop: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: TrialSettings, survey_file: SurveyFile, meter: Meter, stop: Callable[[], None]
+    ) -> None:
         self._settings = settings
-        self._surveyor = surveyor
+        self._survey_file = survey_file
         self._meter = meter
         self._stop = stop
         self._places: dict[int, Place | None] = {}  # by the id of the batch sampler
@@ -59,18 +61,18 @@ class Batches:
         self._latest = LoaderUse(size, samples, self._places.get(id(sampler)))
         if not iterator._num_yielded:
             self._is_new_pass = True
-            self._surveyor.add("loaders", self._latest)
+            self._survey_file.add("loaders", self._latest)
 
     def _note_backward(self) -> None:
-        if not self._surveyor.survey.first_step_elements:
-            self._surveyor.note(first_step_elements=self._meter.elements)
+        if not self._survey_file.survey.first_step_elements:
+            self._survey_file.note(first_step_elements=self._meter.elements)
         if self._latest and self._is_new_pass:
             self._is_new_pass = False
-            self._surveyor.add("loaders", dataclasses.replace(self._latest, trains=True))
+            self._survey_file.add("loaders", dataclasses.replace(self._latest, trains=True))
             self._training_passes += 1
             # Only the user's own loops can be cut, so a library would go through all its epochs.
             is_librarys = (
                 all(pace.site.is_loader for pace in self._meter.running) and len(self._meter.training_loops) < 2
             )
-            if self._settings.is_hurried and is_librarys and self._training_passes > _HURRIED_EPOCHS:
+            if self._settings.is_quick and is_librarys and self._training_passes > _QUICK_EPOCHS:
                 self._stop()

@@ -15,7 +15,7 @@ from ...._core.patching import Function
 from ...._core.source import syntax
 from ...probe import frames
 from ...probe.loops.rewrite import hook_call
-from .survey_file import Surveyor
+from .survey_file import SurveyFile
 
 _PER_STEP_FUNCTIONS = ("forward", "backward", "__getitem__")
 # `batch_size = x.size(0)` reads a setting back. Changing it would only break the job.
@@ -32,16 +32,16 @@ class _Slot(NamedTuple):
 
 
 class Definitions:
-    def __init__(self, settings: TrialSettings, surveyor: Surveyor) -> None:
+    def __init__(self, settings: TrialSettings, survey_file: SurveyFile) -> None:
         self._settings = settings
-        self._surveyor = surveyor
+        self._survey_file = survey_file
         self._chosen = {(each.name, each.kind, each.place) for each in settings.definitions}
         self._seen: set[tuple[str, str, str, tuple[str, int] | None]] = set()
 
     def edit(self, tree: ast.Module, file: str) -> None:
         """Pass each definition of a watched name through `varied`."""
         slots = list(_slots(tree, None))
-        self._surveyor.add("other_names", *(slot.name for slot in slots if _is_integer(slot.value)))
+        self._survey_file.add("other_names", *(slot.name for slot in slots if _is_integer(slot.value)))
         watched = {id(slot.value): slot for slot in slots if plain_name(slot.name) in self._settings.names}
 
         class Wrapper(ast.NodeTransformer):
@@ -60,7 +60,7 @@ class Definitions:
         place = line and syntax.place(*line)
         if (name, kind, owner, line) not in self._seen:
             self._seen.add((name, kind, owner, line))
-            self._surveyor.add("definitions", Definition(name, kind, owner, place, value))
+            self._survey_file.add("definitions", Definition(name, kind, owner, place, value))
         return self._settings.value if (name, kind, place) in self._chosen else value
 
     def watch_parsers(self, argparse: Any) -> None:
@@ -72,7 +72,7 @@ class Definitions:
             for action in parser._actions:
                 value = getattr(namespace, action.dest, "")
                 if type(value) is int:
-                    self._surveyor.add("other_names", action.dest)
+                    self._survey_file.add("other_names", action.dest)
                 for name in (*action.option_strings, action.dest):
                     if plain_name(name) in self._settings.names and hasattr(namespace, action.dest):
                         setattr(namespace, action.dest, self.varied(name, "flag", "", line, value))

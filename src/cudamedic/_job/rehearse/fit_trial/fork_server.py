@@ -23,7 +23,7 @@ from ...._core.facts.trials import TrialSettings
 from ...._core.import_hooks import when_imported
 from ...._core.source import syntax
 from ...probe.recorder import flush_output
-from ...virtual_gpu.driver import Driver
+from ...virtual_gpu.driver import VirtualDriver
 from .preload import Preloader
 
 READY = 0
@@ -105,7 +105,7 @@ def _fork() -> int:
 
 def _can_fork() -> bool:
     """Neither a thread nor CUDA survives a fork, and only a child can tell whether torch counts CUDA as started."""
-    if threading.active_count() > 1 or Driver().visible():
+    if threading.active_count() > 1 or VirtualDriver().visible():
         return False
     if (pid := _fork()) == 0:
         posix._exit("torch" in sys.modules and sys.modules["torch"].cuda._is_in_bad_fork())

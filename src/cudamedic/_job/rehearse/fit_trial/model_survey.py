@@ -15,7 +15,7 @@ from ...._core.facts.trials import Blocks, ModelUse
 from ... import extensions
 from ...operators.intercept import tensors_in
 from .calls import around_models, key_of, mode_of
-from .survey_file import Surveyor
+from .survey_file import SurveyFile
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 _SHORTEST_SEQUENCE = 6
@@ -23,9 +23,9 @@ _WATCHED_OUTPUTS = 8
 _ALLOCATOR_VARIABLES = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 
 
-class Anatomy:
-    def __init__(self, surveyor: Surveyor) -> None:
-        self._surveyor = surveyor
+class ModelSurvey:
+    def __init__(self, survey_file: SurveyFile) -> None:
+        self._survey_file = survey_file
         self._models: dict[str, ModelUse] = {}
 
     def install(self) -> None:
@@ -38,11 +38,11 @@ class Anatomy:
         if key not in self._models:
             self._models[key] = _describe(model)
             settings = "".join(os.environ.get(name, "") for name in _ALLOCATOR_VARIABLES).replace(" ", "")
-            self._surveyor.note(
+            self._survey_file.note(
                 models=tuple(self._models.values()), has_expandable_segments="expandable_segments:True" in settings
             )
         if torch.is_autocast_enabled("cuda") or all(weight.element_size() < 4 for weight in model.parameters()):
-            self._surveyor.note(uses_low_precision=True)
+            self._survey_file.note(uses_low_precision=True)
         for tensor in tensors_in(output.values() if isinstance(output, Mapping) else [output])[:_WATCHED_OUTPUTS]:
             if tensor.grad_fn is not None:
                 self._note_mode(key, "graph_modes", mode)
@@ -54,12 +54,12 @@ class Anatomy:
         if mode not in (modes := getattr(use, field)):
             change: dict[str, Any] = {field: (*modes, mode)}
             self._models[key] = dataclasses.replace(use, **change)
-            self._surveyor.note(models=tuple(self._models.values()))
+            self._survey_file.note(models=tuple(self._models.values()))
 
     def _note_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         options = optimizer.defaults
         if "foreach" in options and options["foreach"] is not False and not options.get("fused"):
-            self._surveyor.add("optimizers", type(optimizer).__name__)
+            self._survey_file.add("optimizers", type(optimizer).__name__)
 
 
 def _weight_bytes(module: nn.Module) -> int:

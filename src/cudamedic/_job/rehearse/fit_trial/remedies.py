@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...._core.facts.trials import Treatment
+from ...._core.facts.trials import AppliedRemedy
 from ...._core.patching import Function, before, replace
 from ... import private_torch
 from ...probe import events
 from .calls import around_models, key_of, mode_of
 
 
-def install(treatment: Treatment) -> None:
-    installers: dict[str, Callable[[Treatment], None]] = {
+def install(remedy: AppliedRemedy) -> None:
+    installers: dict[str, Callable[[AppliedRemedy], None]] = {
         "mixed-precision": _autocast,
         "checkpointing": functools.partial(_run_code, repeats=False),
         "freezing": functools.partial(_run_code, repeats=True),  # the job may unfreeze its layers later
@@ -27,17 +27,17 @@ def install(treatment: Treatment) -> None:
         "expandable-segments": _expand_segments,
         "accumulation": _keep_gradients,
     }
-    installers[treatment.kind](treatment)
+    installers[remedy.kind](remedy)
 
 
-def _autocast(treatment: Treatment) -> None:
+def _autocast(remedy: AppliedRemedy) -> None:
     """From a training forward pass up to the backward pass, so that the loss lies within."""
     region = contextlib.ExitStack()
 
     def around(model: nn.Module, forward: Callable[[], Any]) -> Any:
         if torch.is_autocast_enabled("cuda"):
             return forward()
-        region.enter_context(torch.autocast("cuda", dtype=getattr(torch, treatment.argument)))
+        region.enter_context(torch.autocast("cuda", dtype=getattr(torch, remedy.argument)))
         if model.training and torch.is_grad_enabled():
             return forward()
         with region:
@@ -48,13 +48,13 @@ def _autocast(treatment: Treatment) -> None:
     events.before_training_backward(region.close)
 
 
-def _run_code(treatment: Treatment, *, repeats: bool) -> None:
+def _run_code(remedy: AppliedRemedy, *, repeats: bool) -> None:
     """Runs the very lines that the user is shown."""
-    code = compile(treatment.argument, "<remedy>", "exec")
+    code = compile(remedy.argument, "<remedy>", "exec")
     treated: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
     def treat(model: nn.Module) -> None:
-        if key_of(model) in treatment.models and (repeats or model not in treated):
+        if key_of(model) in remedy.models and (repeats or model not in treated):
             treated.add(model)
             exec(code, {"model": model})
 
@@ -67,8 +67,8 @@ def _run_code(treatment: Treatment, *, repeats: bool) -> None:
     before(nn.parallel.DistributedDataParallel, "__init__", lambda _self, module, *_args, **_kwargs: treat(module))
 
 
-def _fuse_optimizers(treatment: Treatment) -> None:
-    options = {"fused": True, "foreach": None} if treatment.argument == "fused" else {"foreach": False}
+def _fuse_optimizers(remedy: AppliedRemedy) -> None:
+    options = {"fused": True, "foreach": None} if remedy.argument == "fused" else {"foreach": False}
 
     def set_options(construct: Function, optimizer: Any, params: Any, defaults: dict[str, Any]) -> None:
         construct(optimizer, params, {**defaults, **options} if options.keys() <= defaults.keys() else defaults)
@@ -76,22 +76,22 @@ def _fuse_optimizers(treatment: Treatment) -> None:
     replace(torch.optim.Optimizer, "__init__", set_options)
 
 
-def _drop_graphs(treatment: Treatment) -> None:
+def _drop_graphs(remedy: AppliedRemedy) -> None:
     def around(model: nn.Module, forward: Callable[[], Any]) -> Any:
-        is_chosen = key_of(model) in treatment.models and mode_of(model) == treatment.argument
+        is_chosen = key_of(model) in remedy.models and mode_of(model) == remedy.argument
         with torch.no_grad() if is_chosen else contextlib.nullcontext():
             return forward()
 
     around_models(around)
 
 
-def _keep_gradients(_treatment: Treatment) -> None:
+def _keep_gradients(_remedy: AppliedRemedy) -> None:
     """All that accumulation does to memory: the gradients stay through the next forward pass."""
     for kind in (torch.optim.Optimizer, nn.Module):
         replace(kind, "zero_grad", lambda zero, this, set_to_none=True: zero(this, False))
 
 
-def _expand_segments(_treatment: Treatment) -> None:
+def _expand_segments(_remedy: AppliedRemedy) -> None:
     """torch has read the environment variable by now."""
 
     def switch_on() -> None:

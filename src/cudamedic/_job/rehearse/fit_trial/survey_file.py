@@ -6,13 +6,13 @@ import json
 import os
 from typing import Any
 
-from ...._core.facts.trials import SURVEYS, Survey
+from ...._core.facts.trials import SURVEYS, JobSurvey
 
 
-class Surveyor:
+class SurveyFile:
     def __init__(self, facts_folder: str) -> None:
         self._folder = os.path.join(facts_folder, SURVEYS)
-        self.survey = Survey()
+        self.survey = JobSurvey()
 
     def note(self, **fields: Any) -> None:
         survey = dataclasses.replace(self.survey, **fields)

@@ -5,31 +5,33 @@ from collections.abc import Callable
 from ...._core.facts.trials import TrialSettings
 from ...._core.import_hooks import when_imported
 from ...probe.loops.hooks import Hooks
-from ..run_script import Entry
+from ..run_script import ScriptRunner
 from .definitions import Definitions
-from .survey_file import Surveyor
+from .survey_file import SurveyFile
 
 
-def begin(settings: TrialSettings, facts_folder: str, entry: Entry, hooks: Hooks, stop: Callable[[], None]) -> None:
+def begin(
+    settings: TrialSettings, facts_folder: str, entry: ScriptRunner, hooks: Hooks, stop: Callable[[], None]
+) -> None:
     """Call it before any of the user's code is compiled."""
-    surveyor = Surveyor(facts_folder)
-    definitions = Definitions(settings, surveyor)
+    survey_file = SurveyFile(facts_folder)
+    definitions = Definitions(settings, survey_file)
     entry.edit_tree, hooks.varied = definitions.edit, definitions.varied
     when_imported("argparse", definitions.watch_parsers)
-    hooks.meter.is_hurried = settings.is_hurried
+    hooks.meter.is_quick = settings.is_quick
 
     def change_torch(_torch: object) -> None:
-        from ...virtual_gpu.driver import Driver
+        from ...virtual_gpu.driver import VirtualDriver
         from . import batches, fast_data, model_survey, remedies
 
-        batches.Batches(settings, surveyor, hooks.meter, stop).install()
+        batches.Batches(settings, survey_file, hooks.meter, stop).install()
         if settings.is_unlimited:
-            Driver().lift_capacity()
-        if settings.is_hurried:
+            VirtualDriver().lift_capacity()
+        if settings.is_quick:
             fast_data.install()
         if settings.surveys_models:
-            model_survey.Anatomy(surveyor).install()
-        if settings.treatment:
-            remedies.install(settings.treatment)
+            model_survey.ModelSurvey(survey_file).install()
+        if settings.remedy:
+            remedies.install(settings.remedy)
 
     when_imported("torch", change_torch)

@@ -23,7 +23,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Call:
+class CollectiveCall:
     """What a rank tells the others before any values move. Ranks are numbered as in the whole job."""
 
     rank: int
@@ -39,7 +39,7 @@ class Call:
     is_async: bool = False
     site: Any = None  # what the observer has to say of where it was made
 
-    def matches(self, other: "Call") -> bool:
+    def matches(self, other: "CollectiveCall") -> bool:
         return (
             (self.name, self.members, self.root, self.reduction)
             == (other.name, other.members, other.root, other.reduction)

@@ -19,22 +19,22 @@ from ...operators.skipping.placeholders import Placeholder
 from ...private_torch import storage_id
 from ..executor import GpuExecutor
 from . import values
-from .calls import Call, Plan
+from .calls import CollectiveCall, Plan
 from .link import Link
-from .stalls import Observer, Stall
+from .stalls import Deadlock, RankObserver
 
 _REWORDED_IN_NCCL = (2, 30)
 
 
 class _Note(NamedTuple):
-    call: Call
+    call: CollectiveCall
     mark: Placeholder | None  # on what the rank gives
     skips_values: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    call: Call
+    call: CollectiveCall
     plan: Plan
     group_name: str
     is_affordable: bool
@@ -58,7 +58,7 @@ def distinct(parts: dict[int, list[Tensor]]) -> list[Tensor]:
 
 
 class Exchange:
-    def __init__(self, executor: GpuExecutor, observer: Observer, link: Link | None) -> None:
+    def __init__(self, executor: GpuExecutor, observer: RankObserver, link: Link | None) -> None:
         """With no link, there are no other ranks, or they are pretended."""
         self._executor = executor
         self._observer = observer
@@ -74,9 +74,9 @@ class Exchange:
         calls = tuple(note.call for note in notes)
         gpus = [other.gpu for other in calls if other.gpu is not None]
         if len(set(gpus)) < len(gpus):
-            self._refuse(task, Stall("same-gpu", calls))
+            self._refuse(task, Deadlock("same-gpu", calls))
         if not all(one.matches(other) for one, other in itertools.combinations(calls, 2)):
-            self._refuse(task, Stall("mismatch", calls))
+            self._refuse(task, Deadlock("mismatch", calls))
         return self._placeholder(task, notes)
 
     def _note(self, task: Task) -> _Note:
@@ -95,7 +95,7 @@ class Exchange:
         link.flush(call)
         return notes
 
-    def _refuse(self, task: Task, stall: Stall) -> None:
+    def _refuse(self, task: Task, stall: Deadlock) -> None:
         self._observer.met(stall)
         self._swap(task, self._note(task))  # the launcher kills all ranks once one ends, so let each have its say
         if stall.kind == "same-gpu" and all(call.opens_communicator for call in stall.calls):
@@ -179,7 +179,7 @@ class Exchange:
         if self._link is not None:
             note: _Note = self._link.receive_note(peer, task.tag, task.call)
             if note.call.amount != task.call.amount:
-                stall = Stall("mismatch", tuple(sorted((note.call, task.call), key=lambda call: call.rank)))
+                stall = Deadlock("mismatch", tuple(sorted((note.call, task.call), key=lambda call: call.rank)))
                 self._observer.met(stall)
                 self._observer.end(stall)
             if placeholder := self._placeholder(task, [note]):
@@ -201,7 +201,7 @@ def _partly_written(outputs: list[Tensor]) -> list[Tensor]:
     return [output for output in dense if written[storage_id(output)] < output.untyped_storage().nbytes()]
 
 
-def _duplicate_gpu_error(calls: tuple[Call, ...], own: Call) -> Exception:
+def _duplicate_gpu_error(calls: tuple[CollectiveCall, ...], own: CollectiveCall) -> Exception:
     """In the words of torch and NCCL."""
     pairs = [(one, other) for one, other in itertools.permutations(calls, 2) if one.gpu == other.gpu]
     one, other = next((pair for pair in pairs if pair[0].rank == own.rank), pairs[0])

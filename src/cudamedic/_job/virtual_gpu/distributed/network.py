@@ -19,10 +19,10 @@ from ... import private_torch
 from ...operators.intercept import Arguments, Interceptor, Keywords, Operator
 from ..executor import GpuExecutor
 from . import calls, loopback
-from .calls import Call, Plan
+from .calls import CollectiveCall, Plan
 from .exchange import Exchange, Task, distinct
 from .link import Link
-from .stalls import Observer
+from .stalls import RankObserver
 
 _UNIQUE_ID = bytes(128)
 _COMMUNICATORS_PER_GROUP = 64
@@ -30,7 +30,7 @@ _COMMUNICATORS_PER_GROUP = 64
 
 class Network:
     def __init__(self, executor: GpuExecutor) -> None:
-        self.observer = Observer()
+        self.observer = RankObserver()
         self.pretends = False  # this process is the only rank that runs
         self._executor = executor
         self._interceptor = Interceptor()
@@ -68,11 +68,13 @@ class Network:
             atexit.register(self._link.leave)
         for key in ("CUDA", "CPU"):
             self._interceptor.replace([f"c10d::{name}" for name in calls.OPERATORS], key, self._run)
-        self.observer.joined(rank, size, self._link and self._link.board)
+        self.observer.joined(rank, size, self._link and self._link.shared_store)
         if given.get("device_id") and (index := self._take_new_communicator()) >= 0:
             gpu = self._executor.driver.visible()[index]
             plan, site = Plan("init_process_group", {}, {}), self.observer.locate()
-            call = Call(rank, plan.name, tuple(range(size)), {}, {}, gpu=gpu, opens_communicator=True, site=site)
+            call = CollectiveCall(
+                rank, plan.name, tuple(range(size)), {}, {}, gpu=gpu, opens_communicator=True, site=site
+            )
             self._exchange.agree(Task(call, plan, group.group_name, True))
         return group, store
 
@@ -114,7 +116,7 @@ class Network:
         opened = self._take_new_communicator()
         index = on_gpu[0].get_device() if on_gpu else opened
         self._numbers[group.group_name] += 1
-        call = Call(
+        call = CollectiveCall(
             rank=members[group.rank()],
             name=plan.name,
             members=members,

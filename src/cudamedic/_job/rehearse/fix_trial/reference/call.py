@@ -13,7 +13,7 @@ _IN_PLACE_OPERATORS = {
 }
 
 
-class Call(NamedTuple):
+class TorchCall(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -38,7 +38,7 @@ class Call(NamedTuple):
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)
 
-    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Call":
+    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "TorchCall":
         """Those that it writes stay."""
         written = set(map(id, self.written))
 
@@ -47,4 +47,6 @@ class Call(NamedTuple):
                 return type(value)(map(changed, value))
             return change(value) if isinstance(value, Tensor) and id(value) not in written else value
 
-        return Call(self.function, changed(self.args), {name: changed(value) for name, value in self.kwargs.items()})
+        return TorchCall(
+            self.function, changed(self.args), {name: changed(value) for name, value in self.kwargs.items()}
+        )

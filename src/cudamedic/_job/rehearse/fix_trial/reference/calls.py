@@ -16,7 +16,7 @@ from ....probe.tracking.autograd import nodes_behind
 from ....probe.tracking.tensor_origins import is_plain
 from ....virtual_gpu.executor import is_out_of_memory
 from . import devices, dtypes
-from .call import Call
+from .call import TorchCall
 from .draws import Draws
 from .precision import Precision
 
@@ -55,14 +55,14 @@ class Reconciler(TorchFunctionMode):
         return gradients
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call = Call(function, tuple(args), kwargs or {})
+        call = TorchCall(function, tuple(args), kwargs or {})
         if call.name in ("__get__", "__set__", "backward", "grad"):
             return call.run()
         result = self._reconciled(call)
         self._precision.note_call(call, result)
         return result
 
-    def _reconciled(self, call: Call) -> Any:
+    def _reconciled(self, call: TorchCall) -> Any:
         if call.name in ("numpy", "__array__"):
             return self._as_array(call)
         if call.name == "pin_memory" and call.args[0].is_cuda:
@@ -80,7 +80,7 @@ class Reconciler(TorchFunctionMode):
                 return result
             raise
 
-    def _retry(self, call: Call, message: str) -> list[Any]:
+    def _retry(self, call: TorchCall, message: str) -> list[Any]:
         """The result of the first way that works, if one does."""
         gathered = devices.gathered(call, message)
         attempts = dtypes.attempts(gathered, message, self._unknowns)
@@ -93,7 +93,7 @@ class Reconciler(TorchFunctionMode):
             return [result]
         return []
 
-    def _as_array(self, call: Call) -> Any:
+    def _as_array(self, call: TorchCall) -> Any:
         """It shares the tensor's memory, as it does on the CPU."""
         tensor = call.args[0].detach()
         if tensor.is_cuda and is_plain(tensor) and tensor.numel() and not self._unknowns.get(tensor):

@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset
 
 from ....._core import patching
 from ....probe import events
-from .call import Call
+from .call import TorchCall
 
 _GPU_NAME = re.compile(r"cuda:(\d+)")
 
@@ -30,15 +30,15 @@ def install() -> None:
         patching.after(torch.distributed, "init_process_group", _take_own_gpu)
 
 
-def gathered(call: Call, message: str) -> Call:
+def gathered(call: TorchCall, message: str) -> TorchCall:
     """With its operands on one device: that of the one that it writes, or else a GPU."""
     if "invalid device ordinal" in message:
         takes_index = call.name in ("to", "cuda")
         args = tuple(_existing(value) if takes_index else value for value in call.args)
         kwargs = {name: _existing(value) if name == "device" else value for name, value in call.kwargs.items()}
-        return Call(call.function, args, kwargs)
+        return TorchCall(call.function, args, kwargs)
     if call.kwargs.get("pin_memory"):
-        return Call(call.function, call.args, {**call.kwargs, "pin_memory": False})
+        return TorchCall(call.function, call.args, {**call.kwargs, "pin_memory": False})
     if "1D CPU int64 tensor" in message:  # the lengths of packed sequences
         return call.with_tensors(lambda tensor: tensor if tensor.is_floating_point() else tensor.cpu())
     hosts = [*call.written, *(tensor for tensor in call.tensors if tensor.is_cuda)]
@@ -56,7 +56,7 @@ def _is_replicated() -> bool:
     return threading.current_thread() is not threading.main_thread()
 
 
-def return_statistics(call: Call, attempt: Call) -> None:
+def return_statistics(call: TorchCall, attempt: TorchCall) -> None:
     """These layers update their running statistics, and were given copies."""
     if call.name in ("batch_norm", "instance_norm"):
         for own, copy in zip(call.tensors[1:], attempt.tensors[1:], strict=True):

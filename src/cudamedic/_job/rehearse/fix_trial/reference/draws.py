@@ -12,7 +12,7 @@ import torch
 
 from ....._core import patching
 from ....operators import compute
-from .call import Call
+from .call import TorchCall
 
 _DRAWS = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"),
@@ -33,7 +33,7 @@ class Draws:
     def _seed_for_gpu(self, draw_seed: Callable[..., int], /, *args: Any, **kwargs: Any) -> int:
         return draw_seed(*args, **kwargs) if self._seed is None else self._seed
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: TorchCall) -> Any:
         if call.name not in _DRAWS or threading.current_thread() is not threading.main_thread():
             return call.run()
         if (own := call.kwargs.get("generator")) is None:

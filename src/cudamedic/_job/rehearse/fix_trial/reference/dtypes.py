@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ....._core import patching
 from ....operators.skipping.placeholders import Unknowns
-from .call import Call
+from .call import TorchCall
 
 
 class _LossError(Exception):
@@ -28,7 +28,7 @@ def _check_all_but_dtype(check: Callable[..., None], layer: Any, given: Tensor, 
     check(layer, torch.empty(given.shape, dtype=layer._flat_weights[0].dtype, device="meta"), *args)
 
 
-def attempts(call: Call, message: str, unknowns: Unknowns) -> Iterator[Call]:
+def attempts(call: TorchCall, message: str, unknowns: Unknowns) -> Iterator[TorchCall]:
     if "unsafe to autocast" in message:
         widened = call.with_tensors(Tensor.float)
         yield widened._replace(function=torch.autocast("cuda", enabled=False)(call.function))
@@ -46,7 +46,7 @@ def attempts(call: Call, message: str, unknowns: Unknowns) -> Iterator[Call]:
                     yield _with_casts(call, chosen, dtype, unknowns)
 
 
-def _has_two_meanings(call: Call) -> bool:
+def _has_two_meanings(call: TorchCall) -> bool:
     """Zeros and ones may be a mask; or else rows to take, or numbers to add to the scores."""
     if call.name == "scaled_dot_product_attention":
         return any(not tensor.is_floating_point() and tensor.dtype != torch.bool for tensor in call.tensors)
@@ -56,7 +56,7 @@ def _has_two_meanings(call: Call) -> bool:
     return could_be_mask and bool(((index == 0) | (index == 1)).all())
 
 
-def as_one_float_type(call: Call, unknowns: Unknowns) -> Call | None:
+def as_one_float_type(call: TorchCall, unknowns: Unknowns) -> TorchCall | None:
     """That of what is written, or of the weights, or of what has a graph; or else the widest."""
     tensors = call.tensors
     floats = [tensor for tensor in tensors if tensor.is_floating_point()]
@@ -72,7 +72,7 @@ def as_one_float_type(call: Call, unknowns: Unknowns) -> Call | None:
     return None
 
 
-def _with_casts(call: Call, chosen: list[Tensor], dtype: torch.dtype, unknowns: Unknowns) -> Call:
+def _with_casts(call: TorchCall, chosen: list[Tensor], dtype: torch.dtype, unknowns: Unknowns) -> TorchCall:
     ids = set(map(id, chosen))
     return call.with_tensors(lambda tensor: _cast(tensor, dtype, unknowns) if id(tensor) in ids else tensor)
 

@@ -19,7 +19,7 @@ from ....operators.intercept import tensors_in
 from ....operators.skipping.placeholders import Unknowns
 from ....probe.tracking.tensor_origins import is_plain
 from ..digests import is_numpy, rounding_types
-from .call import Call
+from .call import TorchCall
 
 _READS = {
     *("item", "tolist", "numpy", "__array__", "__float__", "__int__", "__repr__", "__format__"),
@@ -47,7 +47,7 @@ class Precision:
             if not any(runs(frame, _MapDatasetFetcher.fetch) for frame, _ in traceback.walk_stack(None)):
                 self.needed.update((number, dtype) for dtype in ("float16", "float32"))
 
-    def note_call(self, call: Call, result: Any) -> None:
+    def note_call(self, call: TorchCall, result: Any) -> None:
         inputs, outputs = list(filter(_is_float, call.tensors)), call.written or tensors_in([result])
         is_discrete = not all(map(_is_float, outputs)) and not call.name.startswith(_BLIND_TO_DIGITS)
         for tensor in inputs if is_discrete or call.name in _READS else ():

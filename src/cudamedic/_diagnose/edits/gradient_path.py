@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from ..._core.source import variables
 from .code import Code
 from .fault import Fault
 
-ADDERS = ("append", "appendleft", "extend", "add", "insert", "update", "setdefault", "add_", "lerp_", "copy_", "push")
-
+ADDERS = {*variables.ADDERS, "add_", "lerp_", "copy_"}
 _MAX_TRAIL = 300
 _TRAINED_METHODS = ("forward", "training_step", "compute_loss")
 # What these give has no gradient in torch either.

@@ -4,13 +4,23 @@ It goes by names alone, so it errs towards yes. It does not see what a library d
 """
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..facts import Place
 from . import syntax
-from .variables import name_of
+from .variables import ADDERS, name_of
 
-_MUTATORS = {"append", "extend", "add", "update", "insert", "push", "put", "write", "setdefault"}
+Flow = tuple[set[str], set[str]]  # if any of the first names is affected, so are all of the second
+
+_MUTATORS = {*ADDERS, "put", "write"}
+
+
+def spread(names: set[str], flows: Sequence[Flow]) -> set[str]:
+    """These names, and all that they lead to."""
+    affected = set(names)
+    while more := {name for reads, writes in flows if reads & affected for name in writes} - affected:
+        affected |= more
+    return affected
 
 
 def reaches(sources: Iterable[Place], stack: tuple[Place, ...], *, are_loops: bool = False) -> bool:
@@ -22,10 +32,7 @@ def reaches(sources: Iterable[Place], stack: tuple[Place, ...], *, are_loops: bo
     for place in sources:
         for statement in syntax.enclosing(place.file, place.line)[-1:]:
             affected |= _left_short(statement) if are_loops else {_at(statement)}
-    size = -1
-    while size < len(affected):
-        size = len(affected)
-        affected.update(name for reads, writes in flows if reads & affected for name in writes)
+    affected = spread(affected, flows)
     blocks = [block for place in stack[-1:] for block in syntax.enclosing(place.file, place.line)]
     tested = [block for block in blocks[:-1] if isinstance(block, (ast.If, ast.While))]
     return any(_reads(block) & affected for block in (*blocks[-1:], *tested))
@@ -50,7 +57,7 @@ def _writes(statement: ast.AST) -> set[str]:
     return stored | {name_of(method.value) for method in methods if method.attr in _MUTATORS}
 
 
-def _flows(block: ast.AST, conditions: set[str], function: str) -> Iterator[tuple[set[str], set[str]]]:
+def _flows(block: ast.AST, conditions: set[str], function: str) -> Iterator[Flow]:
     """For each statement, the names that it depends on and those that it changes."""
     for statement in ast.iter_child_nodes(block):
         if not isinstance(statement, (ast.stmt, ast.ExceptHandler)):
