@@ -91,8 +91,8 @@ STEPS = (
 def problems(step, message, error):
     """How a cell's message and the name of its exception differ from what is expected."""
     found = [f"the message lacks {pattern!r}" for pattern in step.says if not re.search(pattern, message)]
-    found += ["there should be no message"] * bool(message and not step.says)
-    return found + [f"the cell raised {error or 'nothing'}"] * (not re.fullmatch(step.error, error))
+    found += ["there should be no message"] if message and not step.says else []
+    return found + ([f"the cell raised {error or 'nothing'}"] if not re.fullmatch(step.error, error) else [])
 
 
 def main():

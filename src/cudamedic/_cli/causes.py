@@ -27,7 +27,7 @@ def causes(cause_id: str | None, markdown: bool) -> None:
     page = Page(stderr=False)
     if markdown:
         index = "\n".join([_PREFACE, *(f"| [`{cause.id}`](#{cause.id}) | {cause.meaning} |" for cause in chosen)])
-        click.echo("\n\n".join([index] * (cause_id is None) + [_as_markdown(cause) for cause in chosen]))
+        click.echo("\n\n".join(([index] if cause_id is None else []) + [_as_markdown(cause) for cause in chosen]))
     elif cause_id is None:
         for cause in chosen:
             page.write(cause.meaning, label=cause.id.ljust(max(map(len, IDS)) + 2), label_style="bold")
@@ -58,5 +58,5 @@ def _show(cause: Cause, page: Page) -> None:
 
 def _as_markdown(cause: Cause) -> str:
     sections = [f"**{heading}.** {text}" for heading, text in cause.sections.items()]
-    sources = ["**Sources.** " + ", ".join(f"<{source}>" for source in cause.sources)] * bool(cause.sources)
+    sources = ["**Sources.** " + ", ".join(f"<{source}>" for source in cause.sources)] if cause.sources else []
     return "\n\n".join([f"## {cause.id}", cause.meaning, *sections, *sources])

@@ -54,7 +54,7 @@ def landmarks(place: Place) -> str:
 
 
 def clipped(text: str, limit: int) -> str:
-    return text[:limit] + "..." * (len(text) > limit)
+    return text[:limit] + ("..." if len(text) > limit else "")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
@@ -107,8 +107,8 @@ def spread(fact: Assertion, noun: str) -> list[str]:
     position = ", ".join(map(str, fact.position))
     run = f"are all {fact.value}" if fact.smallest == fact.largest else f"run from {fact.smallest} to {fact.largest}"
     # `watch` sees only the range of a large tensor, and so counts nothing.
-    count = f"; {fact.count:,} of {size:,} out of range, the first at position {position}" * bool(fact.count)
-    return [f"the {noun} {run}{count}"] * (size > 1)
+    count = f"; {fact.count:,} of {size:,} out of range, the first at position {position}" if fact.count else ""
+    return [f"the {noun} {run}{count}"] if size > 1 else []
 
 
 def sample(fact: Assertion) -> list[str]:

@@ -51,7 +51,7 @@ def _show_curve(page: Page, curve: Curve, room_bytes: int) -> None:
     for earlier, point in zip((None, *curve.points), curve.points, strict=False):
         if point.outcome == "failed" and earlier and earlier.outcome == "failed":
             continue
-        written = " (as written)" * (point.value == curve.written)
+        written = " (as written)" if point.value == curve.written else ""
         page.write(
             f"{_bar(point, room_bytes)} {_WORDS[point.outcome]}{written}",
             label=_figures(point),
@@ -65,7 +65,7 @@ def _show_curve(page: Page, curve: Curve, room_bytes: int) -> None:
             if effective == curve.written
             else f"gives an effective batch of {effective:,}"
         )
-        caveat = " (changes results: BatchNorm sees only the smaller batch)" * plan.changes_results
+        caveat = " (changes results: BatchNorm sees only the smaller batch)" if plan.changes_results else ""
         text = f"{curve.name}={plan.batch_size} with gradients added up over {counted(plan.steps, 'step')} {keeps}"
         page.write(
             f"{text}, and fits{caveat}",
@@ -92,7 +92,9 @@ def _show_remedy(page: Page, remedy: Remedy, needed_bytes: int, room_bytes: int)
         page.write(f"{remedy.title}: {remedy.explanation}", label=label, label_style="dim")
         return
     saving = f"saves {roughly(remedy.saved_bytes)} ({remedy.saved_bytes / needed_bytes:.0%})"
-    enough = ", and then it fits" if remedy.makes_it_fit else ", which is not enough" * (needed_bytes > room_bytes)
+    enough = (
+        ", and then it fits" if remedy.makes_it_fit else (", which is not enough" if needed_bytes > room_bytes else "")
+    )
     results = "changes results" if remedy.changes_results else "same results"
     page.write(
         f"{remedy.title} {saving}{enough} ({results})",

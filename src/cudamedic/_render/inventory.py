@@ -48,9 +48,9 @@ def _system(host: Host) -> str:
     job = host.variables.get("SLURM_JOB_ID")
     parts = [
         f"{'macOS' if host.system == 'Darwin' else host.system} on {host.processor}",
-        "under WSL" * host.is_wsl,
-        "in a container" * host.is_container,
-        f"in Slurm job {job}" if job else "on a Slurm cluster, outside any job" * host.has_slurm,
+        "under WSL" if host.is_wsl else "",
+        "in a container" if host.is_container else "",
+        f"in Slurm job {job}" if job else ("on a Slurm cluster, outside any job" if host.has_slurm else ""),
     ]
     return ", ".join(filter(None, parts))
 
@@ -131,7 +131,7 @@ def _toolkit(toolkit: Toolkit) -> Iterator[str]:
 
 
 def _variables(host: Host) -> list[str]:
-    hidden = ("SLURM_JOB_ID", *["LD_PRELOAD"] * host.has_virtual_gpus)
+    hidden = ("SLURM_JOB_ID", *(["LD_PRELOAD"] if host.has_virtual_gpus else []))
     lines = [f"{name}={value}" for name, value in host.variables.items() if name not in hidden]
     return lines or ["none that bears on CUDA or its allocator is set"]
 

@@ -38,7 +38,7 @@ def total(row: GpuMemory) -> str:
 def moment(breakdown: Breakdown) -> str:
     step = f"{'after' if breakdown.phase in ('evaluation', 'other') else 'of'} step {breakdown.step:,}"
     where = f", at {wording.at(breakdown.location)}" if breakdown.location else ""
-    return " ".join([_PHASES[breakdown.phase], *[step] * bool(breakdown.step)]) + where
+    return " ".join([_PHASES[breakdown.phase], *([step] if breakdown.step else [])]) + where
 
 
 def parts(breakdown: Breakdown) -> str:

@@ -90,7 +90,7 @@ def show_finding(page: Page, finding: Finding) -> None:
 
 
 def show_fix(page: Page, fix: Fix, label: str = "  fix: ") -> None:
-    marks = " (changes results)" * fix.changes_results + " (needs root)" * fix.needs_root
+    marks = (" (changes results)" if fix.changes_results else "") + (" (needs root)" if fix.needs_root else "")
     page.write(fix.text + marks, label=label, label_style="bold green")
     if fix.code:
         page.write(fix.code, label=" " * (len(label) + 2), style="green", wraps=False)
@@ -98,7 +98,7 @@ def show_fix(page: Page, fix: Fix, label: str = "  fix: ") -> None:
 
 def _show_place(page: Page, label: str, place: Place) -> None:
     signs = landmarks(place)
-    page.write(at(place) + f" ({signs})" * bool(signs), label=label, label_style="blue", wraps=False)
+    page.write(at(place) + (f" ({signs})" if signs else ""), label=label, label_style="blue", wraps=False)
     if place.source:
         number = f"{place.shown_line:>7} | "
         page.write(place.source[:_MAX_SOURCE_CHARACTERS], label=number, label_style="blue", wraps=False)

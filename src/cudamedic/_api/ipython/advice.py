@@ -58,4 +58,4 @@ def overview(holdings: HeldMemory) -> str:
     parts = [(f"`{name}`", size) for name, size in holdings.variables[:_NAMES_SHOWN]]
     parts += [(_traceback(holdings), holdings.traceback_bytes), ("`Out`", holdings.output_bytes)]
     shares = ", ".join(f"{name} {wording.roughly(size)}" for name, size in sorted(parts, key=lambda p: -p[1]) if size)
-    return f"this kernel's tensors hold {format_size(holdings.allocated_bytes)}{': ' * bool(shares)}{shares}"
+    return f"this kernel's tensors hold {format_size(holdings.allocated_bytes)}{': ' if shares else ''}{shares}"

@@ -52,4 +52,4 @@ def read_crash(folder: Path) -> Crash | None:
     is_in_our_code = any(file.startswith(_OPERATOR_FOLDERS) for file in own_files)
     reason = text.partition("Fatal Python error:")[2].strip().partition("\n")[0]
     is_in_worker = " in _worker_loop\n" in crashed.partition("\n\n")[0]
-    return Crash(syntax.place(*lines[0]) if lines else None, is_in_our_code, reason * is_in_worker)
+    return Crash(syntax.place(*lines[0]) if lines else None, is_in_our_code, reason if is_in_worker else "")

@@ -79,17 +79,17 @@ class JobSetup:
         settings = ProbeSettings(
             str(self.facts),
             not options.exact_values,
-            not options.full,
-            options.keep_writes,
-            only_measures,
-            options.world_size,
-            options.keeps_snapshot,
-            tuple(
+            cuts_loops=not options.full,
+            writes_are_real=options.keep_writes,
+            only_measures=only_measures,
+            world_size=options.world_size,
+            keeps_snapshot=options.keeps_snapshot,
+            gpus=tuple(
                 PretendedGpu(card.name, card.capacity_bytes, card.capability, card.multiprocessors)
                 for card in (gpu.card for gpu in options.machine.gpus)
             ),
-            self._needs_virtual_gpus,
-            self._no_driver or "",
+            needs_virtual_gpus=self._needs_virtual_gpus,
+            no_driver=self._no_driver or "",
         )
         environment = target.environment(os.environ)
         if self._no_driver:

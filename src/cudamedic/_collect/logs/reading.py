@@ -129,9 +129,9 @@ class Reader:
         return Log(
             tuple(messages),
             self._setup.finish(is_windows),
-            tuple(self._memory),
-            tuple(self._last_losses),
-            self._first_failed_rank,
-            self._line_count,
-            tuple(gaps),
+            memory_trends=tuple(self._memory),
+            last_losses=tuple(self._last_losses),
+            first_failed_rank=self._first_failed_rank,
+            line_count=self._line_count,
+            gaps=tuple(gaps),
         )

@@ -153,11 +153,11 @@ class _PageText(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: object) -> None:
         self._is_hidden = tag in ("script", "style")
-        self.parts.append("\n" * (tag in self._BREAKS))
+        self.parts.append("\n" if tag in self._BREAKS else "")
 
     def handle_endtag(self, tag: str) -> None:
         self._is_hidden = False
-        self.parts.append("\n" * (tag in self._BREAKS and tag != "br"))
+        self.parts.append("\n" if tag in self._BREAKS and tag != "br" else "")
 
     def handle_data(self, data: str) -> None:
         if not self._is_hidden:

@@ -47,7 +47,7 @@ def _parse(text: str, gpus: Sequence[Gpu], names_uuids: bool) -> tuple[tuple[int
             absence = f"`{entry}` is the start of {'several UUIDs' if matches else 'no UUID'} here"
         elif not names_uuids and number and int(number[1]) >= 0:
             key = int(number[1])
-            matches, absence = [key] * (key < len(gpus)), f"there is no GPU {key}"
+            matches, absence = [key] if key < len(gpus) else [], f"there is no GPU {key}"
             if entry[number.end() :].strip():
                 flaws.append(f"only the {key} of `{entry}` counts: put commas between the numbers")
         else:

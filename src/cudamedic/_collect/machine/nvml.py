@@ -59,14 +59,14 @@ def _gpu(nvml: Any, index: int) -> Gpu:
     return Gpu(
         index,
         _text(_ask(nvml.nvmlDeviceGetName, handle)),
-        _text(_ask(nvml.nvmlDeviceGetUUID, handle)),
-        tuple(capability) if capability else None,
-        total_bytes,
-        total_bytes - getattr(memory, "reserved", 0) if total_bytes else None,
-        memory.free if total_bytes else None,
-        _MODES.get(_ask(nvml.nvmlDeviceGetComputeMode, handle)),
-        bool(mig_modes and mig_modes[0]),
-        _holders(nvml, handle, total_bytes),
+        uuid=_text(_ask(nvml.nvmlDeviceGetUUID, handle)),
+        capability=tuple(capability) if capability else None,
+        total_bytes=total_bytes,
+        capacity_bytes=total_bytes - getattr(memory, "reserved", 0) if total_bytes else None,
+        free_bytes=memory.free if total_bytes else None,
+        compute_mode=_MODES.get(_ask(nvml.nvmlDeviceGetComputeMode, handle)),
+        has_mig=bool(mig_modes and mig_modes[0]),
+        holders=_holders(nvml, handle, total_bytes),
     )
 
 

@@ -21,9 +21,9 @@ def survey_machine(python: str, step_seconds: float) -> Survey:
     return Survey(
         host,
         with_holders_named(driver, host),
-        confirmed(mask, driver.gpus, trial.devices),
-        interpreter,
-        trial,
-        read_toolkit(variables, host.system),
-        read_library_path(variables),
+        mask=confirmed(mask, driver.gpus, trial.devices),
+        python=interpreter,
+        trial=trial,
+        toolkit=read_toolkit(variables, host.system),
+        library_path=read_library_path(variables),
     )

@@ -30,13 +30,13 @@ def read_toolkit(variables: Mapping[str, str], system: str) -> Toolkit:
     return Toolkit(
         home,
         found_by,
-        os.path.isdir(home),
-        nvcc,
-        version,
-        None if is_same else shell_nvcc,
-        _version(compiler, "--version", r"(?s)\) ([0-9]+\.[0-9]+).*Free Software Foundation"),
-        int(bound[1]) if bound else newest_gcc(version) if version else None,
-        _project(),
+        home_exists=os.path.isdir(home),
+        nvcc=nvcc,
+        nvcc_version=version,
+        shell_nvcc=None if is_same else shell_nvcc,
+        gcc_version=_version(compiler, "--version", r"(?s)\) ([0-9]+\.[0-9]+).*Free Software Foundation"),
+        newest_gcc=int(bound[1]) if bound else newest_gcc(version) if version else None,
+        project=_project(),
     )
 
 

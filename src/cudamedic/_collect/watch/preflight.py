@@ -25,7 +25,13 @@ def quick_survey(python: str | None, driver: Driver, variables: Mapping[str, str
     """`python` is the job's, if that is known."""
     interpreter = Interpreter(python or "python", "", "pip", has_torch=True)
     survey = Survey(
-        read_host(variables), driver, read_mask(variables, driver.gpus), interpreter, TorchCheck(), Toolkit(), ()
+        read_host(variables),
+        driver,
+        mask=read_mask(variables, driver.gpus),
+        python=interpreter,
+        trial=TorchCheck(),
+        toolkit=Toolkit(),
+        library_path=(),
     )
     return dataclasses.replace(survey, trial=TorchCheck(_torch(python, survey.host.is_arm) if python else None))
 

@@ -148,11 +148,11 @@ class _Session:
         recent = [
             (number, when) for number, when in heard if _is_stop(number) and time.time() - when < _STOP_PATIENCE_SECONDS
         ]
-        stop_signal, stop_time = recent[0] if recent else (fatal_signal * _is_stop(fatal_signal), math.inf)
+        stop_signal, stop_time = recent[0] if recent else (fatal_signal if _is_stop(fatal_signal) else 0, math.inf)
         real = RealRun(
             node.name(self._variables),
             self._options.is_deep,
-            stop_signal=stop_signal * bool(exit_code),
+            stop_signal=stop_signal if exit_code else 0,
             fatal_signal=fatal_signal,
             host_kill=host_kill,
             standstill=self._stalls.standstill if self._stalls and exit_code else None,

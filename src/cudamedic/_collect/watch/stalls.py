@@ -59,7 +59,7 @@ class Stalls:
 
     def _stillness(self, process: Process) -> float:
         """A process that has stopped writing is held by native code, unless the disk is full."""
-        silence_seconds = self._silences[process.pid][1] * (psutil.disk_usage(str(self._folder)).free > 0)
+        silence_seconds = self._silences[process.pid][1] if psutil.disk_usage(str(self._folder)).free else 0.0
         return max(process.watched.still_seconds if process.watched else 0.0, silence_seconds)
 
     def _waiter(self, process: Process) -> Waiter:

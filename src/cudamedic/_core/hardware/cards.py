@@ -54,7 +54,16 @@ def _card(
     source: str = "lowest total in public logs",
 ) -> Card:
     context_bytes = estimate_context_bytes(capability, multiprocessors)
-    return Card(key, name, capability, capacity_mib * MIB, multiprocessors, context_bytes, source, advertised_gib * GIB)
+    return Card(
+        key,
+        name,
+        capability,
+        capacity_bytes=capacity_mib * MIB,
+        multiprocessors=multiprocessors,
+        context_bytes=context_bytes,
+        source=source,
+        advertised_bytes=advertised_gib * GIB,
+    )
 
 
 CARDS: tuple[Card, ...] = (
@@ -115,7 +124,15 @@ def generic_card(capacity_bytes: int) -> Card:
     context_bytes = min(estimate_context_bytes((8, 0), multiprocessors), capacity_bytes // (8 * MIB) * MIB)
     size = format_size(capacity_bytes)
     key = size.replace(" ", "")
-    return Card(key, f"Generic {size} GPU", (8, 0), capacity_bytes, multiprocessors, context_bytes, "as given")
+    return Card(
+        key,
+        f"Generic {size} GPU",
+        capability=(8, 0),
+        capacity_bytes=capacity_bytes,
+        multiprocessors=multiprocessors,
+        context_bytes=context_bytes,
+        source="as given",
+    )
 
 
 def find_card(text: str) -> Card:

@@ -31,7 +31,7 @@ def _lines(data: bytes) -> list[bytes]:
 def _quoted(path: bytes) -> bytes:
     if _NEEDS_QUOTES.search(path):
         return b'"%s"' % _NEEDS_QUOTES.sub(lambda match: b"\\%03o" % match[0][0], path)
-    return path + b"\t" * (b" " in path)
+    return path + (b"\t" if b" " in path else b"")
 
 
 def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
@@ -40,7 +40,7 @@ def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
         for action, start, end, new_start, new_end in group:
             signed = [(b" " if action == "equal" else b"-", line) for line in old[start:end]]
             signed += [(b"+", line) for line in new[new_start:new_end] if action != "equal"]
-            yield from (sign + line + _NO_NEWLINE * (not line.endswith(b"\n")) for sign, line in signed)
+            yield from (sign + line + (b"" if line.endswith(b"\n") else _NO_NEWLINE) for sign, line in signed)
 
 
 def _range(start: int, end: int) -> bytes:

@@ -59,7 +59,7 @@ def _following(fault: Fault, code: Code, user: Code) -> Iterator[Code]:
                 yield from reads_after(targets[user.operands.index(code)], call)
     elif user.is_a(cst.Dict):
         is_loss = code.parent.is_a(cst.DictElement) and code.parent.operands[0].literal == "loss"
-        yield from [user] * is_loss
+        yield from [user] if is_loss else []
     elif user.callee in ADDERS and user.receiver and user.receiver != code and user.parent.is_a(cst.Expr):
         yield from reads_after(user.receiver, user)
     elif user.is_a(cst.BaseExpression) and not user.is_a(*_NO_GRADIENT) and not _ends(user, code):

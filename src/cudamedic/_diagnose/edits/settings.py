@@ -32,12 +32,14 @@ def values_of(fault: Fault, name: str) -> Iterator[Code]:
             elif code.is_a(cst.Param) and plain_name(code.name) == wanted:
                 yield from _passed(fault, code)
             elif code.is_a(cst.Arg) and node.keyword and plain_name(node.keyword.value) == wanted:
-                yield from [code.part(node.value)] * (code.parent.callee != "DataLoader")
+                yield from [code.part(node.value)] if code.parent.callee != "DataLoader" else []
             elif code.is_a(cst.DictElement) and code.part(node.key).literal == name:
                 yield code.part(node.value)
             elif code.callee in ("add_argument", "option") and (default := code.keyword("default")):
                 flags = (each.literal for each in [*code.arguments, code.keyword("dest")] if each)
-                yield from [default] * any(isinstance(flag, str) and plain_name(flag) == wanted for flag in flags)
+                yield from (
+                    [default] if any(isinstance(flag, str) and plain_name(flag) == wanted for flag in flags) else []
+                )
 
 
 def _passed(fault: Fault, parameter: Code) -> Iterator[Code]:

@@ -46,10 +46,10 @@ def merge(accounts: Sequence[NodeSummary], empty_files: Sequence[str] = ()) -> R
         verdict,
         summary,
         first.report.machine,
-        (*findings,),
-        first.report.memory,
-        (*remarks,),
-        (*[summary] * (verdict == "inconclusive"), *gaps),
+        findings=(*findings,),
+        memory=first.report.memory,
+        notes=(*remarks,),
+        not_checked=(*([summary] if verdict == "inconclusive" else []), *gaps),
     )
 
 
@@ -142,7 +142,7 @@ def _aftermath(accounts: Sequence[NodeSummary]) -> Iterator[str]:
     has_root = any(each.has_own_failure for each in accounts)
     for told, names in _gathered(echoes, lambda each: [_echo(each, has_root)])[:_MAX_LINES]:
         if told:
-            yield f"{'as a result, ' * has_root}{_names(names)} stopped: {told}"
+            yield f"{'as a result, ' if has_root else ''}{_names(names)} stopped: {told}"
     finished = [each for each in accounts if each.ending == "sound" and not each.is_log]
     if finished and (echoes or has_root):
         yield f"{_names(finished)} ended with no error"

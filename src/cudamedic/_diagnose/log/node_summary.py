@@ -32,7 +32,7 @@ class NodeSummary:
     @property
     def name(self) -> str:
         if self.ending == "apart":
-            with_patches = ", with its patches made" * (self.report.command == "fix")
+            with_patches = ", with its patches made" if self.report.command == "fix" else ""
             return f"{self.source} (from `{self.report.command}`{with_patches})"
         return f"{self.node.name} ({ranks_in_words(self.node.ranks)})" if self.node.ranks else self.node.name
 
@@ -78,7 +78,7 @@ def ranks_in_words(ranks: Iterable[int]) -> str:
     for _, group in itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
         run = [rank for _, rank in group]
         parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else run
-    return f"rank{'s' * (len(ordered) > 1)} {listed(parts)}"
+    return f"rank{'s' if len(ordered) > 1 else ''} {listed(parts)}"
 
 
 def clock_error_seconds(accounts: Sequence[NodeSummary]) -> float:

@@ -130,7 +130,7 @@ def _precedence(case: Case, log: Log, everything: Sequence[Case]) -> tuple[objec
     has_stopped_job = any(found.standing == "raised" or found.assertion for found in (message, *case.consequences))
     has_frames = any(found.frames for found in (message, *case.consequences))
     position = next(number for number, other in enumerate(log.messages) if other is message)
-    return not has_stopped_job, not has_frames, is_later_rank, message.time * is_timed, position
+    return not has_stopped_job, not has_frames, is_later_rank, message.time if is_timed else "", position
 
 
 def _distinct(messages: Iterable[Message]) -> list[Message]:
@@ -170,7 +170,7 @@ def _finding(case: Case) -> Finding:
         purpose = "to decide" if case.rivals or claim.weight < LIKELY else "to confirm"
         tests = [
             replace(claim.test, text=f"{purpose}, {claim.test.text}"),
-            *[_SYNCHRONOUS] * (symptom(message) is not None and case.cause != "illegal-memory-access"),
+            *([_SYNCHRONOUS] if symptom(message) is not None and case.cause != "illegal-memory-access" else []),
         ]
         fixes = [*tests, *fixes] if claim.weight < LIKELY else [*fixes, *tests]
     place = next(filter(None, (found.place for found in (message, *case.consequences))), None)
@@ -180,10 +180,10 @@ def _finding(case: Case) -> Finding:
         place,
         None,
         evidence,
-        (*fixes,),
-        "error",
-        _confidence(claim),
-        (*claim.wrong_advice,),
+        fixes=(*fixes,),
+        severity="error",
+        confidence=_confidence(claim),
+        wrong_advice=(*claim.wrong_advice,),
     )
 
 

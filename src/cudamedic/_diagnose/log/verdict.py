@@ -57,7 +57,7 @@ def judge(log: Log, name: str) -> NodeSummary:
         *_noise(log),
     ]
     gaps = [*_lines("an error that cudamedic does not know", unknown[not roots :]), *log.gaps]
-    not_checked = [summary] * (verdict == "inconclusive") + gaps
+    not_checked = ([summary] if verdict == "inconclusive" else []) + gaps
     report = Report("explain", verdict, summary, "", findings, notes=(*notes,), not_checked=(*not_checked,))
     if any(case.cause != TIMEOUT for case in roots):
         return NodeSummary(name, report, "cause", is_log=True)

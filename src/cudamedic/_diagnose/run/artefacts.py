@@ -72,14 +72,16 @@ def artefact(process: Process, failure: Failure) -> str | None:
     """The options that would clear the rehearsal of having caused an ordinary exception, or None if it is clear."""
     loops = [place for cut in process.cuts for place in cut.stack]
     if failure.missing_file and _CHECKPOINT.search(failure.missing_file) and process.whole_steps:
-        return " ".join(["--full"] * bool(loops) + ["--values exact"] * bool(process.placeholder_reads)) or None
+        return (
+            " ".join((["--full"] if loops else []) + (["--values exact"] if process.placeholder_reads else [])) or None
+        )
     if not _DEPENDS_ON_VALUES.match(f"{failure.kind}: {failure.message}") or (
         failure.operator and failure.context.module
     ):
         return None
     places = failure.context.stack
-    options = ["--full"] * (not failure.context.module and reaches(loops, places, are_loops=True))
-    options += ["--values exact"] * reaches((*process.placeholder_reads, *process.guessed_sizes), places)
+    options = ["--full"] if not failure.context.module and reaches(loops, places, are_loops=True) else []
+    options += ["--values exact"] if reaches((*process.placeholder_reads, *process.guessed_sizes), places) else []
     return " ".join(options) or None
 
 

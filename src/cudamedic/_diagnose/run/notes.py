@@ -29,7 +29,7 @@ def notes(run: Run, causes: list[str]) -> Iterator[str]:
         yield "some values were skipped, so the losses and metrics that the job printed are not real"
     for process in run.processes[:1]:
         if 0 < process.batch_norm_size <= _SMALL_BATCH:
-            sizes = f"{process.batch_norm_size}{' or fewer' * (process.batch_norm_size > 1)}"
+            sizes = f"{process.batch_norm_size}{' or fewer' if process.batch_norm_size > 1 else ''}"
             yield (
                 f"BatchNorm{wording.at_if_known(process.batch_norm_place)} trains on batches of {sizes}, "
                 "so its statistics are noisy and evaluation may be poor: use 16 or more, or GroupNorm, or freeze it"
@@ -83,7 +83,7 @@ def not_checked(run: Run) -> Iterator[str]:
         yield (
             "faults that depend on the skipped values: nan, inf, bad probabilities, and indices or branches that the "
             "model's outputs decide"
-        ) + " (`--values exact` computes them)" * is_by_choice
+        ) + (" (`--values exact` computes them)" if is_by_choice else "")
     cuts = {(cut.place, cut.what): cut for process in run.processes for cut in process.cuts}
     yield from map(_cut, cuts.values())
     for process in run.processes:
@@ -137,7 +137,7 @@ def _cut(cut: Cut) -> str:
     noun = "batches" if cut.what == "DataLoader" else "rounds"
     ran = f"{cut.ran:,} of {cut.length:,} {noun}" if cut.length is not None else f"{cut.ran:,} {noun}"
     where = wording.at_if_known(cut.place)
-    text = f"the rest of the {cut.what}{where}: it was cut to {ran}{', the last among them' * cut.gave_last}"
+    text = f"the rest of the {cut.what}{where}: it was cut to {ran}{', the last among them' if cut.gave_last else ''}"
     if cut.sizes_vary:
         text += "; their sizes vary, so the largest may not have been seen"
     if cut.unseen_growth_bytes:

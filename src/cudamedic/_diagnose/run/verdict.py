@@ -38,7 +38,14 @@ def diagnose(run: Run) -> Report:
         not_checked.insert(0, f"whether the job would succeed: {summary}")
     notes = tuple(remarks.notes(run, [finding.cause for finding in findings]))
     report = Report(
-        "rehearse", verdict, summary, run.machine.describe(), tuple(findings), memory(run), notes, tuple(not_checked)
+        "rehearse",
+        verdict,
+        summary,
+        machine=run.machine.describe(),
+        findings=tuple(findings),
+        memory=memory(run),
+        notes=notes,
+        not_checked=tuple(not_checked),
     )
     return on_cpu.revise(run, dataclasses.replace(report, held_back=remarks.held_back(run)))
 
@@ -129,4 +136,4 @@ def _passed(run: Run) -> str:
     if any(process.stop for process in run.processes):
         return "no error found in the part of the job that ran"
     is_cut = any(process.cuts for process in run.processes)
-    return f"the job ran to its end{', with its long loops cut,' * is_cut} and no error was found"
+    return f"the job ran to its end{', with its long loops cut,' if is_cut else ''} and no error was found"

@@ -25,7 +25,7 @@ def lines(standstill: Standstill) -> tuple[str, ...]:
             groups.setdefault((waiter.is_loader_worker, thread, _where(wait)), []).append(waiter)
     order = sorted(groups, key=lambda key: (bool(key[1]), key[0]))
     found = [f"{_who(groups[key])}{key[1]}: {key[2]}" for key in order]
-    return (*found[:_MAX_LINES], *[f"and {len(found) - _MAX_LINES} more threads"] * (len(found) > _MAX_LINES))
+    return (*found[:_MAX_LINES], *([f"and {len(found) - _MAX_LINES} more threads"] if len(found) > _MAX_LINES else []))
 
 
 def _who(waiters: list[Waiter]) -> str:
@@ -40,7 +40,7 @@ def _where(wait: Wait) -> str:
     if wait.stack:
         place, callers = wait.stack[-1], wait.stack[-2 : -_CALLERS_SHOWN - 2 : -1]
         parts.insert(0, f"at {wording.at(place)} (`{place.source}`)")
-        parts += [f"reached from {' <- '.join(map(wording.at, callers))}"] * bool(callers)
+        parts += [f"reached from {' <- '.join(map(wording.at, callers))}"] if callers else []
     return ", ".join(parts) or "in native code"
 
 

@@ -51,11 +51,11 @@ def diagnose(run: Run) -> Report:
         "watch",
         verdict,
         summary,
-        run.machine.describe(),
-        tuple(findings),
-        tuple(dataclasses.replace(row, needed_bytes=None) for row in memory(run)),
-        tuple(_notes(run, real, findings, stalls)),
-        (*[summary] * (verdict == "inconclusive"), *_not_checked(run)),
+        machine=run.machine.describe(),
+        findings=tuple(findings),
+        memory=tuple(dataclasses.replace(row, needed_bytes=None) for row in memory(run)),
+        notes=tuple(_notes(run, real, findings, stalls)),
+        not_checked=(*([summary] if verdict == "inconclusive" else []), *_not_checked(run)),
         node=None if real.is_in_process else node,
     )
 
@@ -111,7 +111,7 @@ def _with_real_evidence(run: Run, real: RealRun, finding: Finding) -> Finding:
         place = failure.context.place
         is_elsewhere = place and finding.location and wording.at(place) != wording.at(finding.location)
         where = f" at {wording.at(place)}, a line that is not at fault" if place and is_elsewhere else ""
-        evidence.append(f"torch reported it{' only later,' * bool(where)}{where}: {wording.message(failure)}")
+        evidence.append(f"torch reported it{' only later,' if where else ''}{where}: {wording.message(failure)}")
     elif (short := Shortfall.of(run)) and short.inventory:
         evidence += _holdings(short, short.inventory)
         evidence += real.holders[short.number] if short.number < len(real.holders) else ()
@@ -122,7 +122,7 @@ def _with_real_evidence(run: Run, real: RealRun, finding: Finding) -> Finding:
         ):  # only the rest of the job could prove these
             finding = dataclasses.replace(finding, confidence="likely")
     if finding.cause in _HAS_ORIGIN and finding.origin is None and not real.is_deep:
-        how = "`cudamedic rehearse`" + (" or `watch --deep`" * (not real.is_in_process))
+        how = "`cudamedic rehearse`" + (" or `watch --deep`" if not real.is_in_process else "")
         fixes = (*fixes, Fix(f"{how} also finds the line that made the tensor"))
     return dataclasses.replace(finding, evidence=tuple(evidence), fixes=fixes)
 
@@ -157,7 +157,7 @@ def _how_it_ended(run: Run, real: RealRun) -> str:
         return f"the job exited with code {run.ending.exit_code}, and no error was seen"
     place = run.last_place
     steps = max((process.whole_steps for process in run.processes), default=0)
-    when = f" after {wording.counted(steps, 'step')}" * bool(steps) + (
+    when = (f" after {wording.counted(steps, 'step')}" if steps else "") + (
         f", last seen at {wording.at(place)}" if place else ""
     )
     if real.standstill:

@@ -147,13 +147,13 @@ class Shell:
             if "CUDA" in str(error):
                 raise
             text = f"<{type(value).__name__} cannot be shown: {error!r}>"
-        print(text[:_MAX_RESULT_CHARACTERS] + "..." * (len(text) > _MAX_RESULT_CHARACTERS))
+        print(text[:_MAX_RESULT_CHARACTERS] + ("..." if len(text) > _MAX_RESULT_CHARACTERS else ""))
 
     def _command(
         self, script: str, *, captures: bool = False, stdin: str | None = None, arguments: Sequence[str] = ()
     ) -> commands.ShellOutput | None:
         allowed = commands.without_changes(script, self._on_limit) if self._is_rehearsal else script
-        settings = f"set -- {shlex.join(arguments)}\n" * bool(arguments)
+        settings = f"set -- {shlex.join(arguments)}\n" if arguments else ""
         exit_code, output = commands.run(settings + allowed, stdin=stdin, captures=captures)
         self.user_ns["_exit_code"] = exit_code
         if exit_code:
@@ -170,7 +170,7 @@ class Shell:
             print(error, file=sys.stderr)
             self._on_limit(LimitKind.COMMAND, f"cd {folder}")
             return
-        self._folders += [here] * (folder != "-")
+        self._folders += [here] if folder != "-" else []
 
     def _reset(self, line: str) -> None:
         targets = [word for word in line.split() if not word.startswith("-")]

@@ -92,7 +92,7 @@ def _run(folder: Path, inherited: Mapping[str, str], variables: Mapping[str, str
     if _END not in printed:
         stages = [line for line in printed if line.startswith(_STAGE)] or ["starting"]
         is_confined = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
-        hint = "; it may need a higher `ulimit -v`" * is_confined
+        hint = "; it may need a higher `ulimit -v`" if is_confined else ""
         return f"while {stages[-1]}: {_last_words(done)[:_MAX_ERROR_CHARACTERS]}{hint}"
     if not has_probe:
         return ""

@@ -88,7 +88,16 @@ class OomInspector:
             self._counters.update(index, idle_graph=idle)
             layer = inspector.models.dominant_layer()
             return OutOfMemory(
-                index, request_bytes, allocated_bytes, 0, context, _batch(positions), growth, (), layer, bool(idle)
+                index,
+                request_bytes,
+                allocated_bytes,
+                others_bytes=0,
+                context=context,
+                batch=_batch(positions),
+                growth=growth,
+                trained_weights=(),
+                dominant_layer=layer,
+                keeps_graph_in_evaluation=bool(idle),
             )
 
     def _claim_model(self, blocks: _Blocks, inspector: Inspector, index: int) -> int:
@@ -161,9 +170,17 @@ def _shares_loop(adding: Place, running: Place) -> bool:
 def _growth_of(pile: Pile, index: int, context: StackContext, rest_bytes: int) -> Growth:
     """A loop with no optimizer's step in it."""
     variable, referrer = pile
-    held_bytes = variable.size_bytes + rest_bytes * referrer.holds_graph
+    held_bytes = variable.size_bytes + (rest_bytes if referrer.holds_graph else 0)
     call = next((place for place in context.stack if referrer.place and _shares_loop(referrer.place, place)), None)
-    return Growth(index, held_bytes // variable.items, variable.items, held_bytes, None, referrer, call)
+    return Growth(
+        index,
+        held_bytes // variable.items,
+        rounds=variable.items,
+        held_bytes=held_bytes,
+        made_at=None,
+        referrer=referrer,
+        call=call,
+    )
 
 
 def _idle_graph(
@@ -184,7 +201,15 @@ def _idle_graph(
     if block is None or _DIFFERENTIATES.search(ast.unparse(block)):
         return None
     name = inspector.models.describe(running[0]).name if running else "the model"
-    return IdleGraph(call, name, True, kept_bytes, min(_TENSORS_IN_USE * request_bytes, kept_bytes), kept_bytes, True)
+    return IdleGraph(
+        call,
+        name,
+        is_in_eval_mode=True,
+        kept_bytes=kept_bytes,
+        working_bytes=min(_TENSORS_IN_USE * request_bytes, kept_bytes),
+        bytes_at_peak=kept_bytes,
+        ran_out=True,
+    )
 
 
 def _batch(positions: list[frames.Position]) -> Batch | None:

@@ -42,7 +42,7 @@ def _vertical(
     highest_bytes: int, limit_bytes: int
 ) -> tuple[Callable[[float], float], list[tuple[float, str]], float | None]:
     shows_limit = highest_bytes >= _SHARE_WORTH_A_LIMIT * limit_bytes
-    top_bytes = max(highest_bytes, limit_bytes * shows_limit, _TICKS) * 1.06
+    top_bytes = max(highest_bytes, limit_bytes if shows_limit else 0, _TICKS) * 1.06
 
     def y(size_bytes: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * size_bytes / top_bytes, 1)

@@ -78,7 +78,7 @@ def why_nothing_fits(trial: Trial, load: Load) -> str:
     if fixed_bytes > load.room_bytes:
         return f"the model alone takes {format_size(fixed_bytes)} ({shares}), and there is room for {room}"
     rest = format_size(load.needed_bytes - fixed_bytes)
-    model = f"the model takes {format_size(fixed_bytes)} ({shares}), and " * bool(fixed_bytes)
+    model = f"the model takes {format_size(fixed_bytes)} ({shares}), and " if fixed_bytes else ""
     return f"with {trial.change.label}, {model}other tensors and CUDA itself take {rest}; there is room for {room}"
 
 

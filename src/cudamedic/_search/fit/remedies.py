@@ -88,7 +88,7 @@ def _mixed_precision(survey: JobSurvey, card: Card, *, trains: bool) -> _Plan | 
     dtype = "bfloat16" if card.capability >= (8, 0) else "float16"
     lines = [
         f'with torch.autocast("cuda", dtype=torch.{dtype}):',
-        "    ...  # the forward pass" + " and the loss" * trains,
+        "    ...  # the forward pass" + (" and the loss" if trains else ""),
     ]
     if trains and dtype == "float16":
         scaler = 'scaler = torch.amp.GradScaler("cuda")  # once, before the loop'

@@ -141,8 +141,10 @@ class SettingSearch:
                 "no-effect",
                 f"it does not change the job's memory between {min(self.trials):,} and {max(self.trials):,}",
             )
-        multiples = f"; only multiples of {span.step} were tried, since other values fail" * (
-            span.step != self._span.step
+        multiples = (
+            f"; only multiples of {span.step} were tried, since other values fail"
+            if span.step != self._span.step
+            else ""
         )
         if good and bad is None:
             if span.high < self._span.high:
@@ -152,7 +154,7 @@ class SettingSearch:
         trial = self.trials[value]
         if trial.outcome == "failed":
             return "failure", f"at {value:,} the job fails for another reason: {trial.error}{multiples}"
-        return "memory", f"{'even ' * (good is None)}at {value:,} {_shortage(trial)}{multiples}"
+        return "memory", f"{'even ' if good is None else ''}at {value:,} {_shortage(trial)}{multiples}"
 
 
 def _shortage(trial: Trial) -> str:
@@ -163,4 +165,4 @@ def _shortage(trial: Trial) -> str:
         return "the job runs out of memory: its tensors would fit, but the gaps between them do not"
     may = "may need" if trial.outcome == "tight" else "needs"
     need, room = format_size(load.needed_bytes), format_size(load.room_bytes)
-    return f"the job {may} {'just over ' * (need == room)}{need}, and there is room for {room}"
+    return f"the job {may} {'just over ' if need == room else ''}{need}, and there is room for {room}"

@@ -151,7 +151,13 @@ class Evaluator:
         is_rehearsal = not is_quick and not is_unlimited
         outcome = _outcome(run, report, load, is_unlimited)
         return Trial(
-            change, outcome, None if outcome == "failed" else load, run, report, _merged(surveys), is_rehearsal
+            change,
+            outcome,
+            load=None if outcome == "failed" else load,
+            run=run,
+            report=report,
+            survey=_merged(surveys),
+            is_rehearsal=is_rehearsal,
         )
 
 

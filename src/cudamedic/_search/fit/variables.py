@@ -144,5 +144,5 @@ def _in_loaders(label: str, survey: JobSurvey) -> Setting | None:
         return None
     places = tuple(dict.fromkeys(e.place for e in survey.loaders if e.place and e.batch_size == main.batch_size))
     where = f" at {wording.listed(map(wording.at, places))}" if places else ""
-    source = f"the batch size of the DataLoader{'s' * (len(places) > 1)}{where}"
+    source = f"the batch size of the DataLoader{'s' if len(places) > 1 else ''}{where}"
     return Setting(label, source, main.batch_size, places, is_in_loaders=True)

@@ -20,7 +20,7 @@ def rule(run: Run) -> Finding | None:
             evidence.insert(0, "the DataLoader's batch size is 1")
             fixes = (Fix("use batches of 2 or more; `drop_last` cannot help", None, True), *fixes)
         elif left == 1 or (context.is_replica and left):
-            shared = ", which DataParallel splits further" * context.is_replica
+            shared = ", which DataParallel splits further" if context.is_replica else ""
             evidence.insert(0, f"{loader.samples:,} samples in batches of {loader.batch_size} leave {left}{shared}")
             fixes = (Fix("when training, drop the last short batch", "drop_last=True", True), evaluate)
         if not context.has_grad_enabled:

@@ -71,10 +71,10 @@ def _differ_in_size(stall: Stall) -> bool:
 def _evidence(run: Run, stall: Stall, sides: list[list[Collective]]) -> Iterator[str]:
     for side in sorted(sides, key=lambda side: side[0].rank):
         call = side[0]
-        group = f", in a group of {collectives.ranks(call.members)}" * (stall.kind == "deadlock")
+        group = f", in a group of {collectives.ranks(call.members)}" if stall.kind == "deadlock" else ""
         when = f", with {wording.counted(call.steps_done, 'backward pass', 'backward passes')} begun"
         who = collectives.ranks(call.rank for call in side)
-        yield f"{who}: {collectives.what(call)}{group}{when * bool(call.steps_done)}"
+        yield f"{who}: {collectives.what(call)}{group}{when if call.steps_done else ''}"
     for rank in run.ranks:
         if rank.number == stall.absent:
             last = rank.last_collective

@@ -33,8 +33,8 @@ def rule(message: Message, log: Log) -> Claim | None:
     return Claim(
         "the installed torch was built without CUDA",
         [portable] if is_mac else [suitable_wheel(log), portable],
-        [f"the log shows torch {version}"] * bool(version)
-        + ["on Windows, a plain `pip install torch` gives the CPU build"] * log.setup.is_windows,
+        ([f"the log shows torch {version}"] if version else [])
+        + (["on Windows, a plain `pip install torch` gives the CPU build"] if log.setup.is_windows else []),
         wrong_advice=[
             "installing the CUDA Toolkit or cuDNN: a CPU build never uses them, and a CUDA build brings its own"
         ],

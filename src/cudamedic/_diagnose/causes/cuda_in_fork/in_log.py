@@ -18,6 +18,6 @@ def rule(message: Message, log: Log) -> Claim | None:
         ],
         ["a process that is forked after CUDA has started cannot use it"],
         PROVEN if is_sure else STRONG if is_in_worker else 50,
-        ["reinstalling the driver: `initialization error` in a worker is not its fault"] * (not is_sure),
+        ["reinstalling the driver: `initialization error` in a worker is not its fault"] if not is_sure else [],
         test=rehearsal(message, log, "rehearse the job"),
     )

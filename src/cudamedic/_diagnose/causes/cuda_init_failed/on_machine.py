@@ -31,13 +31,24 @@ def unexplained(survey: Survey, failures: Sequence[Step]) -> Finding:
         )
     confidence: Literal["possible", "likely"] = "possible" if step.outcome == "hung" else "likely"
     headline = f"{activity(step)} {verb}"
-    return Finding(CAUSE.id, headline, None, None, tuple(quote(failures)), tuple(fixes), "error", confidence)
+    return Finding(
+        CAUSE.id,
+        headline,
+        None,
+        None,
+        evidence=tuple(quote(failures)),
+        fixes=tuple(fixes),
+        severity="error",
+        confidence=confidence,
+    )
 
 
 def _restart(survey: Survey) -> Fix:
     if survey.host.is_wsl:
         return Fix("update the driver in Windows, and restart WSL from there", "wsl --shutdown")
-    return Fix(f"reboot{' the host' * survey.host.is_container}, once the GPUs' jobs have ended", needs_root=True)
+    return Fix(
+        f"reboot{' the host' if survey.host.is_container else ''}, once the GPUs' jobs have ended", needs_root=True
+    )
 
 
 def _allocator(survey: Survey) -> Finding | None:
@@ -49,7 +60,7 @@ def _allocator(survey: Survey) -> Finding | None:
     mended = re.sub(r"(?i)\b(true|false)\b", lambda word: word[0].title(), text.strip("'\""))
     mended = mended.replace("=", ":").replace(";", ",")
     fixes = [Fix("write each setting as `key:value`, with commas between them", assignment(survey, name, mended))]
-    fixes = fixes * (mended != text) + [Fix("remove the settings", assignment(survey, name, None))]
+    fixes = (fixes if mended != text else []) + [Fix("remove the settings", assignment(survey, name, None))]
     evidence = (*quote([failure]), "without the variable that does not happen, so the rest was checked without it")
     return Finding(CAUSE.id, f"torch rejects `{name}={text}`", None, None, evidence, tuple(fixes))
 
@@ -66,7 +77,17 @@ def _address_space(survey: Survey) -> Finding | None:
         Fix("if that is refused, as on a cluster's login node, run on a compute node"),
     )
     wrong = ("reinstalling torch: nothing is wrong with its files",)
-    return Finding(CAUSE.id, headline, None, None, (*quote(failures), why), fixes, "error", "likely", wrong)
+    return Finding(
+        CAUSE.id,
+        headline,
+        None,
+        None,
+        evidence=(*quote(failures), why),
+        fixes=fixes,
+        severity="error",
+        confidence="likely",
+        wrong_advice=wrong,
+    )
 
 
 def _fabric(survey: Survey) -> Finding | None:
@@ -76,7 +97,17 @@ def _fabric(survey: Survey) -> Finding | None:
     text = f"on the host, install Fabric Manager at the driver's own version ({survey.driver.version}), and start it"
     fix = Fix(text, "sudo systemctl enable --now nvidia-fabricmanager", needs_root=True)
     headline = "CUDA waits for a service of the driver, usually Fabric Manager on a machine with NVSwitch"
-    return Finding(CAUSE.id, headline, None, None, tuple(quote(failures)), (fix,), "error", "likely", (_NOT_THE_PATHS,))
+    return Finding(
+        CAUSE.id,
+        headline,
+        None,
+        None,
+        evidence=tuple(quote(failures)),
+        fixes=(fix,),
+        severity="error",
+        confidence="likely",
+        wrong_advice=(_NOT_THE_PATHS,),
+    )
 
 
 def _nvml(survey: Survey) -> Finding | None:
@@ -110,14 +141,22 @@ def _uvm(survey: Survey) -> Finding | None:
         fix = Fix(text, "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm", needs_root=True)
         headline = "CUDA will not start though the driver answers, as when a suspend has upset `nvidia_uvm`"
         return Finding(
-            CAUSE.id, headline, None, None, tuple(quote(failures)), (fix,), "error", "likely", (_NOT_THE_PATHS,)
+            CAUSE.id,
+            headline,
+            None,
+            None,
+            evidence=tuple(quote(failures)),
+            fixes=(fix,),
+            severity="error",
+            confidence="likely",
+            wrong_advice=(_NOT_THE_PATHS,),
         )
     # Until CUDA first starts the node is often absent, and `nvidia-modprobe` then makes it.
     cannot_be_made = survey.runtime is None and bool(host.kernel_module_version) and not host.has_nvidia_modprobe
     if host.has_uvm_node or not (failures or cannot_be_made):
         return None
     package = "" if host.has_nvidia_modprobe else "install the `nvidia-modprobe` package, then "
-    then = " on the host, and recreate the container" * host.is_container
+    then = " on the host, and recreate the container" if host.is_container else ""
     fix = Fix(f"{package}load the module and make its node{then}", "sudo nvidia-modprobe -c 0 -u", needs_root=True)
     return Finding(
         CAUSE.id,

@@ -15,6 +15,8 @@ def rule(message: Message, log: Log) -> Claim | None:
                 "tensor.detach().cpu().numpy()",
             )
         ],
-        ["NumPy, or a library that uses it, converts it on your behalf, perhaps from inside a list"] * is_implicit,
-        wrong_advice=["editing torch's own `_tensor.py`"] * is_implicit,
+        ["NumPy, or a library that uses it, converts it on your behalf, perhaps from inside a list"]
+        if is_implicit
+        else [],
+        wrong_advice=["editing torch's own `_tensor.py`"] if is_implicit else [],
     )

@@ -20,7 +20,7 @@ def rule(run: Run) -> Finding | None:
     if not is_open:
         evidence.insert(0, "the conversion is hidden: NumPy, pandas, scikit-learn and matplotlib convert what they get")
     copy = ".detach().cpu()" if tensor is None or tensor.requires_grad else ".cpu()"
-    fix = Fix("copy it to the CPU first", f"{tensor.variable if tensor else ''}{copy}{'.numpy()' * is_open}")
+    fix = Fix("copy it to the CPU first", f"{tensor.variable if tensor else ''}{copy}{'.numpy()' if is_open else ''}")
     if place and is_open and place.source.count(".numpy()") == 1:
         copy = ".cpu()" if ".detach()" in place.source else copy
         fix = Fix(fix.text, place.source.replace(".numpy()", f"{copy}.numpy()"))

@@ -41,7 +41,7 @@ def rule(run: Run) -> Finding | None:
 def _headline(unused: Unused) -> str:
     names = [f"`{layer.module.name}.{name}`" for layer in unused.layers for name in layer.parameters][:_MAX_LISTED]
     more = unused.parameter_count - len(names)
-    listed = wording.listed([*names, *[f"{more:,} more"] * (more > 0)])
+    listed = wording.listed([*names, *([f"{more:,} more"] if more > 0 else [])])
     return f"{listed} got no gradient, and DistributedDataParallel waits for every parameter"
 
 

@@ -41,4 +41,4 @@ def rule(message: Message, log: Log) -> Claim | None:
     is_open = has_weights_on_cpu(message) or (left_behind(message) or ("", 0))[1] >= LIKELY
     find = rehearsal(message, log, "to find the tensor and the line that made it, rehearse the job")
     advice = ["casting with `.float()` or `.type(...)`: the message speaks of types, but it is the devices that differ"]
-    return Claim(headline, [*fixes, find], weight=70 if is_open else PROVEN, wrong_advice=advice * bool(types))
+    return Claim(headline, [*fixes, find], weight=70 if is_open else PROVEN, wrong_advice=advice if types else [])

@@ -30,7 +30,7 @@ def rule(survey: Survey) -> Finding | None:
     if host.is_container or host.is_wsl:
         wrong.append(f"installing a driver inside {'the container' if host.is_container else 'WSL'}: it is the host's")
     rehearse = Fix("with no GPU, check a job on a virtual one", "cudamedic rehearse --gpu t4 your_script.py")
-    fixes = (*_fixes(survey), *[rehearse] * (host.system == "Linux" and not host.has_nvidia_card))
+    fixes = (*_fixes(survey), *([rehearse] if host.system == "Linux" and not host.has_nvidia_card else []))
     return Finding(CAUSE.id, headline, None, None, tuple(evidence), fixes, wrong_advice=tuple(wrong))
 
 
@@ -44,13 +44,15 @@ def _fixes(survey: Survey) -> list[Fix]:
         text = f"on a host with a GPU and {driver}, start the container with its GPUs (for Apptainer, `--nv`)"
         return [Fix(text, "docker run --gpus all ...")]
     if _is_windows(host):
-        then = ", then run `wsl --shutdown`" * host.is_wsl
+        then = ", then run `wsl --shutdown`" if host.is_wsl else ""
         return [Fix(f"if the machine has an NVIDIA card, install {driver} in Windows, from nvidia.com/drivers{then}")]
     if host.has_nvidia_card is False:
         return [Fix("use a machine that has an NVIDIA GPU; in Colab or Kaggle, choose a GPU runtime")]
     install = Fix(f"install {driver} and reboot; on Ubuntu", "sudo ubuntu-drivers install", needs_root=True)
     text = "load the module; if that fails, Secure Boot refuses it or it was not rebuilt for this kernel"
-    return [Fix(text, "sudo modprobe nvidia", needs_root=True)] * (survey.driver.state == "not loaded") + [install]
+    return ([Fix(text, "sudo modprobe nvidia", needs_root=True)] if survey.driver.state == "not loaded" else []) + [
+        install
+    ]
 
 
 def _is_windows(host: Host) -> bool:

@@ -132,7 +132,7 @@ def _casting(
     makers = _makers_at_origin(fault, odd, wanted) if odd else []
     is_handed_over = not all(root.is_a(cst.Call) for root in roots)  # as by a DataLoader
     births = [fault.birth_of(code) for found in uses[:1] for code in found]
-    alone = [[maker] for maker in makers] * (len(makers) > 1)
+    alone = [[maker] for maker in makers] if len(makers) > 1 else []
     origins = [makers, *alone, roots] if is_handed_over else [roots, makers, *alone]
     is_narrowing = "float" in dtype and "float" not in wanted
     for codes, is_at_use in (*((codes, False) for codes in (*origins, births)), *((codes, True) for codes in uses[:2])):

@@ -32,7 +32,7 @@ def rule(message: Message, log: Log) -> Claim | None:
         return None
     has_trained = log.has_trained or any(re.search("train|fit", name) for name in names[: names.index(function)])
     evidence = [
-        f"it fails in `{function}`{', although training fitted' * has_trained}; "
+        f"it fails in `{function}`{', although training fitted' if has_trained else ''}; "
         "check that it uses `torch.no_grad()`, which a log cannot show"
     ]
     return memory_claim(message, log, headline, [_FIX], LIKELY + 5 if has_trained else 45, evidence, _ADVICE)

@@ -58,7 +58,7 @@ def rule(message: Message, log: Log) -> Claim | None:
     return Claim(
         f"the machine's own RAM, not the GPU's, {'ran out' if is_sure else 'seems to have run out'}",
         fixes,
-        evidence * bool(is_killed and not is_sure),
+        evidence if is_killed and not is_sure else [],
         PROVEN if is_sure else 70 if is_pinning or message.says("DataLoader") else 55,
         ["a larger GPU, or `empty_cache()`: this is host memory"],
         # A launcher kills the ranks that outlive a failure.

@@ -20,7 +20,7 @@ def rule(run: Run) -> Finding | None:
     if kill.limit_bytes:
         evidence.append(f"the job may use {format_size(kill.limit_bytes)} of RAM")
     if size_bytes:
-        among = f", the most of {wording.counted(len(sizes), 'process', 'processes')}" * (len(sizes) > 1)
+        among = f", the most of {wording.counted(len(sizes), 'process', 'processes')}" if len(sizes) > 1 else ""
         evidence.append(f"when last seen, it had taken {format_size(size_bytes)}{among}")
     fixes = [
         Fix("ask for more RAM (Slurm's `--mem`, Docker's `--memory`), or load the data and the model piece by piece")

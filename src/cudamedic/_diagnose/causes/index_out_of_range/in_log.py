@@ -37,7 +37,7 @@ def rule(message: Message, log: Log) -> Claim | None:
         evidence = [too_long] if too_long else []
         is_one_hot = message.assertion and shown_source(log, r"one_?hot")
         fixes = (_FIXES[1], _FIXES[0]) if too_long else _FIXES
-        advice = ASSERTION_ADVICE * bool(message.assertion)
+        advice = ASSERTION_ADVICE if message.assertion else ()
         return Claim(headline, fixes, asserted(message) + evidence, LIKELY if is_one_hot else PROVEN, advice)
     if symptom(message) not in _SYMPTOMS:
         return None

@@ -22,8 +22,11 @@ def rule(run: Run) -> Finding | None:
         *wording.spread(fact, "indices"),
         wording.layer(table) if table else f"the indexed tensor is {wording.shape(fact.subject.shape)}",
         *wording.circumstances(fact.context),
-        *["a real GPU reports this later, as a device-side assert at another line; the batch size plays no part"]
-        * (not fact.is_real),
+        *(
+            ["a real GPU reports this later, as a device-side assert at another line; the batch size plays no part"]
+            if not fact.is_real
+            else []
+        ),
     ]
     fixes = _table_fixes(fact, f"`{table.name}`", size) if table else _other_fixes(fact, size)
     origin = wording.other_than(fact.context.place, fact.values.origin, table.made if table else None)

@@ -11,10 +11,10 @@ def rule(message: Message, log: Log) -> Claim | None:
     ):
         return None
     setup = log.setup
-    evidence = [f"the launcher starts {setup.processes_per_node} processes"] * bool(setup.processes_per_node)
-    evidence += [f"nvidia-smi lists {counted(len(setup.gpus), 'GPU')}"] * bool(setup.gpus)
-    evidence += [f"`CUDA_VISIBLE_DEVICES={setup.visible_devices}` renumbers its GPUs from 0"] * bool(
-        setup.visible_devices
+    evidence = [f"the launcher starts {setup.processes_per_node} processes"] if setup.processes_per_node else []
+    evidence += [f"nvidia-smi lists {counted(len(setup.gpus), 'GPU')}"] if setup.gpus else []
+    evidence += (
+        [f"`CUDA_VISIBLE_DEVICES={setup.visible_devices}` renumbers its GPUs from 0"] if setup.visible_devices else []
     )
     fixes = [
         Fix("use an index below `torch.cuda.device_count()`: the visible GPUs always count from 0"),

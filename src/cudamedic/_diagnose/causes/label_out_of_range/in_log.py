@@ -33,7 +33,7 @@ def rule(message: Message, log: Log) -> Claim | None:
         label = f"label {target[1]}" if target else "a label"
         headline = f"the loss was given {label}, which is negative or past the number of outputs"
         weight = STRONG if is_one_hot else PROVEN
-        return Claim(headline, _FIXES, asserted(message), weight, ASSERTION_ADVICE * bool(message.assertion))
+        return Claim(headline, _FIXES, asserted(message), weight, ASSERTION_ADVICE if message.assertion else ())
     if symptom(message) not in _SYMPTOMS:
         return None
     line = shown_source(log, _CLASS_LOSS)

@@ -44,8 +44,11 @@ def _finding(fact: Assertion) -> Finding | None:
         *_ranges(fact),
         *([wording.layer(head)] if head else []),
         *wording.circumstances(fact.context),
-        *["a real GPU reports this later, as a device-side assert or a cuDNN or cuBLAS failure at another line"]
-        * (not fact.is_real),
+        *(
+            ["a real GPU reports this later, as a device-side assert or a cuDNN or cuBLAS failure at another line"]
+            if not fact.is_real
+            else []
+        ),
     ]
     headline = f"{outputs} {wording.counted(classes, 'output')}, but the loss was given label {fact.value}"
     if is_one_hot:

@@ -44,5 +44,5 @@ def _wrong_copy(survey: Survey) -> Finding | None:
         evidence=tuple(evidence),
         fixes=(*fixes, suitable_wheel(survey)),
         confidence="proven" if named else "likely",
-        wrong_advice=("clearing all of LD_LIBRARY_PATH: that can hide the driver too",) * bool(suspects),
+        wrong_advice=("clearing all of LD_LIBRARY_PATH: that can hide the driver too",) if suspects else (),
     )

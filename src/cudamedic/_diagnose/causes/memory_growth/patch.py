@@ -17,7 +17,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     state = list(retained_edits.detaching_state(fault, statement)) if statement and is_chain else []
     # With `retain_graph` the state's graph is in use, so it is the state that must be cut, and not what goes into it.
     is_retained = bool(fault.scripts("retain_graph"))
-    yield from state * is_retained
+    yield from state if is_retained else []
     yield from retained_edits.storing_less(fault, growth)
     if growth.referrer and growth.referrer.name in fault.obstacles:
         return

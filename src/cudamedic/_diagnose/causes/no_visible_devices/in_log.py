@@ -16,7 +16,7 @@ def rule(message: Message, log: Log) -> Claim | None:
         or (is_masked and says_no_cuda(message))
     ):
         return None
-    evidence = [f"the log sets `CUDA_VISIBLE_DEVICES={mask}`"] * (mask is not None)
+    evidence = [f"the log sets `CUDA_VISIBLE_DEVICES={mask}`"] if mask is not None else []
     if log.setup.gpus:
         evidence.append(f"nvidia-smi lists {counted(len(log.setup.gpus), 'GPU')}, and they count from 0")
     return Claim(

@@ -21,7 +21,9 @@ def rule(message: Message, log: Log) -> Claim | None:
         evidence = f"it stays so to the end of the log, in {counted(trend.count, 'reading')}"
         is_loss = "loss" in trend.label or "grad_norm" in trend.label  # any other figure may be a mere metric
         weight = PROVEN if trend.count > 2 and is_loss else LIKELY + 5
-        return Claim(f"`{trend.label}` becomes {trend.values[0]}", _FIXES, [evidence] * (trend.count > 1), weight)
+        return Claim(
+            f"`{trend.label}` becomes {trend.values[0]}", _FIXES, [evidence] if trend.count > 1 else [], weight
+        )
     if found := message.find(r"Function '(\w+?)(?:Backward\d*)?' returned nan values"):
         return Claim(
             f"the gradient of `{found[1]}` is nan",

@@ -38,7 +38,7 @@ def rule(survey: Survey) -> Finding | None:
     if survey.toolkit.shell_nvcc and survey.toolkit.nvcc:
         evidence.append(f"torch uses {survey.toolkit.nvcc}, not the {survey.toolkit.shell_nvcc} that the shell finds")
     fixes = tuple(fix for obstacle in found for fix in obstacle.fixes)
-    return Finding(CAUSE.id, found[0].text, None, None, tuple(evidence), fixes, "warning")
+    return Finding(CAUSE.id, found[0].text, None, None, evidence=tuple(evidence), fixes=fixes, severity="warning")
 
 
 def _builders(survey: Survey) -> list[str]:

@@ -41,7 +41,9 @@ def rule(message: Message, log: Log) -> Claim | None:
     is_loading = message.passes_through(r"^_apply |^convert |from_pretrained|set_module_tensor_to_device")
     is_stepping = message.is_within("torch/optim/") and not message.passes_through(r"^forward |backward")
     fixes = [_WEIGHTS] if is_loading else [_STATE] if is_stepping else [_SMALLER, _LIGHTER]
-    advice = ["a smaller batch: it fails on memory that does not depend on the batch"] * (is_loading or is_stepping)
+    advice = (
+        ["a smaller batch: it fails on memory that does not depend on the batch"] if is_loading or is_stepping else []
+    )
     card, allowed = budget(message), message.shortage.allowed_bytes
     if card is None:
         headline = "the job may need more memory than the card has"

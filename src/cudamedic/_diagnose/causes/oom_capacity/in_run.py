@@ -51,7 +51,16 @@ def _tight(run: Run) -> Finding | None:
                 f"free {wording.roughly(high_bytes - room_bytes)} more; `cudamedic fit` finds a size that is safe"
             )
             place = uses[0].peak.place if uses[0].peak else None
-            return Finding(CAUSE.id, headline, place, None, (evidence,), (fix,), "warning", "likely")
+            return Finding(
+                CAUSE.id,
+                headline,
+                place,
+                None,
+                evidence=(evidence,),
+                fixes=(fix,),
+                severity="warning",
+                confidence="likely",
+            )
     return None
 
 
@@ -104,8 +113,10 @@ def _smaller_input(short: Shortfall) -> list[Fix]:
     batch, share = short.fact.batch, min(_input_share(short), _USABLE_SHARE)
     if batch is None:
         return [Fix(f"keep at most {share:.0%} of these tensors on the GPU at a time: leave the data on the CPU")]
-    accumulate = "; accumulate gradients over several batches to keep the effective size" * (
-        not short.fact.context.is_evaluating
+    accumulate = (
+        "; accumulate gradients over several batches to keep the effective size"
+        if not short.fact.context.is_evaluating
+        else ""
     )
     size = batch.loader_size or (None if batch.is_sequence else batch.shape[0])
     fixes = []

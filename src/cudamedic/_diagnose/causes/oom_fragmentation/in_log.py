@@ -27,5 +27,5 @@ def rule(message: Message, log: Log) -> Claim | None:
         f"{format_size(card.unused_bytes)} is reserved but unused, "
         f"yet no block of it holds {format_size(card.request_bytes)}"
     )
-    evidence = [f"live tensors take only {card.share(card.tensor_bytes):.0%} of the card"] * is_main
+    evidence = [f"live tensors take only {card.share(card.tensor_bytes):.0%} of the card"] if is_main else []
     return memory_claim(message, log, headline, _FIXES, weight, evidence)

@@ -37,14 +37,14 @@ def rule(message: Message, log: Log) -> Claim | None:
         if not card.would_fit_alone or card.share(card.foreign_bytes) < 0.08:
             return None
         weight = 40 if not card.is_crowded else STRONG if card.foreign_bytes > card.unused_bytes else LIKELY
-        held = f"{'about ' * card.is_foreign_estimated}{format_size(card.foreign_bytes)}"
+        held = f"{'about ' if card.is_foreign_estimated else ''}{format_size(card.foreign_bytes)}"
         headline = (
             f"{held} of the card's {format_size(card.capacity_bytes)} is held by something other than this "
             "job's tensors"
         )
         others = listed(map(format_size, card.neighbour_bytes[:6])) if card.neighbour_bytes else ""
         return memory_claim(
-            message, log, headline, _FIXES, weight, [f"other processes hold {others}"] * bool(others), _ADVICE
+            message, log, headline, _FIXES, weight, [f"other processes hold {others}"] if others else [], _ADVICE
         )
     if full := full_gpus(log):
         # In a notebook the job outlives its error, and may itself be what fills the card.
@@ -52,5 +52,5 @@ def rule(message: Message, log: Log) -> Claim | None:
         headline = f"GPU {full[0].nvml_index} is already full"
         return memory_claim(message, log, headline, _FIXES, weight, [usage(gpu) for gpu in full[:4]], _ADVICE)
     is_early = is_first_touch(message) and not log.has_trained and not message.shortage.request_bytes
-    evidence = ["it fails as the job first reaches the GPU, when it can have held little"] * is_early
+    evidence = ["it fails as the job first reaches the GPU, when it can have held little"] if is_early else []
     return memory_claim(message, log, "other processes may hold the card", _FIXES, 55 if is_early else 35, evidence)

@@ -18,8 +18,8 @@ def tests_rank(branch: ast.If) -> bool:
 def ranks(numbers: Iterable[int]) -> str:
     """`rank 1`, or `ranks 0, 2 and 3`."""
     ordered = sorted(set(numbers))
-    more = [f"{len(ordered) - _MAX_LISTED} more"] * (len(ordered) > _MAX_LISTED)
-    return f"rank{'s' * (len(ordered) > 1)} {wording.listed([*ordered[:_MAX_LISTED], *more])}"
+    more = [f"{len(ordered) - _MAX_LISTED} more"] if len(ordered) > _MAX_LISTED else []
+    return f"rank{'s' if len(ordered) > 1 else ''} {wording.listed([*ordered[:_MAX_LISTED], *more])}"
 
 
 def amount(call: Collective) -> str:
@@ -28,7 +28,9 @@ def amount(call: Collective) -> str:
 
 def what(call: Collective) -> str:
     """`` `all_reduce` (MAX) of 10 float32, for SyncBatchNorm, at train.py:12 ``"""
-    details = [call.reduction] * (call.reduction not in ("", "SUM")) + [f"root {call.root}"] * (call.root is not None)
+    details = ([call.reduction] if call.reduction not in ("", "SUM") else []) + (
+        [f"root {call.root}"] if call.root is not None else []
+    )
     text = f"`{call.name}`{f' ({wording.listed(details)})' if details else ''}"
     text += f" of {amount(call)}" if call.amounts else ""
     text += f", for {call.made_by}," if call.made_by else ""

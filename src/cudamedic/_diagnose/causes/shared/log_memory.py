@@ -87,7 +87,7 @@ def _arithmetic(message: Message) -> list[str]:
     parts = {
         "of this job's tensors": card.tensor_bytes,
         "reserved but unused": card.unused_bytes,
-        f"held by others{' (estimated)' * card.is_foreign_estimated}": card.others_bytes or None,
+        f"held by others{' (estimated)' if card.is_foreign_estimated else ''}": card.others_bytes or None,
         "of CUDA context and other libraries": max(rest, 0) or None,
         "free": card.free_bytes,
     }

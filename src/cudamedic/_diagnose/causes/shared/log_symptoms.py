@@ -46,7 +46,7 @@ def shown_source(log: Log, pattern: str) -> str | None:
     """A line that matches, among those that the symptoms' tracebacks show. The fault lies just before a symptom."""
     for message in filter(symptom, log.messages):
         for frame in reversed(message.frames):
-            lines = [frame.place.source, frame.place.function, *frame.nearby.splitlines() * frame.is_users]
+            lines = [frame.place.source, frame.place.function, *(frame.nearby.splitlines() if frame.is_users else [])]
             if found := next((line for line in lines if re.search(pattern, line, re.IGNORECASE)), None):
                 return found
     return None
@@ -68,7 +68,15 @@ def suspect(
     test = rehearsal(message, log, "rehearse the job: it stops at the true line and shows the bad value")
     evidence = [clue] if clue else []
     advice = ASSERTION_ADVICE if symptom(message) == "assert" else ()
-    return Claim(headline, fixes, evidence, weight + clue_weight * bool(clue), advice, HIDDEN_CAUSES, test)
+    return Claim(
+        headline,
+        fixes,
+        evidence,
+        weight=weight + (clue_weight if clue else 0),
+        wrong_advice=advice,
+        follows=HIDDEN_CAUSES,
+        test=test,
+    )
 
 
 def asserted(message: Message) -> list[str]:

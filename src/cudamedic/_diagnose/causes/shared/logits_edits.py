@@ -28,7 +28,7 @@ def _loss_for_logits(fault: Fault, failing: Code) -> list[Edit]:
         if call.receiver
         else edits.replace(
             call.part(call.node.func),
-            f"{call.script.nn}.{'functional.' * call.callee.islower()}{_FOR_LOGITS[call.callee]}",
+            f"{call.script.nn}.{'functional.' if call.callee.islower() else ''}{_FOR_LOGITS[call.callee]}",
         )
         for call in (failing, fault.birth_of(failing.operands[0]))
         if call.callee in _FOR_LOGITS
@@ -91,7 +91,7 @@ def _misreads_logits(after: Fault) -> str | None:
         for use in after.appearances(form):
             user = use.method_call or use.within(cst.BaseExpression, cst.BaseSmallStatement) or use
             if user.callee in _RESHAPES:
-                forms += [user] * (user not in forms)
+                forms += [user] if user not in forms else []
             elif not (user in losses or user.is_a(cst.Return, cst.Assign) or (user.callee or user.name) in _TRAITS):
                 return f"line {use.line} reads the probabilities too"
     return _squashes_twice(after)
@@ -119,7 +119,9 @@ def under_autocast(fault: Fault) -> Iterator[Candidate]:
     if loss and (change := _unsquashed(fault, maker)):
         description = "use the form of the loss that includes the sigmoid"
         is_model = maker.scope != scores.scope or maker.callee != "sigmoid"
-        others = "; the model now gives logits, so apply `sigmoid` wherever else you need probabilities" * is_model
+        others = (
+            "; the model now gives logits, so apply `sigmoid` wherever else you need probabilities" if is_model else ""
+        )
         yield Candidate(description + others, [*loss, change], changes_results=is_model, objection=_misreads_logits)
     yield from _in_float32(failing, scores)
 
@@ -133,7 +135,7 @@ def _in_float32(failing: Code, scores: Code) -> Iterator[Candidate]:
     halves = [code for code in failing.operands if code.is_tensor and code.value.dtype != "float32"]
     changes = [edits.call_on(code, "float()") for code in halves if not models or code != scores]
     if models:
-        name = "probabilities" + "_" * ("probabilities" in failing.script.text)
+        name = "probabilities" + ("_" if "probabilities" in failing.script.text else "")
         changes += [edits.insert_before(failing, f"{name} = {scores.text}"), edits.replace(scores, f"{name}.float()")]
     changes.append(edits.indent_under(failing, f"torch.autocast({failing.script.quote('cuda')}, enabled=False)"))
     yield Candidate("compute the loss in float32, outside autocast, so that the probabilities can stay", changes)

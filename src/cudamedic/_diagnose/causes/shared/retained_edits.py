@@ -89,7 +89,7 @@ def storing_less(fault: Fault, growth: Growth) -> Iterator[Candidate]:
     if all(not code.value.dimensions for code in kept):
         ways.append(("as a plain number", lambda _code: "item()"))
     if referrer.form != "chain":
-        ways.append(("on the CPU" + ", without its graph" * referrer.holds_graph, to_cpu))
+        ways.append(("on the CPU" + (", without its graph" if referrer.holds_graph else ""), to_cpu))
     if referrer.holds_graph:
         ways.append(("without its graph", lambda _code: "detach()"))
     for how, call in ways:

@@ -97,7 +97,15 @@ def _flash(
     seed: int,
 ) -> tuple[Any, ...]:
     output, sums = Attention(
-        query, key, value, None, dropout, is_causal, scale, seed, aligns_last_tokens=True
+        query,
+        key,
+        value,
+        bias=None,
+        dropout=dropout,
+        is_causal=is_causal,
+        scale=scale,
+        seed=seed,
+        aligns_last_tokens=True,
     ).forward()
     return output, sums, None, None, None, None, Seed(seed)
 

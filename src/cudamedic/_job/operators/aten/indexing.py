@@ -36,12 +36,12 @@ def _advanced_indexing(call: NamedArguments) -> Iterator[Rule]:
 def _flat_indexing(call: NamedArguments) -> Iterator[Rule]:
     size = call["self"].numel()
     condition = 'idx < numel && idx >= -numel && "cuda_take_put_kernel() index out of bounds"'
-    yield Rule("index", call["index"], -size, size - 1, "IndexKernel.cu: operator()", condition, call["self"])
+    yield Rule("index", call["index"], -size, size - 1, "IndexKernel.cu: operator()", condition, subject=call["self"])
 
 
 def _table_rows(table: str, kernel: str, condition: str) -> Rules:
     def rules(call: NamedArguments) -> Iterator[Rule]:
-        yield Rule("index", call["indices"], 0, len(call[table]) - 1, kernel, condition, call[table])
+        yield Rule("index", call["indices"], 0, len(call[table]) - 1, kernel, condition, subject=call[table])
 
     return rules
 
@@ -49,7 +49,7 @@ def _table_rows(table: str, kernel: str, condition: str) -> Rules:
 def _bags(call: NamedArguments) -> Iterator[Rule]:
     kernel, indices = "EmbeddingBag.cu: EmbeddingBag_updateOutputKernel", call["indices"]
     yield from _table_rows("weight", kernel, "0 <= input_idx && input_idx < numRows")(call)
-    yield Rule("index", call["offsets"], 0, len(indices), kernel, "end >= begin", indices)
+    yield Rule("index", call["offsets"], 0, len(indices), kernel, "end >= begin", subject=indices)
     yield Rule("condition", call["offsets"], 0, math.inf, kernel, "end >= begin", derive=_bag_sizes)
 
 

@@ -19,7 +19,17 @@ def _labels(kernel: str, condition: str, exempt: int | None = None) -> Rules:
         dimension = min(scores.dim() - 1, 1)
         classes = scores.shape[dimension] if scores.dim() else 1
         ignored = exempt if call["ignore_index"] is None else int(call["ignore_index"])
-        yield Rule("label", call["target"], 0, classes - 1, kernel, condition, scores, dimension, ignored)
+        yield Rule(
+            "label",
+            call["target"],
+            0,
+            classes - 1,
+            kernel,
+            condition,
+            subject=scores,
+            dimension=dimension,
+            exempt=ignored,
+        )
 
     return rules
 
@@ -32,7 +42,15 @@ def _several_labels(call: NamedArguments) -> Iterator[Rule]:
     if scores.dim():
         last, dimension = scores.shape[-1] - 1, scores.dim() - 1
         yield Rule(
-            "label", call["target"], 0, last, kernel, _UNCHECKED, scores, dimension, derive=before_first_negative
+            "label",
+            call["target"],
+            0,
+            last,
+            kernel,
+            _UNCHECKED,
+            subject=scores,
+            dimension=dimension,
+            derive=before_first_negative,
         )
 
 
@@ -45,7 +63,9 @@ def _transcripts(call: NamedArguments) -> Iterator[Rule]:
     is_padded = targets.dim() == 2 and isinstance(lengths, list) and len(lengths) == len(targets)
     if scores.dim() == 3 and (is_padded or targets.dim() == 1):
         kernel, derive = "LossCTC.cu: ctc_loss_log_alpha_gpu_kernel", without_padding if is_padded else None
-        yield Rule("label", targets, 0, scores.shape[2] - 1, kernel, _UNCHECKED, scores, 2, derive=derive)
+        yield Rule(
+            "label", targets, 0, scores.shape[2] - 1, kernel, _UNCHECKED, subject=scores, dimension=2, derive=derive
+        )
 
 
 def _binary_cross_entropy(call: NamedArguments) -> Iterator[Rule]:

@@ -37,7 +37,16 @@ def _attention(
     is_seen = (of_key[0] == of_query[0][:, None]) & (ahead >= -left) & (ahead <= (0 if mask else right))
     hidden = query.new_zeros(is_seen.shape).masked_fill_(~is_seen, -math.inf)
     dropout, scale, seed = rest
-    return Attention(query, key, value, hidden if bias is None else hidden + bias, dropout, False, scale, seed)
+    return Attention(
+        query,
+        key,
+        value,
+        bias=hidden if bias is None else hidden + bias,
+        dropout=dropout,
+        is_causal=False,
+        scale=scale,
+        seed=seed,
+    )
 
 
 def _flash(inputs: tuple[Tensor, ...], rest: tuple[Any, ...], options: dict[str, Any], seed: int) -> Attention:

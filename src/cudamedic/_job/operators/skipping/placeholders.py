@@ -207,4 +207,4 @@ class Unknowns:
         is_threshold = operator.name in ("gt", "ge") and _PROBABILITY_THRESHOLD in [
             x for x in args if isinstance(x, float)
         ]
-        return Placeholder(value, is_certain, 2 * (is_threshold and not is_certain))
+        return Placeholder(value, is_certain, 2 if is_threshold and not is_certain else 0)

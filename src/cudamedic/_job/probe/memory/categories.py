@@ -42,7 +42,9 @@ class Categories:
             operands = inputs[:3] if name == "convolution_backward" else (*inputs[:2], outputs[0])
             workspace_bytes = sum(operand.nbytes for operand in operands)
         addresses = [address_of(output) for output in outputs]
-        self._ledger.note(Note(now_us(), addresses, kind, context, name, None, workspace_bytes))
+        self._ledger.note(
+            Note(now_us(), addresses, kind, context, maker=name, owners=None, workspace_bytes=workspace_bytes)
+        )
 
     def note_end_of_backward(self) -> None:
         """A job may have no optimizer, or clear its gradients before it uses one."""

@@ -57,11 +57,11 @@ def find_referrer(
                         name,
                         place,
                         form,
-                        value.requires_grad,
-                        None,
-                        0,
-                        variables.trimming(files, name, running),
-                        package,
+                        holds_graph=value.requires_grad,
+                        max_items=None,
+                        items=0,
+                        trimmed_at=variables.trimming(files, name, running),
+                        package=package,
                     )
                     candidates.append((0.5, referrer))
             elif isinstance(value, _CONTAINERS) and len(value) >= _MIN_ROUNDS:
@@ -72,9 +72,18 @@ def find_referrer(
                 if holds_graph or (sum(map(bool, sizes)) >= _MIN_ROUNDS and share > 0.1):
                     bound = value.maxlen if isinstance(value, deque) else None
                     place, trimmed = variables.adding(files, name, running), variables.trimming(files, name, running)
-                    referrer = Referrer(name, place, "container", holds_graph, bound, len(value), trimmed, package)
+                    referrer = Referrer(
+                        name,
+                        place,
+                        form="container",
+                        holds_graph=holds_graph,
+                        max_items=bound,
+                        items=len(value),
+                        trimmed_at=trimmed,
+                        package=package,
+                    )
                     # What a graph holds cannot be weighed, so it comes after a container that explains the most.
-                    candidates.append((max(share, 0.4 * holds_graph), referrer))
+                    candidates.append((max(share, 0.4 if holds_graph else 0.0), referrer))
     best = max(candidates, key=lambda pair: pair[0], default=(0, None))[1]
     if best and best.place and best.trimmed_at and variables.is_outside_loop(best.trimmed_at, best.place):
         return dataclasses.replace(best, is_trimmed_outside_loop=True)

@@ -89,7 +89,7 @@ def _of_values(kind: str, dtype: str, shape: tuple[int, ...], values: Tensor) ->
     too_coarse = tuple(str(each)[6:] for each in _FLOAT_LIMITS if _is_too_coarse(each, floats))
     floats = floats.where(floats.abs() < _LARGEST / 2, floats / _LARGEST)  # or they would drown the others
     sums = tuple(floats.tolist()) if len(floats) == 1 else tuple((_directions()[:, : len(floats)] @ floats).tolist())
-    return Digest(kind, dtype, shape, floats.norm().item(), sums, checksum, too_coarse)
+    return Digest(kind, dtype, shape, norm=floats.norm().item(), sums=sums, checksum=checksum, too_coarse=too_coarse)
 
 
 def _checksum(whole: Tensor) -> int:

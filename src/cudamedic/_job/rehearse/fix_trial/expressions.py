@@ -88,8 +88,8 @@ class Expressions:
                 record.span,
                 record.count,
                 record.time,
-                tuple(Value(*description) for description in list(record.values)),
-                record.numbers,
+                values=tuple(Value(*description) for description in list(record.values)),
+                numbers=record.numbers,
             )
             for number, record in enumerate(self._records)
             if record.count

@@ -81,7 +81,17 @@ class Results:
             self._uses_halves = (
                 self._uses_halves or found.dtype.endswith("float16") or torch.is_autocast_enabled("cuda")
             )
-            self._found.append(Result(source, number, name, turn, found, self._position(), self._uses_halves))
+            self._found.append(
+                Result(
+                    source,
+                    number,
+                    name,
+                    turn,
+                    digest=found,
+                    position=self._position(),
+                    follows_halves=self._uses_halves,
+                )
+            )
 
     def _position(self) -> tuple[int, ...]:
         meter = self._meter

@@ -60,4 +60,4 @@ def describe(stall: Deadlock) -> str:
 
 def _arguments(call: CollectiveCall) -> str:
     sizes = [f"{elements:,} {dtype}" for elements, dtype in call.amount[:3]]
-    return ", ".join([*sizes, *[f"on GPU {call.gpu}"] * (call.gpu is not None)])
+    return ", ".join([*sizes, *([f"on GPU {call.gpu}"] if call.gpu is not None else [])])
