@@ -19,10 +19,10 @@ from harness import ROOT, markdown_table, run, show_progress
 from cudamedic._job.selftest.tried import TRIED
 
 CHECKS = {
-    "self-test": "tests/install/test_self_test.py",
-    "examples": "tests/examples/test_examples.py",
-    "values": "tests/virtual/test_values.py",
-    "headers": "tests/driver/test_binary_interface.py",
+    "self-test": "tests/job/selftest/test_self_test.py",
+    "examples": "tests/project/test_examples.py",
+    "values": "tests/job/virtual_gpu/test_values.py",
+    "headers": "tests/job/virtual_gpu/driver/test_binary_interface.py",
 }
 # torch's operator database imports the last two.
 _TEST_PACKAGES = ["pytest", "pytest-xdist", "hypothesis", "expecttest", "setuptools"]
@@ -74,7 +74,7 @@ def run_command(python: str, command: str) -> tuple[bool, str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("releases", nargs="*", metavar="TORCH[@PYTHON]", help="such as 2.9.1, or 2.9.1@python3.10")
-    parser.add_argument("--also", nargs="+", default=[], metavar="TESTS", help="more tests, such as tests/rehearse")
+    parser.add_argument("--also", nargs="+", default=[], metavar="TESTS", help="more tests, such as tests/job/rehearse")
     parser.add_argument("--run", metavar="COMMAND", help="a shell command to run in each, such as your own rehearsals")
     parser.add_argument("--only", nargs="*", choices=CHECKS, help="run just these of the usual checks")
     parser.add_argument("--folder", type=Path, default=ROOT / "build" / "versions", help="where the environments go")

@@ -1,9 +1,9 @@
 LONGEST = (
-    "tests/virtual/test_values.py",
-    "tests/watch/",
-    "tests/frameworks/",
-    "tests/fix/",
-    "tests/unit/test_examples_in_docs.py",
+    "tests/job/virtual_gpu/test_values.py",
+    "tests/job/watch/",
+    "tests/job/integrations/",
+    "tests/search/fix/",
+    "tests/project/test_examples_in_docs.py",
 )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import warm
 
+ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "cudamedic"]
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1"}
 

@@ -4,18 +4,17 @@ import collections
 import dataclasses
 import re
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from product import cudamedic
+from product import ROOT, cudamedic
 
 from cudamedic import MisuseError
 from cudamedic._api.batches import count_samples, cut, even_spans
 
-JOB = Path(__file__).parents[2] / "benchmarks" / "jobs" / "split_batches.py"
+JOB = ROOT / "benchmarks" / "jobs" / "split_batches.py"
 Pair = collections.namedtuple("Pair", "image scale")
 
 

@@ -1,9 +1,0 @@
-import pytest
-from driver.virtual_job import Server
-
-
-@pytest.fixture(scope="session")
-def server(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("server"))
-    yield server
-    server.close()
