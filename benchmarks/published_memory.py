@@ -1,6 +1,7 @@
 """Rehearses training runs whose peak memory on real GPUs has been published, and prints both side by side.
 
 The rows of published_memory.json were measured by the projects that they name. It needs the `dev` extra.
+Give it the ids of some rows to rehearse only those.
 """
 
 import json
@@ -27,7 +28,8 @@ def rehearsed_peaks_mib(row: dict) -> dict[str, float]:
 def main() -> int:
     errors: dict[str, list[float]] = {"allocated": [], "reserved": []}
     rows = []
-    for row in json.loads((HERE / "published_memory.json").read_text()):
+    published = json.loads((HERE / "published_memory.json").read_text())
+    for row in (row for row in published if not sys.argv[1:] or row["id"] in sys.argv[1:]):
         cells = [f"[{row['id']}]({row['source']})"]
         for kind, peak_mib in rehearsed_peaks_mib(row).items():
             if published_mib := row.get(f"{kind}_mib"):

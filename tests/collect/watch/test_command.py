@@ -67,18 +67,20 @@ def test_input_output_arguments_traceback_and_exit_code_are_the_jobs_own(tmp_pat
     assert os.listdir(tmp_path / "tmp") == []
 
 
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN], ids=["foreground", "background"])
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_each_signal_reaches_the_job_once_and_a_fatal_one_ends_us_alike(tmp_path, send):
+def test_each_signal_reaches_the_job_once_and_a_fatal_one_ends_us_alike(tmp_path, send, inherited):
     source = """
         import signal, sys, time
+        is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
         for number in (signal.SIGUSR1, signal.SIGINT):
             signal.signal(number, lambda number, _: print(signal.Signals(number).name, flush=True))
-        print("ready", flush=True)
+        print(is_ignored, flush=True)
         while True:
             time.sleep(0.01)
     """
-    process = start(tmp_path, source, gpu=None)
-    assert process.stdout.readline() == "ready\n"
+    process = start(tmp_path, source, gpu=None, preexec_fn=lambda: signal.signal(signal.SIGINT, inherited))
+    assert process.stdout.readline() == f"{inherited == signal.SIG_IGN}\n"
     send(process.pid, signal.SIGUSR1)
     assert process.stdout.readline() == "SIGUSR1\n"
     send(process.pid, signal.SIGINT)

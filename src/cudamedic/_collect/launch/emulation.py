@@ -25,7 +25,7 @@ def emulate(target: Target, machine: Machine) -> int:
     with scratch_folder() as folder, signals.Forwarder() as forwarder:
         refusal = folder / "refusal"
         environment = driver_environment(machine, folder, target.environment(os.environ))
-        job = signals.start(target.command, {**environment, REFUSAL_VARIABLE: str(refusal)})
+        job = forwarder.start(target.command, {**environment, REFUSAL_VARIABLE: str(refusal)})
         while not signals.wait(job, forwarder, watchdog.pause_seconds):
             if shortage := _first_line(refusal) or watchdog.shortage():
                 _kill_with_descendants(job.pid)

@@ -23,18 +23,21 @@ _POLL_SECONDS = 0.05
 
 
 class Forwarder:
-    """Enter it before the job starts, and call `forward` often. Nothing is raised while it is open."""
+    """Enter it, `start` the job, and call `forward` often. Nothing is raised while it is open."""
 
     def __init__(self) -> None:
         self.heard: list[tuple[int, float]] = []  # each signal, and when it came, as `time.time` gives it
+        self._ignored: list[int] = []  # as under nohup. The job inherits that, but may set a handler of its own
         self._pending: deque[int] = deque()
         self._sentinel: subprocess.Popen[bytes] | None = None
         self._undo = contextlib.ExitStack()
 
     def __enter__(self) -> "Forwarder":
         for number in filter(None, (getattr(signal, name, None) for name in _NAMES)):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, where the job inherits that
-                self._undo.callback(signal.signal, number, signal.signal(number, self._hear))
+            earlier = signal.signal(number, self._hear)
+            self._undo.callback(signal.signal, number, earlier)
+            if earlier == signal.SIG_IGN:
+                self._ignored.append(number)
         self._undo.callback(self._dismiss_sentinel)
         self._call_sentinel()
         return self
@@ -42,8 +45,22 @@ class Forwarder:
     def __exit__(self, *_: object) -> None:
         self._undo.close()
 
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+        """The job inherits our streams, our other open files and our process group."""
+
+        def ignore_again() -> None:
+            for number in self._ignored:
+                signal.signal(number, signal.SIG_IGN)
+
+        prepare = ignore_again if self._ignored and sys.platform != "win32" else None
+        try:
+            return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
+        except OSError as error:
+            raise MisuseError(f"cannot start {command[0]}: {error.strerror}") from None
+
     def _hear(self, number: int, _frame: object) -> None:
-        self.heard.append((number, time.time()))
+        if number not in self._ignored:
+            self.heard.append((number, time.time()))
         self._pending.append(number)
 
     def forward(self, job: "subprocess.Popen[bytes]") -> None:
@@ -78,14 +95,6 @@ class Forwarder:
             self._sentinel.kill()
             self._sentinel.communicate()
             self._sentinel = None
-
-
-def start(command: Sequence[str], environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
-    """The job inherits our streams, our other open files and our process group."""
-    try:
-        return subprocess.Popen(command, env=environment, close_fds=False)
-    except OSError as error:
-        raise MisuseError(f"cannot start {command[0]}: {error.strerror}") from None
 
 
 def wait(job: "subprocess.Popen[bytes]", forwarder: Forwarder, seconds: float) -> bool:

@@ -89,7 +89,7 @@ class _Session:
             self._warn()
         forwarder = self._exits.enter_context(signals.Forwarder())
         started = time.monotonic()
-        job = signals.start(self._target.command, self._variables)
+        job = forwarder.start(self._target.command, self._variables)
         look_seconds = min(self._options.stall_seconds / _LOOKS_PER_STALL, _MAX_LOOK_SECONDS) or math.inf
         while not signals.wait(job, forwarder, look_seconds):
             self._look_for_stall()

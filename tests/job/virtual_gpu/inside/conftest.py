@@ -1,4 +1,4 @@
-"""These tests need a GPU. tests/job/virtual_gpu/test_values.py runs them under `cudamedic emulate`, on several cards."""
+"""These tests need a GPU. ../test_values.py runs them under `cudamedic emulate`, on several cards."""
 
 import os
 import sys
