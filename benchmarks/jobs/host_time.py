@@ -13,8 +13,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from cudamedic._api.in_process import Observer
-from cudamedic._job.virtual_gpu.driver import Driver
+from cudamedic._api.in_process import InProcessProbe
+from cudamedic._job.virtual_gpu.driver import VirtualDriver
 
 VOCABULARY, WIDTH, LENGTH = 32_000, 768, 256
 STEPS_PER_TURN = 5
@@ -60,8 +60,8 @@ def main() -> None:
     parser.add_argument("--virtual", action="store_true")
     options = parser.parse_args()
     if options.virtual:
-        Driver().attach(lambda _kind, _name: None)
-        Driver().detach()
+        VirtualDriver().attach(lambda _kind, _name: None)
+        VirtualDriver().detach()
     count_waits = ctypes.CDLL(None).cudamedic_synchronizations if options.virtual else lambda: 0
     clock = time.process_time if options.virtual else time.perf_counter
     with torch.device("cuda"):
@@ -69,7 +69,7 @@ def main() -> None:
 
     def turn(is_watched: bool) -> tuple[float, int]:
         """The least time of a step, and the calls that would have waited for a GPU."""
-        observer = Observer()
+        observer = InProcessProbe()
         if is_watched:
             observer.start()
         waits, times = 0, []

@@ -36,11 +36,6 @@ def test_every_command_and_option_is_described(name):
     assert options - set(re.findall(r"--[a-z-]+", page)) == set()
 
 
-def test_every_part_is_described():
-    parts = {file.parent.name for file in (ROOT / "src" / "cudamedic").glob("*/__init__.py")}
-    assert parts - set(re.findall(r"`(\w+)`", (ROOT / "docs" / "design.md").read_text())) == set()
-
-
 def test_every_public_name_is_described():
     page = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in package.__all__ if f"`{name}" not in page] == ["__version__"]

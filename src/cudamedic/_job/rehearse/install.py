@@ -13,7 +13,7 @@ from ..._core.facts.limits import LimitKind
 from ..._core.facts.trials import PIPES_VARIABLE, TRIAL_VARIABLE, TrialSettings
 from ..._core.import_hooks import when_imported
 from ..._core.source import syntax
-from .. import extensions, private_torch, selftest
+from .. import extensions, selftest
 from ..operators.support import CUDA_BUILD_ADVICE, why_no_cuda, why_too_old, why_unsupported
 from ..probe import frames
 from ..probe.failures.capture import Failures
@@ -130,6 +130,8 @@ class _Probe:
             if self._settings.needs_virtual_gpus or self._settings.no_driver:  # it might take a real GPU
                 self._recorder.exit(1)
             return
+        from ..private_torch import ExceptionWrapper
+
         if limit and limit.kind == LimitKind.SENT_TO_CPU:
             from .cpu_listener import CpuListener
 
@@ -142,7 +144,7 @@ class _Probe:
         extensions.executor = self._listener.executor
         self._hooks.made = self._listener.origins.made
         self._failures.inspect = self._listener.inspect
-        self._failures.follow_wrapped_exceptions(private_torch.ExceptionWrapper)
+        self._failures.follow_wrapped_exceptions(ExceptionWrapper)
 
     def _stop_endless_loop(self, site: Site) -> None:
         if self._listener is not None:

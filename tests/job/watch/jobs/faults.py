@@ -17,7 +17,8 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
-from cudamedic._api.in_process import Observer
+from cudamedic._api.in_process import InProcessProbe
+from cudamedic._render.json_report import to_json
 
 MIB = 2**18  # in float32 numbers
 
@@ -170,7 +171,7 @@ def train():
 
 
 def cost():
-    observer, plain = Observer(), train()
+    observer, plain = InProcessProbe(), train()
     observer.start()
     watched = train()
     observer.stop()
@@ -180,7 +181,7 @@ def cost():
 
 
 def observe(case):
-    observer = Observer()
+    observer = InProcessProbe()
     observer.start()
     try:
         case()
@@ -189,7 +190,7 @@ def observe(case):
         report = observer.diagnose(error)
     lines, first = inspect.getsourcelines(case)
     marked = [first + offset for offset, text in enumerate(lines) if text.endswith("# here\n")]
-    return {**json.loads(report.to_json()), "marked": marked, "is_lost": observer.has_lost_gpu()}
+    return {**json.loads(to_json(report)), "marked": marked, "is_lost": observer.has_lost_gpu()}
 
 
 for name in sys.argv[1:]:
