@@ -75,7 +75,9 @@ def test_torch_is_patched_only_through_the_helper():
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
     )
-    assert [each for each in assigned if re.match(r"(torch|nn|dist|Tensor|DataLoader|module)\.", each[1])] == []
+    assert [
+        each for each in assigned if re.match(r"(torch|nn|dist|Tensor|DataLoader|sys|os|threading)\.", each[1])
+    ] == []
 
 
 def test_a_class_name_has_one_meaning():

@@ -22,6 +22,7 @@ def test_no_entry_is_misspelt():
         name[6:] for name, entry in registry.entries().items() if name[:6] == "aten::" and entry != registry.Entry()
     ]
     assert len(names) > 100
+    names.remove("cholesky")  # only earlier releases have it
     assert [
         name for name in names if not hasattr(torch.ops.aten, name) and not hasattr(torch.ops.aten, f"{name}_")
     ] == []

@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from ..._job.private_torch import no_torch_function
+
 _MAX_OBJECTS = 200_000  # from one set of roots
 _MAX_ITEMS = 5_000  # from one container
 _KERNELS_OWN = ("IPython", "ipykernel", "traitlets", "zmq", "tornado", "logging")  # they lead to everything else
@@ -29,7 +31,7 @@ class Reach:
     def new_bytes(self, roots: Iterable[object]) -> int:
         waiting, size_bytes = deque(roots), 0
         limit = len(self._seen) + _MAX_OBJECTS
-        with torch._C.DisableTorchFunction():
+        with no_torch_function():
             while waiting and len(self._seen) < limit:
                 value = waiting.popleft()
                 if id(value) in self._seen:

@@ -13,7 +13,7 @@ import torch
 import torch.utils._device
 from torch import Tensor
 
-from ..._core.patching import replace
+from ..._core.patching import assign, replace
 from .. import private_torch
 from ..operators.host import CPU
 from .labels import HOST, gpu_named, gpu_of, making_on, thread
@@ -83,7 +83,8 @@ def _take_moves() -> None:
     replace(Tensor, "record_stream", lambda *_args: None)
     replace(private_torch.bindings._nn, "_parse_to", parse_to)
     # A lazy module's weights refuse any method that is not listed, and torch names the method by what `Tensor` has now.
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [Tensor.to, Tensor.cpu]  # type: ignore[attr-defined]
+    lazy: Any = torch.nn.parameter.UninitializedTensorMixin
+    assign(lazy, "_allowed_methods", [*lazy._allowed_methods, Tensor.to, Tensor.cpu])
 
 
 def _take_factories() -> None:

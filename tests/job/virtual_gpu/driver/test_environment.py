@@ -68,6 +68,6 @@ def test_an_installation_without_the_library(tmp_path, monkeypatch):
 
 
 def test_the_driver_class_needs_the_library():
-    script = "from cudamedic._job.virtual_gpu.driver import Driver; Driver()"
+    script = "from cudamedic._job.virtual_gpu.driver import VirtualDriver; VirtualDriver()"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "the virtual GPU driver is not loaded" in result.stderr

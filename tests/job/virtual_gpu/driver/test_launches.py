@@ -90,8 +90,8 @@ def test_an_assertion_surfaces_at_a_muted_read(driver):
 def test_the_interpreter_exits_normally_after_an_assertion(backend, tmp_path):
     script = """
 import torch
-from cudamedic._job.virtual_gpu.driver import Driver
-driver = Driver()
+from cudamedic._job.virtual_gpu.driver import VirtualDriver
+driver = VirtualDriver()
 driver.attach(lambda kind, name: None)
 pinned = torch.ones(4, 4).pin_memory()
 x = pinned.cuda(non_blocking=True)
