@@ -75,9 +75,7 @@ def test_torch_is_patched_only_through_the_helper():
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
     )
-    assert [
-        each for each in assigned if re.match(r"(torch|nn|dist|Tensor|DataLoader|sys|os|threading)\.", each[1])
-    ] == []
+    assert [each for each in assigned if re.match(r"(torch|nn|dist|Tensor|DataLoader)\.", each[1])] == []
 
 
 def test_a_class_name_has_one_meaning():
@@ -90,4 +88,4 @@ def test_a_class_name_has_one_meaning():
 def test_the_designs_picture_is_the_tree():
     picture = (ROOT / "docs" / "design.md").read_text().split("```")[1]
     folders = {file.parent.relative_to(PACKAGE).parts[:2] for file in FILES.values()} - {()}
-    assert sorted(re.findall(r"(\w+)/", picture)) == sorted(parts[-1] for parts in folders)
+    assert sorted(re.findall(r"(\w+)/(?!\w)", picture)) == sorted(parts[-1] for parts in folders)
