@@ -7,7 +7,7 @@ import sys
 import pytest
 from product import ENVIRONMENT, ROOT
 
-ROWS = ("t4-distilbert-base-uncased-b4-amp", "t4-resnet50-b16-amp", "h100-vit-h14-b64-hp", "rtx3060-mnasnet-b300-adam")
+ROWS = ("t4-distilbert-base-uncased-b4-amp", "t4-resnet50-b16-amp", "h100-vit-h14-b64-hp", "t4-gpt2-b4-amp")
 
 
 @pytest.mark.slow
