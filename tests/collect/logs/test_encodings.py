@@ -4,6 +4,8 @@ import io
 
 import pytest
 from diagnose.log.reading import explain
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 TRACEBACK = """Traceback (most recent call last):
   File "{path}", line 12, in <module>
@@ -45,3 +47,10 @@ def test_progress_bars_that_cross_blocks_leave_a_log_in_utf_8(damage):
 def test_one_stray_byte_does_not_spoil_a_log():
     [finding] = explain([io.BytesIO(b"caf\xe9\n" + TRACEBACK.format(path="/a.py").encode())]).findings
     assert finding.cause == "device-mismatch"
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.text(st.characters(categories=["Ll", "Lu", "Lo"]), min_size=1, max_size=20))
+def test_utf_8_is_never_taken_for_a_code_page(folder):
+    [finding] = explain([io.BytesIO(TRACEBACK.format(path=f"/{folder}/a.py").encode())]).findings
+    assert finding.location.file == f"/{folder}/a.py"

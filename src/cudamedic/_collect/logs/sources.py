@@ -106,9 +106,11 @@ def _decoded(name: str, blocks: Iterator[bytes]) -> Iterator[str]:
             continue
         lines = [line for line in block.split(b"\n")[:-1] if not line.isascii()]  # the last may end within a character
         sample, encodings = (block, _ENCODINGS) if b"\0" in block else (b"\n".join(lines) or block, _WITHOUT_ZEROS)
-        found = charset_normalizer.from_bytes(
+        matches = charset_normalizer.from_bytes(
             sample, steps=1, chunk_size=BLOCK_SIZE, threshold=math.inf, cp_isolation=encodings
-        ).best()
+        )
+        # The likeliest comes first. But text is never valid UTF-8 by chance, however odd its words look.
+        found = min(matches, key=lambda match: b"\0" in block or match.encoding != "utf_8", default=None)
         if found is None or len(_NOT_IN_TEXT.findall(str(found))) > _MAX_CONTROL_SHARE * len(str(found)):
             raise MisuseError(f"{name} is not a log or a report: it holds binary data")
         for text in codecs.iterdecode(itertools.chain([block], blocks), found.encoding, "replace"):
