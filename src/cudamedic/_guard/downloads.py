@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from .._core.patching import Function, arguments_by_name, wrap_on_import
-from . import journal as _journal
+from . import journal
 
 CACHE_VARIABLE = "CUDAMEDIC_GUARD_CACHE"
 
@@ -53,13 +53,13 @@ def install(state: str) -> None:
 
 @contextlib.contextmanager
 def _journalled(state: str, library_cache: str = "") -> Iterator[None]:
-    _journal.append(state, _journal.DOWNLOAD_BEGAN, path=library_cache)
+    journal.append(state, journal.DOWNLOAD_BEGAN, path=library_cache)
     try:
         yield
     except BaseException:
-        _journal.append(state, _journal.DOWNLOAD_FAILED)
+        journal.append(state, journal.DOWNLOAD_FAILED)
         raise
-    _journal.append(state, _journal.DOWNLOAD_ENDED, numbers=(_disk_time_ns(state), 0))
+    journal.append(state, journal.DOWNLOAD_ENDED, numbers=(_disk_time_ns(state), 0))
 
 
 def _fetch_into_cache(state: str, setting: tuple[str, str], original: Function) -> Function:
@@ -143,6 +143,6 @@ def _offer(state: str, file: Any, key: str) -> None:
 
 def _disk_time_ns(state: str) -> int:
     """The time by the clock that stamps the job's files, which on a network disk is not this machine's."""
-    journal = os.path.join(state, "journal")
-    os.utime(journal)
-    return os.stat(journal).st_mtime_ns
+    file = os.path.join(state, "journal")
+    os.utime(file)
+    return os.stat(file).st_mtime_ns

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cudamedic._diagnose import causes as _causes
+from cudamedic._diagnose import causes as known_causes
 
 KERNEL = (
     "/pytorch/aten/src/ATen/native/cuda/Kernel.cu:9: kernel: block: [0,0,0], thread: [3,0,0] Assertion `{}` failed."
@@ -342,4 +342,4 @@ def test_an_unknown_failure_is_never_a_pass(report, text):
 
 
 def test_every_cause_has_a_rule():
-    assert set(_causes.rules("in_log")) == set(_causes.IDS) - {"script-error"}
+    assert set(known_causes.rules("in_log")) == set(known_causes.IDS) - {"script-error"}

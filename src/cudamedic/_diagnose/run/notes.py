@@ -13,7 +13,7 @@ from ..._core.sizes import format_size
 from ..causes.arch_unsupported import in_run as arch_unsupported
 from ..causes.memory_growth.in_run import training_growth
 from ..causes.shared import retained
-from . import held_back as network
+from . import held_back as held_back_notes
 from . import limits
 
 _CACHE = re.compile(r"/\.?cache/(fontconfig|matplotlib|pip)/|/\.(triton|nv)/")  # of no interest to the user
@@ -47,7 +47,7 @@ def notes(run: Run, causes: list[str]) -> Iterator[str]:
 
 
 def held_back(run: Run) -> tuple[HeldBack, ...]:
-    return (*(HeldBack("file", file) for file in _written(run)), *network.held_back(run))
+    return (*(HeldBack("file", file) for file in _written(run)), *held_back_notes.held_back(run))
 
 
 def _written(run: Run) -> list[str]:
@@ -68,7 +68,7 @@ def _guard_notes(run: Run) -> Iterator[str]:
         yield f"downloads were kept in the Hugging Face cache: {files}"
     if guard.downloads_cached:
         yield f"cudamedic's cache keeps {wording.counted(guard.downloads_cached, 'download')} for later rehearsals"
-    yield from network.notes(run)
+    yield from held_back_notes.notes(run)
     if guard.trackers_off:
         yield f"experiment tracking was switched off: {wording.some(guard.trackers_off)}"
     if guard.is_in_python:

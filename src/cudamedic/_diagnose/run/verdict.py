@@ -9,7 +9,7 @@ from ..._core.sizes import format_size
 from ..causes import arch_unsupported, rules
 from ..causes.script_error.in_run import signal_name
 from . import artefacts, held_back, host_memory, host_problems, notebooks, on_cpu, ranks
-from . import notes as remarks
+from . import notes as run_notes
 from .memory import memory
 
 # A loop that was cut, or a placeholder, can lead to these.
@@ -33,10 +33,10 @@ def diagnose(run: Run) -> Report:
         verdict, summary = "inconclusive", reason
     else:
         verdict, summary = "pass", _passed(run) + _warned(findings)
-    not_checked = [gap for source in (remarks, held_back, ranks) for gap in source.not_checked(run)]
+    not_checked = [gap for source in (run_notes, held_back, ranks) for gap in source.not_checked(run)]
     if verdict == "inconclusive":
         not_checked.insert(0, f"whether the job would succeed: {summary}")
-    notes = tuple(remarks.notes(run, [finding.cause for finding in findings]))
+    notes = tuple(run_notes.notes(run, [finding.cause for finding in findings]))
     report = Report(
         "rehearse",
         verdict,
@@ -47,7 +47,7 @@ def diagnose(run: Run) -> Report:
         notes=notes,
         not_checked=tuple(not_checked),
     )
-    return on_cpu.revise(run, dataclasses.replace(report, held_back=remarks.held_back(run)))
+    return on_cpu.revise(run, dataclasses.replace(report, held_back=run_notes.held_back(run)))
 
 
 def apply_rules(run: Run) -> list[Finding]:

@@ -32,9 +32,9 @@ def start() -> None:
             when_imported("torch", _lend_gpus)
         integrations.start()
     if "CUDAMEDIC_WATCH" in os.environ and "CUDAMEDIC_PROBE" not in os.environ:
-        from ..watch import install as light_probe
+        from ..watch import install as watch_probe
 
-        light_probe.install(os.environ["CUDAMEDIC_WATCH"])
+        watch_probe.install(os.environ["CUDAMEDIC_WATCH"])
 
 
 def _lend_gpus(torch: Any) -> None:

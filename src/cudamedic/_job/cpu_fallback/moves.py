@@ -83,7 +83,7 @@ def _take_moves() -> None:
     replace(Tensor, "record_stream", lambda *_args: None)
     replace(private_torch.bindings._nn, "_parse_to", parse_to)
     # A lazy module's weights refuse any method that is not listed, and torch names the method by what `Tensor` has now.
-    lazy: Any = torch.nn.parameter.UninitializedTensorMixin
+    lazy: Any = torch.nn.parameter.UninitializedTensorMixin  # type: ignore[attr-defined]
     assign(lazy, "_allowed_methods", [*lazy._allowed_methods, Tensor.to, Tensor.cpu])
 
 

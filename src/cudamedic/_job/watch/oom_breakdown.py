@@ -17,7 +17,7 @@ from ..._core.facts.memory import Growth, IdleGraph, Referrer
 from ..._core.facts.watching import TensorInventory, Variable
 from ..._core.sizes import requested_bytes, size_in_message
 from ..._core.source import syntax
-from ..._core.source import variables as _uses
+from ..._core.source import variables as source_variables
 from .. import private_torch
 from ..operators.intercept import tensors_in
 from ..probe import frames
@@ -151,7 +151,7 @@ def _variables(
             items = itertools.islice(value.values() if isinstance(value, dict) else value, _MAX_ITEMS)
             tensors = [tensor for item in items for tensor in referrers.tensors_within(item) if tensor.is_cuda]
             found.append(Variable(name, blocks.claim(tensors), len(value)))
-            adding = _uses.adding(files, name, context.stack) if len(tensors) >= _MIN_PILE_ITEMS else None
+            adding = source_variables.adding(files, name, context.stack) if len(tensors) >= _MIN_PILE_ITEMS else None
             if adding and any(_shares_loop(adding, place) for place in context.stack):
                 holds_graph = any(tensor.grad_fn is not None for tensor in tensors)
                 piles.append((found[-1], Referrer(name, adding, "container", holds_graph, items=len(value))))

@@ -22,7 +22,7 @@ from ..._diagnose.edits.fault import Fault, expressions_of
 from ..._diagnose.edits.files import Version
 from ..._diagnose.run.fixable import is_within_reach
 from ..._diagnose.run.verdict import diagnose
-from ..fit import run as fitting
+from ..fit import run as fit_run
 from .compare import State
 from .references import References
 from .search import ConfirmedPatch, PatchSearch
@@ -106,7 +106,7 @@ class Mender:
 
     def _fit(self, version: Version) -> Curve | None:
         try:
-            report = fitting.fit(self.target, self.options, tries_remedies=False, substitutes=version.patched)
+            report = fit_run.fit(self.target, self.options, tries_remedies=False, substitutes=version.patched)
         except MisuseError:  # the job has no batch size to vary
             return None
         self.rehearsals += report.rehearsals

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import devices as placing
+from ...edits import devices as device_edits
 from ...edits import edits, tensors
 from ...edits.code import Code
 from ...edits.edits import Candidate
@@ -36,7 +36,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     births = _births(fault, operands, stray)
     is_default_gpu = stray == "cuda:0" and not fault.failure.context.is_replica
     if is_default_gpu and any(_names_no_gpu(birth) for birth in births):
-        yield from placing.choosing_current_gpu(fault, target, fault.failure.context.stack)
+        yield from device_edits.choosing_current_gpu(fault, target, fault.failure.context.stack)
     partners = _partners_to_cpu(fault, stray)
     if any(
         root.callee == "cpu" for birth in births for root in fault.roots(birth, lambda value: value.device == stray)
@@ -74,7 +74,7 @@ def _is_on(fault: Fault, code: Code, device: str) -> bool:
 
 
 def _names_no_gpu(code: Code) -> bool:
-    given = placing.device_argument(code)
+    given = device_edits.device_argument(code)
     return (
         "torch.cuda." in code.text or (code.callee == "cuda" and not given) or bool(given and given.literal == "cuda")
     )
@@ -110,15 +110,15 @@ def _modules(fault: Fault, frames: list[list[Code]], stray: str, target: str) ->
             code for code in uses if code.is_a(cst.Call) and code.value.device == stray and not code.value.container
         ]
         was_on_gpu = any(code.value.device == target for code in uses)
-        for call in [code for code in makers if placing.is_move(code) and stray == "cpu" and was_on_gpu][-1:]:
+        for call in [code for code in makers if device_edits.is_move(code) and stray == "cpu" and was_on_gpu][-1:]:
             name = (call.receiver or call).text
-            back = f"{name}.{placing.move_call(call, placing.spellings(fault, call, target)[0])}"
+            back = f"{name}.{device_edits.move_call(call, device_edits.spellings(fault, call, target)[0])}"
             yield Candidate(f"move `{name}` back to the GPU afterwards", [edits.insert_after(call, back)])
         # The last word on where it lives: a move, or else the outermost call that hands it over.
-        moves = [code for code in makers if placing.is_move(code) and not was_on_gpu]
+        moves = [code for code in makers if device_edits.is_move(code) and not was_on_gpu]
         for maker in moves[-1:] or [code for code in makers if code.assigned_to][:1] or makers[:1]:
             if stray == "cuda:0" and _names_no_gpu(maker):
-                yield from placing.choosing_current_gpu(fault, target, ())
+                yield from device_edits.choosing_current_gpu(fault, target, ())
             if not maker.is_in_model or maker.function_name != "__init__":
                 yield from _moving(fault, [maker], target, is_at_use=False)
 
@@ -152,7 +152,9 @@ def _makers(fault: Fault, births: list[Code], stray: str) -> list[Code]:
             )
 
         roots = fault.roots(birth, lambda value: value.device == stray, is_close)
-        are_choices = all(tensors.is_factory(root) or placing.is_move(root) or root.callee == "type" for root in roots)
+        are_choices = all(
+            tensors.is_factory(root) or device_edits.is_move(root) or root.callee == "type" for root in roots
+        )
         found += roots if are_choices and len(roots) <= 2 else [birth]
     return list(dict.fromkeys(found))
 
@@ -161,13 +163,15 @@ def _moving(fault: Fault, codes: list[Code], target: str, *, is_at_use: bool) ->
     found: list[Candidate] = []
     if any(map(fault.is_written_to, codes)):
         return found
-    choices = [placing.spellings(fault, code, target) for code in codes]
+    choices = [device_edits.spellings(fault, code, target) for code in codes]
     for attempt in range(min(max(map(len, choices)), _SPELLINGS_TO_TRY)):
         chosen = [each[min(attempt, len(each) - 1)] for each in choices]
         if attempt and chosen[0][0] in "'\"" and len(choices[0]) > 1:  # a fixed GPU is no better than a variable
             break
         changes = [
-            tensors.here(code, placing.move_call(code, spelling)) if is_at_use else placing.put_on(code, spelling)
+            tensors.here(code, device_edits.move_call(code, spelling))
+            if is_at_use
+            else device_edits.put_on(code, spelling)
             for code, spelling in zip(codes, chosen, strict=True)
         ]
         verb = "make" if not is_at_use and all(map(tensors.is_factory, codes)) else "put"

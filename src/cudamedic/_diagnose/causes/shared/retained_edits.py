@@ -10,7 +10,7 @@ from ...edits import edits, gradient_path, tensors
 from ...edits.code import Code
 from ...edits.edits import Candidate, Edit
 from ...edits.fault import Fault
-from . import retained as piling
+from . import retained as retained_facts
 
 
 def growth_of(fault: Fault) -> Growth | None:
@@ -18,7 +18,9 @@ def growth_of(fault: Fault) -> Growth | None:
     processes = fault.run.processes
     growths = [process.out_of_memory.growth for process in processes if process.out_of_memory]
     growths += [growth for use in fault.run.gpu_uses for growth in use.growths]
-    return next((growth for growth in growths if growth and piling.kept_at(growth) == fault.finding.location), None)
+    return next(
+        (growth for growth in growths if growth and retained_facts.kept_at(growth) == fault.finding.location), None
+    )
 
 
 def additions(fault: Fault, variable: str) -> list[Code]:
