@@ -3,6 +3,8 @@
 Blind spots: what a library computes and keeps to itself, and code that never ran.
 """
 
+import sys
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,6 +19,7 @@ from ...._core import patching
 from ...._core.facts.fix_trace import Digest, Outcome, Result
 from ... import private_torch
 from ...operators.skipping.placeholders import Unknowns
+from ...probe import frames
 from ...probe.tracking.tensor_origins import is_plain
 from ...probe.work_meter import Meter
 from .digests import digest, is_numpy
@@ -31,6 +34,11 @@ _MAX_DEPTH = 4
 def _is_sampled(turn: int) -> bool:
     """The 1st, 2nd, 3rd, 4th, 8th, 16th and so on."""
     return turn == 3 or not turn & (turn - 1)
+
+
+def _is_in_replica() -> bool:
+    is_main = threading.current_thread() is threading.main_thread()
+    return not is_main and any(map(frames.is_replica, frames.upwards(sys._getframe())))
 
 
 class Results:
@@ -61,6 +69,10 @@ class Results:
 
     def note_expression(self, number: int, turn: int, value: Any) -> None:
         self.precision.note_expression(number, value)
+        if _is_in_replica():  # DataParallel's threads race for their turns, so the first GPU's stands for all
+            if torch.cuda.current_device():
+                return
+            turn = self._next_turn("replica", number)
         if _is_sampled(turn):
             self._note("expression", number, "", turn, value)
 
