@@ -12,6 +12,7 @@ from ..._core.paths import PACKAGE, VIRTUAL_GPU
 from ..._core.source import syntax
 
 _OPERATOR_FOLDERS = VIRTUAL_GPU, os.path.join(PACKAGE, "_job", "operators")
+_LOADER_WORKER = os.path.join("torch", "utils", "data", "_utils", "worker.py")
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 
@@ -51,5 +52,5 @@ def read_crash(folder: Path) -> Crash | None:
     lines = [(file, int(line)) for file, line in _FRAME.findall(crashed + text) if syntax.is_users_file(file)]
     is_in_our_code = any(file.startswith(_OPERATOR_FOLDERS) for file in own_files)
     reason = text.partition("Fatal Python error:")[2].strip().partition("\n")[0]
-    is_in_worker = " in _worker_loop\n" in crashed.partition("\n\n")[0]
+    is_in_worker = any(file.endswith(_LOADER_WORKER) for file in own_files)
     return Crash(syntax.place(*lines[0]) if lines else None, is_in_our_code, reason if is_in_worker else "")
