@@ -1,26 +1,36 @@
-"""Tells from the user's source whether what one line gives can influence another line.
+"""Follows names through the user's source: what a line can influence, what feeds it, and where a variable is read next.
 
 It goes by names alone, so it errs towards yes. It does not see what a library does with a value.
 """
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from ..facts import Place
 from . import syntax
 from .variables import ADDERS, name_of
 
+T = TypeVar("T")
 Flow = tuple[set[str], set[str]]  # if any of the first names is affected, so are all of the second
 
 _MUTATORS = {*ADDERS, "put", "write"}
 
 
+def follow(starts: Iterable[T], step: Callable[[T], Iterable[T]], limit: float = math.inf) -> list[T]:
+    """These, and all that steps lead to from them: each once, the nearest first, and no more than `limit`."""
+    trail = list(starts)
+    for current in trail:
+        for following in step(current):
+            if len(trail) < limit and following not in trail:
+                trail.append(following)
+    return trail
+
+
 def spread(names: set[str], flows: Sequence[Flow]) -> set[str]:
     """These names, and all that they lead to."""
-    affected = set(names)
-    while more := {name for reads, writes in flows if reads & affected for name in writes} - affected:
-        affected |= more
-    return affected
+    return set(follow(names, lambda name: set().union(*(writes for reads, writes in flows if name in reads))))
 
 
 def reaches(sources: Iterable[Place], stack: tuple[Place, ...], *, are_loops: bool = False) -> bool:
@@ -38,6 +48,50 @@ def reaches(sources: Iterable[Place], stack: tuple[Place, ...], *, are_loops: bo
     return any(_reads(block) & affected for block in (*blocks[-1:], *tested))
 
 
+def feeding(where: Place, limit: int = 12) -> list[Place]:
+    """A line, then the assignments above it that it depends on, the nearest first."""
+    return follow([where], _assignments_read_at, limit)
+
+
+def _assignments_read_at(place: Place) -> Iterator[Place]:
+    statements = syntax.enclosing(place.file, place.line)[-1:]
+    targets = [statement.target for statement in statements if isinstance(statement, ast.AugAssign)]
+    names = [*syntax.names_at(place.file, place.line), *filter(None, map(syntax.dotted_name, targets))]
+    return filter(None, (syntax.assignment_before(place.file, place.line - 1, name) for name in names))
+
+
+def reads_after(tree: ast.Module, line: int, variable: str) -> Iterator[ast.AST]:
+    """Where a variable is read below a line, in the same function, until it is given another value."""
+    scope = [
+        tree,
+        *(node for node in ast.walk(tree) if isinstance(node, syntax.FUNCTIONS) and syntax.spans(node, line)),
+    ][-1]
+    wanted = ast.parse(f"({variable})", mode="eval").body
+    for statement, is_optional in _statements_below(scope, line):
+        targets = [node for target in getattr(statement, "targets", ()) for node in ast.walk(target)]
+        alike = [node for node in syntax.own_expressions(statement) if _is_same(node, wanted)]
+        yield from (node for node in alike if node not in targets and not syntax.is_store(node))
+        if not is_optional and any(node in targets and syntax.is_store(node) for node in alike):
+            return
+
+
+def _is_same(node: ast.AST, other: ast.AST) -> bool:
+    return type(node) is type(other) and ast.unparse(node) == ast.unparse(other)
+
+
+def _statements_below(block: ast.AST, line: int) -> Iterator[tuple[ast.AST, bool]]:
+    """In order, but for those of inner functions; each with whether it is in a branch that the line is not in."""
+    for field in ("body", "handlers", "cases", "orelse", "finalbody"):
+        body = getattr(block, field, [])
+        is_branch = isinstance(block, ast.If) or field == "orelse"
+        is_optional = is_branch and not any(syntax.spans(statement, line) for statement in body)
+        for statement in body:
+            if getattr(statement, "lineno", 0) > line:
+                yield statement, is_optional
+            if not isinstance(statement, syntax.FUNCTIONS):
+                yield from _statements_below(statement, line)
+
+
 def _at(statement: ast.AST) -> str:
     """A name for the statement itself, which it counts as reading."""
     return f"<{id(statement)}>"
@@ -52,7 +106,7 @@ def _reads(statement: ast.AST) -> set[str]:
 
 def _writes(statement: ast.AST) -> set[str]:
     nodes = list(syntax.own_expressions(statement))
-    stored = {name_of(node) for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)}
+    stored = {name_of(node) for node in nodes if syntax.is_store(node)}
     methods = [node.func for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)]
     return stored | {name_of(method.value) for method in methods if method.attr in _MUTATORS}
 

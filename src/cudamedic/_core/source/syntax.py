@@ -21,7 +21,7 @@ from .notebook import is_notebook, live_cells
 if TYPE_CHECKING:
     from .notebook.joining import Notebook
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LIBRARY = re.compile(
     r"^<(?!ipython-input-)|\.(pyx|pxd|pxi)$|/(site|dist)-packages/|/lib(64)?/python3\.\d+t?/|/bin/ipython3?$"
@@ -114,7 +114,7 @@ def enclosing(file: str, line: int) -> list[ast.AST]:
 
 def _function_at(file: str, line: int) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
     """The innermost function around a line, or nothing at the top level."""
-    return [node for node in enclosing(file, line) if isinstance(node, _FUNCTIONS)][-1:]
+    return [node for node in enclosing(file, line) if isinstance(node, FUNCTIONS)][-1:]
 
 
 def own_expressions(statement: ast.AST) -> Iterator[ast.AST]:
@@ -122,6 +122,10 @@ def own_expressions(statement: ast.AST) -> Iterator[ast.AST]:
     for child in ast.iter_child_nodes(statement):
         if not isinstance(child, (ast.stmt, ast.ExceptHandler)):
             yield from ast.walk(child)
+
+
+def is_store(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def dotted_name(node: ast.AST) -> str | None:
@@ -140,7 +144,7 @@ def names_at(file: str, line: int) -> list[str]:
 
 
 def _assignments(scope: ast.AST, name: str) -> list[int]:
-    stores = (node for node in ast.walk(scope) if isinstance(getattr(node, "ctx", None), ast.Store))
+    stores = filter(is_store, ast.walk(scope))
     return sorted(node.lineno for node in stores if dotted_name(node) == name)  # type: ignore[attr-defined]
 
 
@@ -155,7 +159,7 @@ def assignment_before(file: str, line: int, name: str) -> Place | None:
             return None
         if numbers := [found for found in _assignments(functions[-1], name) if found <= line]:
             return place(file, numbers[-1], functions[-1].name)
-    top_level = [node for node in tree.body if not isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
+    top_level = [node for node in tree.body if not isinstance(node, (*FUNCTIONS, ast.ClassDef))]
     numbers = [found for node in top_level for found in _assignments(node, name) if functions or found <= line]
     return place(file, numbers[-1]) if numbers else None
 
@@ -217,7 +221,7 @@ def attribute_assignment(file: str, class_name: str, attribute: str) -> Place | 
     tree = parse(file)
     for node in ast.walk(tree) if tree else ():
         if isinstance(node, ast.ClassDef) and node.name == class_name:
-            for method in (child for child in node.body if isinstance(child, _FUNCTIONS)):
+            for method in (child for child in node.body if isinstance(child, FUNCTIONS)):
                 owner = method.args.args[0].arg if method.args.args else "self"
                 if numbers := _assignments(method, f"{owner}.{attribute}"):
                     return place(file, numbers[0], method.name)

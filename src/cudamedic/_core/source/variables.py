@@ -126,19 +126,5 @@ def carried(where: Place) -> list[str]:
     """The variables that a statement both reads and assigns, or else all that it assigns."""
     statements = syntax.enclosing(where.file, where.line)[-1:]
     nodes = [node for statement in statements for node in syntax.own_expressions(statement)]
-    stores = (node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store))
-    assigned = [name for node in stores if (name := syntax.dotted_name(node)) and name != "_"]
+    assigned = [name for node in filter(syntax.is_store, nodes) if (name := syntax.dotted_name(node)) and name != "_"]
     return [name for name in assigned if name in syntax.names_at(where.file, where.line)] or assigned
-
-
-def feeding(where: Place, limit: int = 12) -> list[Place]:
-    """A line, then the assignments above it that it depends on, the nearest first."""
-    found = [where]
-    for place in found:
-        statements = syntax.enclosing(place.file, place.line)[-1:]
-        targets = [statement.target for statement in statements if isinstance(statement, ast.AugAssign)]
-        for name in [*syntax.names_at(place.file, place.line), *filter(None, map(syntax.dotted_name, targets))]:
-            earlier = syntax.assignment_before(place.file, place.line - 1, name)
-            if earlier and earlier not in found and len(found) < limit:
-                found.append(earlier)
-    return found

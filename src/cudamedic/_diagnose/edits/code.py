@@ -1,5 +1,6 @@
 """The user's code as LibCST reads it, joined with what each expression gave when the job ran."""
 
+import ast
 import functools
 import re
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider, ScopeProvider
 
 from ..._core.facts import Place
 from ..._core.facts.fix_trace import Expression, Value
+from ..._core.source.notebook.translating import parse
 from ..._core.wording import short_path
 from .files import UnpatchableError
 
@@ -63,17 +65,33 @@ class Script:
         self.file, self.text, self.tree = file, text, tree
         self.root = Code(self, tree.module)
         self._lines = re.split(r"\r\n|\r|\n", text)
-        self._expressions = {expression.span: expression for expression in expressions}
+        self._expressions: dict[tuple[int, ...], Expression] = {
+            expression.span: expression for expression in expressions
+        }
 
-    def record_of(self, node: cst.CSTNode) -> Expression | None:
-        if not isinstance(node, cst.BaseExpression):
-            return None
+    def _span_of(self, node: cst.CSTNode) -> tuple[int, ...]:
         where = self.tree.positions[node]
         ends = (
             (end.line, len(self._lines[end.line - 1][: end.column].encode(errors="surrogatepass")))
             for end in (where.start, where.end)
         )  # `ast` counts columns in bytes
-        return self._expressions.get(tuple(number for end in ends for number in end))  # type: ignore[arg-type]
+        return tuple(number for end in ends for number in end)
+
+    def record_of(self, node: cst.CSTNode) -> Expression | None:
+        return self._expressions.get(self._span_of(node)) if isinstance(node, cst.BaseExpression) else None
+
+    @functools.cached_property
+    def syntax_tree(self) -> ast.Module:
+        return parse(self.text) or ast.Module([], [])
+
+    @functools.cached_property
+    def _by_span(self) -> dict[tuple[int | None, ...], "Code"]:
+        return {self._span_of(code.node): code for code in self.root.find(cst.BaseExpression)}
+
+    def codes_of(self, expressions: Iterable[Any]) -> Iterator["Code"]:
+        """For nodes of `syntax_tree`."""
+        spans = ((node.lineno, node.col_offset, node.end_lineno, node.end_col_offset) for node in expressions)
+        return filter(None, map(self._by_span.get, spans))
 
     @functools.cached_property
     def imports(self) -> dict[str, str]:

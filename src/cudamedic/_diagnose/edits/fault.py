@@ -12,7 +12,7 @@ from ..._core.facts.fix_trace import Expression, Value
 from ..._core.facts.run import Run
 from ..._core.findings import Finding
 from ..._core.results.fit import Curve
-from ..._core.source import syntax
+from ..._core.source import flow, syntax
 from ..._core.wording import short_path
 from .code import Code, Script
 from .files import UnpatchableError, Version, is_patchable
@@ -173,17 +173,14 @@ class Fault:
 
     def roots(self, code: Code, is_bad: IsBad, goes_to: Callable[[Code], bool] = lambda _code: True) -> list[Code]:
         """Where a tensor's trait comes from: the expressions behind it that have it, while their operands do not."""
-        trail, found = [self.birth_of(code)], []
-        for step in trail:
-            earlier = [
-                self.birth_of(part) for part in _inputs(step) if part.value.kind == "tensor" and is_bad(part.value)
-            ]
-            earlier = [each for each in earlier if each != step]
-            if not earlier or not all(map(goes_to, earlier)) or len(trail) > _MAX_TRAIL:
-                found.append(step)
-            else:
-                trail += [each for each in dict.fromkeys(earlier) if each not in trail]
-        return found
+
+        def earlier(step: Code) -> list[Code]:
+            parts = (part for part in _inputs(step) if part.value.kind == "tensor" and is_bad(part.value))
+            births = [birth for birth in map(self.birth_of, parts) if birth != step]
+            return births if all(map(goes_to, births)) else []
+
+        trail = flow.follow([self.birth_of(code)], earlier, _MAX_TRAIL)
+        return [step for step in trail if not earlier(step) or not set(earlier(step)) <= set(trail)]
 
 
 def _inputs(code: Code) -> Iterator[Code]:

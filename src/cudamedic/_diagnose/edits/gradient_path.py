@@ -1,4 +1,4 @@
-"""Follows a value forward through the text of the job, which reaches past the line at which the job failed.
+"""Says which expressions pass a gradient on, so that `flow` can follow a value past the line at which the job failed.
 
 Blind spots: what a function does with an argument other than return it, and variables that are read by another name.
 """
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ..._core.source import variables
+from ..._core.source import flow, variables
 from .code import Code
 from .fault import Fault
 
@@ -24,16 +24,14 @@ _NO_GRADIENT = (cst.Comparison, cst.FormattedStringExpression, cst.Index, cst.Sl
 
 def backward_passes(fault: Fault, code: Code) -> list[Code]:
     """The calls of `backward` whose loss is computed from a value; or the `return` that gives it to one."""
-    trail, found = [code], []
     is_training = bool(fault.calls("backward", "fit", "train"))
-    for step in trail:
-        user = _user_of(step)
+
+    def is_end(user: Code) -> bool:
         is_output = user.is_a(cst.Return) and user.function_name in _TRAINED_METHODS
-        if user.callee == "backward" or (is_output and is_training):
-            found.append(user)
-        elif len(trail) < _MAX_TRAIL:
-            trail += [each for each in dict.fromkeys(_following(fault, step, user)) if each not in trail]
-    return found
+        return user.callee == "backward" or (is_output and is_training)
+
+    trail = flow.follow([code], lambda step: () if is_end(_user_of(step)) else _following(fault, step), _MAX_TRAIL)
+    return list(filter(is_end, map(_user_of, trail)))
 
 
 def _user_of(code: Code) -> Code:
@@ -41,7 +39,8 @@ def _user_of(code: Code) -> Code:
     return code.method_call or code.within(*kinds) or code.script.root
 
 
-def _following(fault: Fault, code: Code, user: Code) -> Iterator[Code]:
+def _following(fault: Fault, code: Code) -> Iterator[Code]:
+    user = _user_of(code)
     if target := code.assigned_to:
         yield from reads_after(target, user)
     elif user.is_a(cst.AugAssign):
@@ -72,19 +71,9 @@ def _ends(user: Code, code: Code) -> bool:
 
 
 def reads_after(targets: Code, assignment: Code) -> Iterator[Code]:
-    """Of the variables that a statement sets, in the same function, until each is given another value."""
-    scope, last = assignment.scope, assignment.statement.lines[-1]
+    """Of the variables that a statement sets."""
+    script = assignment.script
     for target in targets.unpacked():
         while target.is_a(cst.Subscript) and target.operands[-1].literal is None:
             target = target.operands[0]
-        alike = scope.find(type(target.node))
-        for each in (each for each in alike if each.line > last and each.scope == scope and each.text == target.text):
-            given = each.within(cst.AssignTarget)
-            if given and each in given.operands[0].unpacked():
-                yield from (own for own in given.parent.operands[-1].find(type(each.node)) if own.text == each.text)
-                if given.statement.parent.holds(assignment) or not given.statement.parent.parent.is_a(cst.If, cst.Else):
-                    break
-            elif each.parent.is_a(cst.AugAssign) and each.parent.node.target is each.node:
-                continue
-            elif not given and each in each.parent.operands:  # not a keyword, nor the last word of an attribute
-                yield each
+        yield from script.codes_of(flow.reads_after(script.syntax_tree, assignment.statement.lines[-1], target.text))

@@ -5,7 +5,7 @@ from ...._core import wording
 from ...._core.facts import Failure, Place
 from ...._core.facts.run import Run
 from ...._core.findings import Finding, Fix
-from ...._core.source import syntax, variables
+from ...._core.source import flow, syntax
 from . import CAUSE
 
 _CUTS_GRAPH = re.compile(
@@ -54,7 +54,7 @@ def _where_it_ends(failure: Failure) -> tuple[str, Place | None, Fix]:
 
 
 def _cut_in(place: Place | None) -> tuple[Place, str] | None:
-    lines = variables.feeding(place) if place else []
+    lines = flow.feeding(place) if place else []
     return next(
         ((line, match[0]) for line in lines if (match := _CUTS_GRAPH.search(line.source.partition("#")[0]))), None
     )
