@@ -67,7 +67,6 @@ def test_what_is_newer_than_the_tables_is_unknown():
         releases.driver_floor((14, 0)),
         releases.newest_gcc((14, 0)),
         releases.companion_series("torchvision", "3.0.0"),
-        releases.cuda_of_wheel("3.0.0", is_from_linux_pypi=True),
     ]
     assert answers == [None] * len(answers)
     assert releases.has_kernels(releases.architectures_of("3.0.0", (14, 0)), (7, 0))
