@@ -101,6 +101,10 @@ class Failure:
     non_finite_read_at: Place | None = None
     printed: str = ""  # its traceback, in a real run, for the rules that read logs
 
+    @property
+    def place(self) -> Place | None:
+        return self.context.place
+
 
 @dataclass(frozen=True)
 class LabelRange:

@@ -101,25 +101,30 @@ def _repeats(file: str, line: int) -> bool:
     function = next((block.name for block in reversed(blocks) if isinstance(block, ast.FunctionDef)), "__init__")
     if function == "__init__":
         return False
-    statements = _statements([file])
     calls = [
-        s for _, s, nodes in statements if any(isinstance(n, ast.Call) and name_of(n.func) == function for n in nodes)
+        Place(file, statement.lineno)
+        for _, statement, nodes in _statements([file])
+        if any(isinstance(node, ast.Call) and name_of(node.func) == function for node in nodes)
     ]
-    return len(calls) != 1 or is_in_loop(Place(file, calls[0].lineno))
+    return len(calls) != 1 or bool(loops_around(calls[0]))
 
 
 def is_outside_loop(place: Place, inner: Place) -> bool:
     """Whether `place` lies outside the innermost loop around `inner`, in code that the loop cannot call."""
-    blocks = syntax.enclosing(inner.file, inner.line)
-    loops = [block for block in blocks if isinstance(block, _LOOPS)]
+    blocks, loops = syntax.enclosing(inner.file, inner.line), loops_around(inner)
     functions = [block for block in syntax.enclosing(place.file, place.line) if isinstance(block, ast.FunctionDef)]
     if not loops or not all(function in blocks or function.name == "__init__" for function in functions):
         return False
     return place.file != inner.file or not syntax.spans(loops[-1], place.line)
 
 
-def is_in_loop(place: Place) -> bool:
-    return any(isinstance(block, _LOOPS) for block in syntax.enclosing(place.file, place.line))
+def is_before_loop(made: Place, stack: Sequence[Place]) -> bool:
+    """Whether a line lies outside the innermost loop that is running."""
+    return any(is_outside_loop(made, place) for place in list(filter(loops_around, stack))[-1:])
+
+
+def loops_around(place: Place) -> list[ast.AST]:
+    return [block for block in syntax.enclosing(place.file, place.line) if isinstance(block, _LOOPS)]
 
 
 def carried(where: Place) -> list[str]:

@@ -153,10 +153,13 @@ class Code:
         return self.script.record_of(self.node)
 
     @property
+    def values(self) -> tuple[Value, ...]:
+        return record.values if (record := self.record) else ()
+
+    @property
     def value(self) -> Value:
         """The last."""
-        record = self.record
-        return record.values[-1] if record and record.values else NOTHING
+        return (NOTHING, *self.values)[-1]
 
     @property
     def count(self) -> int:
@@ -173,6 +176,14 @@ class Code:
     @property
     def is_tensor(self) -> bool:
         return self.value.kind == "tensor" and not self.value.container
+
+    @property
+    def has_gpu_tensors(self) -> bool:
+        return self.value.kind == "tensor" and self.value.device.startswith("cuda")
+
+    @property
+    def is_module(self) -> bool:
+        return self.value.kind == "module"
 
     # What lies around it.
 
@@ -224,6 +235,11 @@ class Code:
         if targets and targets.is_a(cst.Tuple) and len(targets.operands) == len(parent.parent.operands):
             return targets.operands[parent.parent.operands.index(self)]
         return None
+
+    @property
+    def given_to(self) -> str:
+        """The name of the function whose argument it is."""
+        return self.parent.parent.callee
 
     # What it is made of.
 

@@ -22,13 +22,9 @@ def spellings(fault: Fault, at: Code, device: str) -> list[str]:
         inputs = [f"{name}.device" for name in at.scope.parameters[1:2] if at.function_name == "forward"]
         is_lightning = "Lightning" in (at.scope.within(cst.ClassDef) or at).text.partition(":")[0]
         own = ["self.device"] if is_lightning else [*named, "next(self.parameters()).device"]
-        is_split = (
-            any(  # a model that lies on several GPUs has no one device to follow
-                code.value.kind == "module" and code.value.device not in ("", "cpu", device)
-                for code in at.scope.find(cst.Attribute)
-            )
-            and not fault.failure.context.is_replica
-        )
+        # A model that lies on several GPUs has no one device to follow.
+        homes = {code.value.device for code in at.scope.find(cst.Attribute) if code.is_module}
+        is_split = bool(homes - {"", "cpu", device}) and not fault.failure.context.is_replica
         found = [*named, *neighbours] if is_split else [*neighbours, *(inputs if not neighbours else ()), *own]
     else:
         found = [*named, *neighbours]
@@ -36,10 +32,14 @@ def spellings(fault: Fault, at: Code, device: str) -> list[str]:
     return list(dict.fromkeys([*found, at.script.quote(literal)]))
 
 
+def spelling(fault: Fault, at: Code, device: str) -> str:
+    return spellings(fault, at, device)[0]
+
+
 def _means(code: Code, device: str) -> bool:
     value = code.value
     if value.kind == "number":
-        return f"cuda:{value.number}" == device and code.parent.parent.callee in ("to", "cuda", "set_device")
+        return f"cuda:{value.number}" == device and code.given_to in ("to", "cuda", "set_device")
     is_current = device == "cuda:0" or "set_device(" in code.script.text
     return value.kind == "device" and (value.device == device or (value.device == "cuda" and is_current))
 
@@ -94,7 +94,8 @@ def put_on(code: Code, spelling: str) -> Edit:
     if given := device_argument(code):
         return edits.replace(given, spelling)
     if is_move(code):
-        return _retarget(code, spelling)
+        options = (code.part(argument).text.rstrip(", ") for argument in code.node.args)
+        return edits.rename_call(code, "to", ", ".join([spelling, *options]))
     if tensors.is_factory(code) and not code.keyword("generator"):
         return edits.set_keyword(code, "device", spelling)
     if code.callee in _LOADERS and code.keyword("map_location"):
@@ -105,11 +106,6 @@ def put_on(code: Code, spelling: str) -> Edit:
     if code.is_a(cst.Call) and code.value.container == "dict" and "token" in code.text.partition("(")[0].lower():
         return edits.call_on(code, move_call(code, spelling))  # a tokenizer's result moves as a whole
     return tensors.from_here_on(code, move_call(code, spelling))
-
-
-def _retarget(call: Code, spelling: str) -> Edit:
-    options = (call.part(argument).text.rstrip(", ") for argument in call.node.args)
-    return edits.rename_call(call, "to", ", ".join([spelling, *options]))
 
 
 def left_on_cpu(code: Code) -> list[Edit]:
@@ -137,16 +133,13 @@ def choosing_current_gpu(fault: Fault, device: str, stack: Sequence[Place]) -> I
         yield from choosing_gpu_by_rank(fault)
     elif outermost := next(filter(None, map(fault.statement_at, stack)), None):
         call = f"torch.cuda.set_device({outermost.script.quote(device)})"
-        yield Candidate(
-            f"the job works on `{device}`, so {text}", [edits.insert_before([outermost, *outermost.loops][-1], call)]
-        )
+        change = edits.insert_before([outermost, *outermost.loops][-1], call)
+        yield Candidate(f"the job works on `{device}`, so {text}", [change])
 
 
 def choosing_gpu_by_rank(fault: Fault) -> Iterator[Candidate]:
     for start in fault.calls("init_process_group"):
-        given = (
-            name for name in ("local_rank", "gpu", "rank") if name in start.scope.parameters or name == "local_rank"
-        )
+        given = ["local_rank", *(name for name in ("gpu", "rank") if name in start.scope.parameters)]
         index = next(filter(start.can_read, given), f"int(os.environ[{start.script.quote('LOCAL_RANK')}])")
         change = edits.insert_after(start, f"torch.cuda.set_device({index})")
         yield Candidate("give each rank its own current GPU", [change])
@@ -157,15 +150,11 @@ def _choices_of(fault: Fault, device: str) -> list[Code]:
     found = []
     for script in fault.scripts():
         for code in script.root.find(cst.Call, cst.IfExp, cst.SimpleString, cst.FormattedString, cst.Subscript):
-            target = code.assigned_to
             is_local_rank = fault.process.rank and code.value.kind == "number" and "LOCAL_RANK" in code.text
             is_built = code.is_a(cst.FormattedString) and "cuda:" in code.text
             is_named = code.literal == device or (code.value.kind == "device" and code.value.device == device)
-            if (
-                target
-                and not code.parent.parent.parent.parent.is_a(cst.ClassDef)
-                and (is_named or is_local_rank or is_built)
-            ):
+            is_in_class_body = code.parent.parent.parent.parent.is_a(cst.ClassDef)
+            if code.assigned_to and not is_in_class_body and (is_named or is_local_rank or is_built):
                 found.append(code)
     return sorted(found, key=lambda code: code.time)
 
@@ -175,7 +164,7 @@ def loading_to(fault: Fault, place: Place | None, device: str) -> Iterator[Candi
     calls = [code for code in fault.expressions_at(place) if code.callee in _LOADERS and len(code.arguments) < 2]
     if not calls:
         return
-    to_cpu, to_gpu = calls[0].script.quote("cpu"), spellings(fault, calls[0], device)[0]
+    to_cpu, to_gpu = calls[0].script.quote("cpu"), spelling(fault, calls[0], device)
     is_state = any(fault.scripts("load_state_dict"))
     for where in (to_cpu, to_gpu) if is_state else (to_gpu, to_cpu):
         changes = [edits.set_keyword(call, "map_location", where) for call in calls]

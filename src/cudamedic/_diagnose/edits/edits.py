@@ -83,13 +83,10 @@ def rename_call(call: Code, name: str, arguments: str | None = None) -> Edit:
     def change(node: Any) -> Any:
         word = cst.Name(name)
         called = node.func.with_changes(attr=word) if isinstance(node.func, cst.Attribute) else word
-        return node.with_changes(func=called, args=node.args if arguments is None else _arguments(arguments))
+        given: Any = node if arguments is None else cst.parse_expression(f"f({arguments})")
+        return node.with_changes(func=called, args=given.args)
 
     return Edit(call, change, words=arguments or "")
-
-
-def _arguments(text: str) -> Sequence[cst.Arg]:
-    return cst.ensure_type(cst.parse_expression(f"f({text})"), cst.Call).args
 
 
 def set_keyword(call: Code, name: str, value: str) -> Edit:
@@ -131,9 +128,7 @@ def _ending_like(last: cst.Arg, argument: cst.Arg, gap: Any) -> cst.Arg:
 
 
 def drop_keyword(call: Code, name: str) -> Edit:
-    return _keep_arguments(
-        call, lambda given: [each for each in given if not each.keyword or each.keyword.value != name]
-    )
+    return _keep_arguments(call, lambda given: [arg for arg in given if not arg.keyword or arg.keyword.value != name])
 
 
 def drop_last_argument(call: Code) -> Edit:

@@ -67,6 +67,11 @@ class Fault:
         """An empty one for a finding that is no exception."""
         return self.run.failure or Failure("", "", StackContext())
 
+    @property
+    def gpu(self) -> str:
+        """The first that the job used."""
+        return next((f"cuda:{use.cuda_index}" for use in self.process.gpus), "cuda:0")
+
     def script(self, file: str) -> Script | None:
         if file not in self._scripts:
             self._scripts[file] = None
@@ -89,6 +94,10 @@ class Fault:
     def calls(self, *names: str) -> list[Code]:
         """In all the files that ran."""
         return [call for name in names for script in self.scripts(name) for call in script.root.calls(name)]
+
+    def strings(self, mentioning: str) -> list[Code]:
+        """The literals of the files that ran, and that hold this word."""
+        return [code for script in self.scripts(mentioning) for code in script.root.find(cst.SimpleString)]
 
     def statement_at(self, place: Place | None) -> Code | None:
         """The innermost: a simple statement, or a block whose heading is there."""
@@ -114,6 +123,14 @@ class Fault:
                 return code
         return self.statement_at(place)
 
+    @functools.cached_property
+    def failing(self) -> Code | None:
+        return self.failing_at(self.failure.place)
+
+    @property
+    def operands(self) -> list[Code]:
+        return self.operands_at(self.failure.place)
+
     def operations_left(self) -> list[int]:
         """In each frame's statement, how many operations had yet to end."""
         statements = [self.expressions_at(place) for place in self.failure.context.stack]
@@ -122,7 +139,7 @@ class Fault:
 
     def is_written_to(self, code: Code) -> bool:
         """Whether it names what the failing operation changes in place, so that a copy would lose the change."""
-        failing = self.failing_at(self.failure.context.place)
+        failing = self.failing
         if failing is None or not _aliases(code)[-1].is_a(*_STORED):
             return False
         is_store = failing.is_a(cst.Assign, cst.AugAssign) and failing.operands[0].is_a(cst.Subscript)
@@ -150,13 +167,9 @@ class Fault:
         found = self.expressions_at(Place(expression.file, expression.span[0]))
         return next((code for code in found if code.record == expression), None)
 
-    @functools.cached_property
-    def _by_number(self) -> dict[int, Expression]:
-        return {expression.number: expression for expression in expressions_of(self.run)}
-
     def birth_of(self, code: Code) -> Code:
         """The expression that first gave the very object; for a container, its first tensor."""
-        expression = self._by_number.get(-1 if code.value.birth is None else code.value.birth)
+        expression = next((each for each in expressions_of(self.run) if each.number == code.value.birth), None)
         birth = (expression and self._code_of(expression)) or code
         if birth.is_a(cst.Name) and birth.value.has_graph:  # a parameter cannot be followed as an object
             bindings = birth.bindings(birth.name)

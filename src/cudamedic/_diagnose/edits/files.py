@@ -76,7 +76,7 @@ class Version:
 
     def diff_from(self, earlier: "Version") -> bytes:
         folder = diffs.base_folder(self.patched)
-        pairs = ((file, data) for file, data in sorted(self.patched.items()))
+        pairs = sorted(self.patched.items())
         return b"".join(diffs.unified(os.path.relpath(file, folder), earlier.data(file), data) for file, data in pairs)
 
     def show_to_rules(self, files: Iterable[str]) -> None:

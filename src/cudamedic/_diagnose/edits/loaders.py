@@ -21,7 +21,7 @@ def set_option(fault: Fault, loader: Code, name: str, value: str) -> Edit:
     """Where it is given, which may be in a dict that the call unpacks."""
     if not loader.keyword(name) and any(argument.star == "**" for argument in loader.node.args):
         for given in settings.values_of(fault, name):
-            if given.parent.is_a(cst.DictElement) or given.parent.parent.callee == "dict":
+            if given.parent.is_a(cst.DictElement) or given.given_to == "dict":
                 return edits.replace(given, value)
     return edits.set_keyword(loader, name, value)
 

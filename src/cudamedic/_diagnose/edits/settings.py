@@ -37,9 +37,8 @@ def values_of(fault: Fault, name: str) -> Iterator[Code]:
                 yield code.part(node.value)
             elif code.callee in ("add_argument", "option") and (default := code.keyword("default")):
                 flags = (each.literal for each in [*code.arguments, code.keyword("dest")] if each)
-                yield from (
-                    [default] if any(isinstance(flag, str) and plain_name(flag) == wanted for flag in flags) else []
-                )
+                if any(isinstance(flag, str) and plain_name(flag) == wanted for flag in flags):
+                    yield default
 
 
 def _passed(fault: Fault, parameter: Code) -> Iterator[Code]:

@@ -61,9 +61,8 @@ def from_here_on(code: Code, call: str) -> Edit:
     later = [each for each in block.find(cst.Name) if each.name == code.name and each.line >= code.line]
     is_reassigned = any(binding.statement == code.statement for binding in code.bindings(code.name))
     is_changed = any(each.method_call and each.method_call.callee.endswith("_") for each in later)
-    is_changed = is_changed or any(
-        each.parent.parent.is_a(cst.AssignTarget, cst.AugAssign) and each.parent.is_a(cst.Subscript) for each in later
-    )
+    items = [each.parent for each in later if each.parent.is_a(cst.Subscript)]
+    is_changed = is_changed or any(item.parent.is_a(cst.AssignTarget, cst.AugAssign) for item in items)
     if is_reassigned or later == [code] or is_changed:  # a change in place must reach the caller's tensor
         return here(code, call)
     return edits.insert_before(code, reassignment(code.name, code.value.container, call))

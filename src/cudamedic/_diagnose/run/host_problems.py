@@ -50,7 +50,7 @@ def our_limit(run: Run) -> str | None:
     if around.output_was_closed and (is_unexplained or (failure and failure.kind == "BrokenPipeError")):
         return "whatever read the job's output closed it, which stopped the job: send the output to a file"
     if failure and failure.kind == "EOFError" and "when reading a line" in failure.message:
-        return f"the job asks for input{wording.at_if_known(failure.context.place)}, and there was none: {_GIVE_INPUT}"
+        return f"the job asks for input{wording.at_if_known(failure.place)}, and there was none: {_GIVE_INPUT}"
     return None
 
 

@@ -37,7 +37,7 @@ def our_limit(run: Run) -> str | None:
         if skipped and re.match(errors, f"{failure.kind}: {failure.message}"):
             missing = re.search(r"No module named '(\w+)", failure.message)
             limit = max(skipped, key=lambda limit: bool(missing and missing[1].lower() in _plain(limit.name)))
-            where = wording.at_if_known(failure.context.place)
+            where = wording.at_if_known(failure.place)
             return f"the notebook stopped{where} with {wording.message(failure)}; {limits.worded(reason, limit)}"
     return None
 

@@ -87,7 +87,7 @@ def _findings(run: Run, real: RealRun) -> tuple[list[Finding], str]:
     if read.findings:
         return [_from_traceback(read.findings[0], failure)], ""
     if read.verdict == "inconclusive" and not (run.crash and run.crash.in_loader_worker):
-        place = wording.at_if_known(failure.context.place)
+        place = wording.at_if_known(failure.place)
         why = (
             "it lost a peer: give every node's report to `cudamedic explain`"
             if any(map(_is_echo, run.processes))
@@ -102,13 +102,13 @@ def _from_traceback(finding: Finding, failure: Failure) -> Finding:
     if "device-side assert" in failure.message:
         evidence.append("no label or index that was kept is out of range, so the true line is not known")
         finding = dataclasses.replace(finding, confidence="possible")
-    return dataclasses.replace(finding, location=failure.context.place or finding.location, evidence=tuple(evidence))
+    return dataclasses.replace(finding, location=failure.place or finding.location, evidence=tuple(evidence))
 
 
 def _with_real_evidence(run: Run, real: RealRun, finding: Finding) -> Finding:
     evidence, fixes = list(finding.evidence), finding.fixes
     if run.assertion and (failure := run.failure):
-        place = failure.context.place
+        place = failure.place
         is_elsewhere = place and finding.location and wording.at(place) != wording.at(finding.location)
         where = f" at {wording.at(place)}, a line that is not at fault" if place and is_elsewhere else ""
         evidence.append(f"torch reported it{' only later,' if where else ''}{where}: {wording.message(failure)}")

@@ -17,7 +17,8 @@ from ..._core.facts.memory import Growth, IdleGraph, Referrer
 from ..._core.facts.watching import TensorInventory, Variable
 from ..._core.sizes import requested_bytes, size_in_message
 from ..._core.source import syntax
-from ..._core.source import variables as source_variables
+from ..._core.source.variables import adding as adding_to
+from ..._core.source.variables import loops_around
 from .. import private_torch
 from ..operators.intercept import tensors_in
 from ..probe import frames
@@ -86,7 +87,6 @@ class OomInspector:
             request_bytes = requested_bytes(message)
             idle = _idle_graph(inspector, positions, bool(pile and pile[1].holds_graph), rest_bytes, request_bytes)
             self._counters.update(index, idle_graph=idle)
-            layer = inspector.models.dominant_layer()
             return OutOfMemory(
                 index,
                 request_bytes,
@@ -95,8 +95,7 @@ class OomInspector:
                 context=context,
                 batch=_batch(positions),
                 growth=growth,
-                trained_weights=(),
-                dominant_layer=layer,
+                dominant_layer=inspector.models.dominant_layer(),
                 keeps_graph_in_evaluation=bool(idle),
             )
 
@@ -151,7 +150,7 @@ def _variables(
             items = itertools.islice(value.values() if isinstance(value, dict) else value, _MAX_ITEMS)
             tensors = [tensor for item in items for tensor in referrers.tensors_within(item) if tensor.is_cuda]
             found.append(Variable(name, blocks.claim(tensors), len(value)))
-            adding = source_variables.adding(files, name, context.stack) if len(tensors) >= _MIN_PILE_ITEMS else None
+            adding = adding_to(files, name, context.stack) if len(tensors) >= _MIN_PILE_ITEMS else None
             if adding and any(_shares_loop(adding, place) for place in context.stack):
                 holds_graph = any(tensor.grad_fn is not None for tensor in tensors)
                 piles.append((found[-1], Referrer(name, adding, "container", holds_graph, items=len(value))))
@@ -159,12 +158,8 @@ def _variables(
     return sorted(found, key=lambda variable: -variable.size_bytes), pile
 
 
-def _loops(place: Place) -> list[ast.AST]:
-    return [block for block in syntax.enclosing(place.file, place.line) if isinstance(block, (ast.For, ast.While))]
-
-
 def _shares_loop(adding: Place, running: Place) -> bool:
-    return adding.file == running.file and any(syntax.spans(loop, running.line) for loop in _loops(adding)[-1:])
+    return adding.file == running.file and any(syntax.spans(loop, running.line) for loop in loops_around(adding)[-1:])
 
 
 def _growth_of(pile: Pile, index: int, context: StackContext, rest_bytes: int) -> Growth:
@@ -172,15 +167,8 @@ def _growth_of(pile: Pile, index: int, context: StackContext, rest_bytes: int) -
     variable, referrer = pile
     held_bytes = variable.size_bytes + (rest_bytes if referrer.holds_graph else 0)
     call = next((place for place in context.stack if referrer.place and _shares_loop(referrer.place, place)), None)
-    return Growth(
-        index,
-        held_bytes // variable.items,
-        rounds=variable.items,
-        held_bytes=held_bytes,
-        made_at=None,
-        referrer=referrer,
-        call=call,
-    )
+    rounds = variable.items
+    return Growth(index, held_bytes // rounds, rounds, held_bytes, made_at=None, referrer=referrer, call=call)
 
 
 def _idle_graph(
@@ -196,7 +184,7 @@ def _idle_graph(
     if not (has_graph and callers and models) or any(model.training for model in models):
         return None
     call = callers[-1]
-    blocks = _loops(call)[-1:] or syntax.enclosing(call.file, call.line)[-2:-1]
+    blocks = loops_around(call)[-1:] or syntax.enclosing(call.file, call.line)[-2:-1]
     block = blocks[0] if blocks else syntax.parse(call.file)
     if block is None or _DIFFERENTIATES.search(ast.unparse(block)):
         return None
@@ -222,7 +210,6 @@ def _batch(positions: list[frames.Position]) -> Batch | None:
         return None
     batch, loader = max(inputs, key=torch.numel), loader_at(positions)
     is_sequence = batch.dim() <= 3 and reads_sequences(model)
-    size, made_at = (
-        (loader.batch_size, loader.place) if loader and loader.batch_size in batch.shape[:2] else (None, None)
-    )
-    return Batch(tuple(batch.shape), is_sequence, size, made_at)
+    if loader and loader.batch_size in batch.shape[:2]:
+        return Batch(tuple(batch.shape), is_sequence, loader.batch_size, loader.place)
+    return Batch(tuple(batch.shape), is_sequence)

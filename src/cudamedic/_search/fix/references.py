@@ -44,7 +44,7 @@ def _obstacle(reference: Reference, state: State) -> str | None:
         return "gave no results to compare with" if not run.ending.timed_out else "did not end within the time limit"
     failure = run.failure
     if failure and state.run.failure and failure.context.stack == state.run.failure.context.stack:
-        place = failure.context.place
+        place = failure.place
         if _evaluations(run, place) <= _evaluations(state.run, place):
             return f"has no one meaning{wording.at_if_known(place)}, so there is nothing to compare with"
     return None

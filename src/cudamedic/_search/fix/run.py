@@ -143,7 +143,7 @@ def _files_of(run: Run) -> set[str]:
 
 def _require_syntax(run: Run) -> None:
     failure = run.failure
-    place = failure.context.place if failure and failure.kind in _SYNTAX_ERRORS else None
+    place = failure.place if failure and failure.kind in _SYNTAX_ERRORS else None
     if failure and place and (place.cell is not None or syntax.parse(place.file) is None):
         raise MisuseError(f"{wording.at(place)} does not parse ({failure.message}): nothing was changed")
 

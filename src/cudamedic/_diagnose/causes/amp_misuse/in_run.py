@@ -80,4 +80,4 @@ def rule(run: Run) -> Finding | None:
     files = [place.file for place in reversed(failure.context.stack)]
     origin = wording.first_line(files, f"^(?!.*autocast).*({misuse.set_up_by})")
     evidence = (*wording.circumstances(failure.context), wording.message(failure))
-    return Finding(CAUSE.id, misuse.headline, failure.context.place, origin, evidence, misuse.fixes)
+    return Finding(CAUSE.id, misuse.headline, failure.place, origin, evidence, misuse.fixes)

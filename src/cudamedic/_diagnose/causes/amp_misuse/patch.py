@@ -16,27 +16,21 @@ from ..shared import logits_edits
 def candidates(fault: Fault) -> Iterator[Candidate]:
     message = fault.failure.message
     if "unscale FP16 gradients" in message:
-        casts = [
-            call for call in fault.calls("half", "to") if call.value.kind == "module" and call.value.dtype == "float16"
-        ]
+        casts = [call for call in fault.calls("half", "to") if call.is_module and call.value.dtype == "float16"]
         changes = [
             edits.remove(call) if _is_whole_statement(call) else edits.without_call(call)
             for call in casts
             if call.callee == "half" or (len(call.node.args) == 1 and re.search("float16|half", call.operands[-1].text))
         ]
-        changes += [
-            edits.drop_keyword(call, "dtype") for call in casts if call.keyword("dtype") and len(call.node.args) > 1
-        ]
+        with_options = [call for call in casts if len(call.node.args) > 1]
+        changes += [edits.drop_keyword(call, "dtype") for call in with_options if call.keyword("dtype")]
         yield Candidate(_described(changes), changes, changes_results=True, describe_part=_described)
     elif "unsafe to autocast" in message:
         yield from logits_edits.under_autocast(fault)
     elif "without overflow" in message:
-        operands = next(iter(fault.frames()), [])
-        failing = fault.failing_at(fault.failure.context.place)
-        scores = next((code for code in operands if code.value.dtype.endswith("float16")), None)
-        large = [
-            code for code in (failing.operands if failing else ()) if re.fullmatch(r"-[\d._]+(e\+?\d+)?", code.text)
-        ]
+        scores = next((code for code in fault.operands if code.value.dtype.endswith("float16")), None)
+        written = fault.failing.operands if fault.failing else []
+        large = [code for code in written if re.fullmatch(r"-[\d._]+(e\+?\d+)?", code.text)]
         if scores and scores.is_a(cst.Name, cst.Attribute):
             changes = [edits.replace(code, f"torch.finfo({scores.text}.dtype).min") for code in large]
             yield Candidate(f"use the lowest value that the type of `{scores.text}` has", changes)

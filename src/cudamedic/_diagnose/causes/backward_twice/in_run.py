@@ -1,5 +1,4 @@
 from ...._core import wording
-from ...._core.facts import Place
 from ...._core.facts.run import Run
 from ...._core.findings import Finding, Fix
 from ...._core.source import variables
@@ -10,7 +9,7 @@ def rule(run: Run) -> Finding | None:
     failure = run.failure
     if failure is None or "backward through the graph a second time" not in failure.message:
         return None
-    place, old = failure.context.place, failure.backward.old_graph if failure.backward else None
+    place, old = failure.place, failure.backward.old_graph if failure.backward else None
     origin = old.made_at if old else None
     headline = "this backward pass reaches a graph that an earlier one has freed"
     fixes: tuple[Fix, ...] = (Fix("detach whatever is carried from one step to the next", "state = state.detach()"),)
@@ -28,7 +27,7 @@ def rule(run: Run) -> Finding | None:
                 Fix("if both are, add them and go backward once", "(first_loss + second_loss).backward()"),
             )
             wrong_advice = []
-        elif _is_made_before_loop(outer, failure.context.stack):
+        elif variables.is_before_loop(outer, failure.context.stack):
             names = variables.carried(outer) or names
             headline = f"{_quoted(names)} is computed once, before the loop, and the first step has freed its graph"
             fixes = (
@@ -45,13 +44,9 @@ def rule(run: Run) -> Finding | None:
                 Fix("detach it between steps; for an LSTM, both tensors of the pair", f"{name} = {name}.detach()"),
                 Fix("or start it afresh in each step, if the batches do not follow each other"),
             )
-    evidence = (*wording.circumstances(failure.context),)
+    evidence = tuple(wording.circumstances(failure.context))
     return Finding(CAUSE.id, headline, place, origin, evidence, fixes, wrong_advice=tuple(wrong_advice))
 
 
 def _quoted(names: list[str]) -> str:
     return f"`{names[-1]}`" if names else "a tensor"
-
-
-def _is_made_before_loop(made: Place, stack: tuple[Place, ...]) -> bool:
-    return any(variables.is_outside_loop(made, place) for place in list(filter(variables.is_in_loop, stack))[-1:])

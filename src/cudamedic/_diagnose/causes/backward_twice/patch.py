@@ -18,7 +18,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     statement = fault.statement_at(origin)
     if old is None or origin is None or statement is None or old.is_whole:
         return
-    place, earlier = failure.context.place, old.earlier_backward
+    place, earlier = failure.place, old.earlier_backward
     if place and earlier and (earlier.file, earlier.line) != (place.file, place.line):
         made = fault.statement_at(old.call) or statement
         results = [code for code in made.own_expressions() if code.assigned_to and code.value.has_graph]
@@ -28,10 +28,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
                 f"give the first loss a detached {tensors.names(uses)}, so that it does not train what made it"
             )
             yield Candidate(description, [tensors.here(use, "detach()") for use in uses], changes_results=True)
-    elif not any(
-        variables.is_outside_loop(origin, each)
-        for each in list(filter(variables.is_in_loop, failure.context.stack))[-1:]
-    ):
+    elif not variables.is_before_loop(origin, failure.context.stack):
         for carrier in filter(None, (statement, fault.statement_at(old.call))):
             yield from retained_edits.detaching_state(fault, carrier)
     elif statement.is_a(cst.Assign):

@@ -63,7 +63,7 @@ def _when_training(fault: Fault, loader: Code) -> str | None:
 
 
 def _model_of(call: Code) -> Code | None:
-    return next((code for code in call.operands[:1] if code.value.kind == "module"), None)
+    return next((code for code in call.operands[:1] if code.is_module), None)
 
 
 def _trains(block: Code, call: Code) -> bool:

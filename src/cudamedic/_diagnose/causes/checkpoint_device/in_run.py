@@ -11,7 +11,7 @@ def rule(run: Run) -> Finding | None:
     if failure is None or process is None or "Attempting to deserialize object on" not in failure.message:
         return None
     named = re.search(r"CUDA device (\d+) but", failure.message)
-    source = failure.context.place.source if failure.context.place else ""
+    source = failure.place.source if failure.place else ""
     if "map_location" in source:  # the index is then the job's own choice
         return None
     sees = wording.counted(len(process.visible_gpus), "GPU") if process.visible_gpus else "no GPU"
@@ -20,4 +20,4 @@ def rule(run: Run) -> Finding | None:
     if process.mask is not None:
         evidence.append(f"CUDA_VISIBLE_DEVICES is {process.mask!r}, and the GPUs that it leaves are numbered from 0")
     fix = Fix("load it to the CPU; `load_state_dict` then copies it to wherever the model is", 'map_location="cpu"')
-    return Finding(CAUSE.id, headline, failure.context.place, None, tuple(evidence), (fix,))
+    return Finding(CAUSE.id, headline, failure.place, None, tuple(evidence), (fix,))

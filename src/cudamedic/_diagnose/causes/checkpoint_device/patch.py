@@ -8,5 +8,4 @@ from ...edits.fault import Fault
 
 
 def candidates(fault: Fault) -> Iterator[Candidate]:
-    device = next((f"cuda:{use.cuda_index}" for use in fault.process.gpus), "cuda:0")
-    return devices.loading_to(fault, fault.finding.location, device)
+    return devices.loading_to(fault, fault.finding.location, fault.gpu)

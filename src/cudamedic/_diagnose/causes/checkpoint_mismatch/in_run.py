@@ -21,11 +21,11 @@ def rule(run: Run) -> Finding | None:
         fix = Fix(
             "make the optimizer over the same parameters, in the same groups, as when it was saved, or start anew"
         )
-        return Finding(CAUSE.id, headline, failure.context.place, None, (wording.message(failure),), (fix,))
+        return Finding(CAUSE.id, headline, failure.place, None, (wording.message(failure),), (fix,))
     if "ignore_mismatched_sizes" in failure.message:
         headline = "the pretrained weights have other sizes than the model that was asked for"
         fix = Fix("if only the head is to differ, let it start afresh", "ignore_mismatched_sizes=True")
-        return Finding(CAUSE.id, headline, failure.context.place, None, (wording.message(failure),), (fix,))
+        return Finding(CAUSE.id, headline, failure.place, None, (wording.message(failure),), (fix,))
     if not re.search(r"Error\(s\) in loading state_dict|Expected state_dict to be dict-like", failure.message):
         return None
     missing, unexpected = (_keys(kind, failure.message) for kind in ("Missing", "Unexpected"))
@@ -38,9 +38,7 @@ def rule(run: Run) -> Finding | None:
     headline, fix = _explain(missing, unexpected, sizes) if evidence else _whole_model()
     stack = failure.context.stack
     origin = wording.first_line([place.file for place in stack], r"torch\.save\(") if not sizes else None
-    return Finding(
-        CAUSE.id, headline, failure.context.place, origin, tuple(evidence), (fix,), wrong_advice=(_NOT_STRICT,)
-    )
+    return Finding(CAUSE.id, headline, failure.place, origin, tuple(evidence), (fix,), wrong_advice=(_NOT_STRICT,))
 
 
 def _keys(kind: str, message: str) -> list[str]:

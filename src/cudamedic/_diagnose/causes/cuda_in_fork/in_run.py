@@ -9,7 +9,7 @@ def rule(run: Run) -> Finding | None:
     signs = ("Cannot re-initialize CUDA in forked subprocess", "CUDA error: initialization error")
     if failure is None or not any(sign in failure.message for sign in signs):
         return None
-    place, loader = failure.context.place, failure.loader
+    place, loader = failure.place, failure.loader
     evidence = ("the parent had started CUDA before it forked, and a child cannot inherit that",)
     if loader is None or not loader.workers:
         fix = Fix(

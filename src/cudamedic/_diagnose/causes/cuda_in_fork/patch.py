@@ -45,16 +45,14 @@ def _data_on_cpu(fault: Fault, loader: Code) -> list[Edit]:
 
 def _moving_batches(fault: Fault, loader: Code) -> list[Edit]:
     found = []
-    gpu = next((f"cuda:{use.cuda_index}" for use in fault.process.gpus), "cuda:0")
     for loop, variables in loaders.loops_over(fault, loader):
         moved = {call.receiver.text for call in loop.calls("to", "cuda") if call.receiver}
         names = [code.text for code in variables if code.text not in (*moved, "_")]
         if len(variables) > 1 and names and isinstance(loop.node.body, cst.IndentedBlock):
             first = loop.part(loop.node.body.body[0])
-            call = devices.move_call(loop, devices.spellings(fault, first, gpu)[0])
-            found.append(
-                edits.insert_before(first, f"{', '.join(names)} = {', '.join(f'{name}.{call}' for name in names)}")
-            )
+            call = devices.move_call(loop, devices.spelling(fault, first, fault.gpu))
+            moved_names = ", ".join(f"{name}.{call}" for name in names)
+            found.append(edits.insert_before(first, f"{', '.join(names)} = {moved_names}"))
     return found
 
 

@@ -11,7 +11,7 @@ def rule(run: Run) -> Finding | None:
     match = failure and re.search(r"can't convert (cuda:\d+) device type tensor to numpy", failure.message)
     if failure is None or not match:
         return None
-    place = failure.context.place
+    place = failure.place
     on_gpu = [tensor for tensor in failure.tensors if tensor.device == match[1] and not tensor.holder]
     tensor = max(on_gpu, key=lambda tensor: bool(tensor.variable), default=None)
     is_open = place is not None and ".numpy()" in place.source

@@ -15,7 +15,7 @@ _MAX_LISTED = 4
 def rule(run: Run) -> Finding | None:
     failure, process = run.failure, run.failed_process
     if failure and process and _MESSAGE.search(failure.message):
-        rank, place = process.rank, failure.context.place
+        rank, place = process.rank, failure.place
         context = [*wording.circumstances(failure.context), "torch finds out only when the next step begins"]
     elif stall := run.stall:
         # Only some ranks left a layer out, so the others wait in their backward pass.

@@ -23,7 +23,7 @@ def rule(run: Run) -> Finding | None:
     if special or misplaced is None:
         general = "tensors on different devices meet", Fix("move them to one device first, with `.to(device)`")
         headline, fix = special or general
-        return Finding(CAUSE.id, headline, failure.context.place, None, context, (fix,))
+        return Finding(CAUSE.id, headline, failure.place, None, context, (fix,))
 
     stray, partner = misplaced.stray, misplaced.partner
     one, other = _name(stray, "a tensor"), _name(partner, "the other operand")
@@ -34,9 +34,7 @@ def rule(run: Run) -> Finding | None:
         )
     evidence = (f"the tensor on {stray.device} is {wording.shape(stray.shape)}, {stray.dtype}", *context)
     origin = stray.holder.module.made if stray.holder and stray.holder.kind == "parameter" else stray.origin
-    return Finding(
-        CAUSE.id, headline, failure.context.place, origin or stray.origin, evidence, _fixes(failure, misplaced)
-    )
+    return Finding(CAUSE.id, headline, failure.place, origin or stray.origin, evidence, _fixes(failure, misplaced))
 
 
 def _name(tensor: Tensor, otherwise: str) -> str:

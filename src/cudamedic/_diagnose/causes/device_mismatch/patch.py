@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import devices as device_edits
-from ...edits import edits, tensors
+from ...edits import devices, edits, tensors
 from ...edits.code import Code
 from ...edits.edits import Candidate
 from ...edits.fault import Fault
@@ -36,11 +35,10 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     births = _births(fault, operands, stray)
     is_default_gpu = stray == "cuda:0" and not fault.failure.context.is_replica
     if is_default_gpu and any(_names_no_gpu(birth) for birth in births):
-        yield from device_edits.choosing_current_gpu(fault, target, fault.failure.context.stack)
+        yield from devices.choosing_current_gpu(fault, target, fault.failure.context.stack)
     partners = _partners_to_cpu(fault, stray)
-    if any(
-        root.callee == "cpu" for birth in births for root in fault.roots(birth, lambda value: value.device == stray)
-    ):
+    roots = (root for birth in births for root in fault.roots(birth, lambda value: value.device == stray))
+    if any(root.callee == "cpu" for root in roots):
         yield from partners
     moves = []
     if births:
@@ -63,8 +61,8 @@ def _devices(fault: Fault) -> tuple[str, str]:
     gpus += [f"cuda:{use.cuda_index}" for use in fault.process.gpus]
     rank = fault.process.rank
     target = max(gpus, default=f"cuda:{rank.local_number or 0}" if rank else "cuda:0")
-    devices = {value.device for value in values} - {target, ""}
-    return "cpu" if "cpu" in devices or not devices else min(devices), target
+    others = {value.device for value in values} - {target, ""}
+    return "cpu" if "cpu" in others or not others else min(others), target
 
 
 def _is_on(fault: Fault, code: Code, device: str) -> bool:
@@ -74,14 +72,13 @@ def _is_on(fault: Fault, code: Code, device: str) -> bool:
 
 
 def _names_no_gpu(code: Code) -> bool:
-    given = device_edits.device_argument(code)
-    return (
-        "torch.cuda." in code.text or (code.callee == "cuda" and not given) or bool(given and given.literal == "cuda")
-    )
+    given = devices.device_argument(code)
+    is_bare = given.literal == "cuda" if given else code.callee == "cuda"
+    return is_bare or "torch.cuda." in code.text
 
 
 def _made_in_forward(fault: Fault, frames: list[list[Code]]) -> Code | None:
-    called = [fault.birth_of(code) for frame in frames[:1] for code in frame if code.value.kind == "module"]
+    called = [fault.birth_of(code) for frame in frames[:1] for code in frame if code.is_module]
     made = (code for code in called if code.function_name == "forward" and code.callee[:1].isupper())
     layer = next((code for code in made if "Loss" not in code.callee), None)
     is_learnt = any(tensor.device == "cpu" and tensor.requires_grad for tensor in fault.failure.tensors)
@@ -91,34 +88,31 @@ def _made_in_forward(fault: Fault, frames: list[list[Code]]) -> Code | None:
 
 def _modules(fault: Fault, frames: list[list[Code]], stray: str, target: str) -> Iterator[Candidate]:
     """A model that was never moved, or was moved back; or a layer that was made after the move."""
-    called = [code for frame in reversed(frames) for code in frame if code.value.kind == "module"]
-    if stray != "cpu" and any(
-        code.value.device == target for code in next(iter(fault.frames()), []) if code.value.kind == "module"
-    ):
+    called = [code for frame in reversed(frames) for code in frame if code.is_module]
+    if stray != "cpu" and any(code.value.device == target for code in fault.operands if code.is_module):
         called = []  # it is the input that is on the wrong GPU, and the model may be meant to lie on several
     for tensor in fault.failure.tensors:
         if tensor.device == stray and tensor.holder and tensor.holder.kind in ("parameter", "buffer"):
-            made = (code for code in fault.expressions_at(tensor.holder.module.made) if code.value.kind == "module")
+            made = (code for code in fault.expressions_at(tensor.holder.module.made) if code.is_module)
             called += [code for code in made if code.value.device == stray and code.is_a(cst.Call)][:1]
-    failing = fault.failing_at(fault.failure.context.place)
-    for loop in failing.loops[:1] if failing and failing.loops[:1] and failing.loops[0].is_a(cst.For) else ():
+    innermost = fault.failing.loops[:1] if fault.failing else []
+    for loop in (loop for loop in innermost if loop.is_a(cst.For)):
         owners = (call.receiver for call in loop.part(loop.node.iter).calls("parameters", "named_parameters"))
         called += [code for code in owners if code and _is_on(fault, code, stray)]
     for module in called[:3]:
         uses = fault.appearances(module)
-        makers = [
-            code for code in uses if code.is_a(cst.Call) and code.value.device == stray and not code.value.container
-        ]
+        calls = [code for code in uses if code.is_a(cst.Call) and not code.value.container]
+        makers = [code for code in calls if code.value.device == stray]
         was_on_gpu = any(code.value.device == target for code in uses)
-        for call in [code for code in makers if device_edits.is_move(code) and stray == "cpu" and was_on_gpu][-1:]:
+        for call in [code for code in makers if devices.is_move(code) and stray == "cpu" and was_on_gpu][-1:]:
             name = (call.receiver or call).text
-            back = f"{name}.{device_edits.move_call(call, device_edits.spellings(fault, call, target)[0])}"
+            back = f"{name}.{devices.move_call(call, devices.spelling(fault, call, target))}"
             yield Candidate(f"move `{name}` back to the GPU afterwards", [edits.insert_after(call, back)])
         # The last word on where it lives: a move, or else the outermost call that hands it over.
-        moves = [code for code in makers if device_edits.is_move(code) and not was_on_gpu]
+        moves = [code for code in makers if devices.is_move(code) and not was_on_gpu]
         for maker in moves[-1:] or [code for code in makers if code.assigned_to][:1] or makers[:1]:
             if stray == "cuda:0" and _names_no_gpu(maker):
-                yield from device_edits.choosing_current_gpu(fault, target, ())
+                yield from devices.choosing_current_gpu(fault, target, ())
             if not maker.is_in_model or maker.function_name != "__init__":
                 yield from _moving(fault, [maker], target, is_at_use=False)
 
@@ -145,16 +139,11 @@ def _makers(fault: Fault, births: list[Code], stray: str) -> list[Code]:
         def is_close(code: Code, birth: Code = birth) -> bool:
             is_local = birth.loops or not birth.scope.is_a(cst.Module)
             is_in_step = code.is_in_model and code.function_name != "__init__"
-            return (
-                code.statement == birth.statement
-                or is_in_step
-                or bool(is_local and (code.scope, code.loops) == (birth.scope, birth.loops))
-            )
+            is_beside = bool(is_local) and (code.scope, code.loops) == (birth.scope, birth.loops)
+            return code.statement == birth.statement or is_in_step or is_beside
 
         roots = fault.roots(birth, lambda value: value.device == stray, is_close)
-        are_choices = all(
-            tensors.is_factory(root) or device_edits.is_move(root) or root.callee == "type" for root in roots
-        )
+        are_choices = all(tensors.is_factory(root) or devices.is_move(root) or root.callee == "type" for root in roots)
         found += roots if are_choices and len(roots) <= 2 else [birth]
     return list(dict.fromkeys(found))
 
@@ -163,15 +152,13 @@ def _moving(fault: Fault, codes: list[Code], target: str, *, is_at_use: bool) ->
     found: list[Candidate] = []
     if any(map(fault.is_written_to, codes)):
         return found
-    choices = [device_edits.spellings(fault, code, target) for code in codes]
+    choices = [devices.spellings(fault, code, target) for code in codes]
     for attempt in range(min(max(map(len, choices)), _SPELLINGS_TO_TRY)):
         chosen = [each[min(attempt, len(each) - 1)] for each in choices]
         if attempt and chosen[0][0] in "'\"" and len(choices[0]) > 1:  # a fixed GPU is no better than a variable
             break
         changes = [
-            tensors.here(code, device_edits.move_call(code, spelling))
-            if is_at_use
-            else device_edits.put_on(code, spelling)
+            tensors.here(code, devices.move_call(code, spelling)) if is_at_use else devices.put_on(code, spelling)
             for code, spelling in zip(codes, chosen, strict=True)
         ]
         verb = "make" if not is_at_use and all(map(tensors.is_factory, codes)) else "put"
@@ -181,16 +168,9 @@ def _moving(fault: Fault, codes: list[Code], target: str, *, is_at_use: bool) ->
 
 def _partners_to_cpu(fault: Fault, stray: str) -> list[Candidate]:
     """For bookkeeping that is meant to be on the CPU, such as counting predictions. Never for a model's work."""
-    frame = next(iter(fault.frames()), [])
-    partners = [code for code in frame if code.value.kind == "tensor" and code.value.device.startswith("cuda")]
-    is_bookkeeping = not any(code.value.has_graph or code.value.kind == "module" for code in frame)
-    if (
-        stray != "cpu"
-        or not partners
-        or any(map(fault.is_written_to, partners))
-        or not is_bookkeeping
-        or fault.failure.context.phase
-    ):
+    partners = [code for code in fault.operands if code.has_gpu_tensors]
+    is_models = any(code.value.has_graph or code.is_module for code in fault.operands) or fault.failure.context.phase
+    if stray != "cpu" or not partners or is_models or any(map(fault.is_written_to, partners)):
         return []
     changes = [tensors.here(code, "cpu()") for code in partners]
     return [Candidate(f"copy {tensors.names(partners)} to the CPU, where the other operand is", changes)]

@@ -10,6 +10,8 @@ from ...edits.code import Code
 from ...edits.edits import Candidate
 from ...edits.fault import Fault
 
+_SAMPLERS = ("RandomSampler", "WeightedRandomSampler", "SubsetRandomSampler")
+
 
 def special_candidates(fault: Fault) -> Iterator[Candidate]:
     failure = fault.failure
@@ -18,23 +20,21 @@ def special_candidates(fault: Fault) -> Iterator[Candidate]:
     elif wanted := re.search(r"parameters and buffers on device (\S+) .* on device: (\S+)", failure.message):
         yield from _first_gpu(fault, wanted[1], wanted[2])
     elif "1D CPU int64 tensor" in failure.message:
-        frame = next(iter(fault.frames()), [])
-        lengths = [code for code in frame if code.value.dtype.startswith("int") and code.value.dimensions == 1]
+        lengths = [code for code in fault.operands if code.value.dtype.startswith("int") and code.value.dimensions == 1]
         yield Candidate("give the lengths on the CPU", [edits.call_on(code, "cpu()") for code in lengths])
     elif failure.context.phase == "optimizer":
         yield from _optimizer_state(fault)
 
 
 def _generator(fault: Fault, wanted: str) -> Iterator[Candidate]:
-    failing = fault.failing_at(fault.failure.context.place)
-    gpu = next((f"cuda:{use.cuda_index}" for use in fault.process.gpus), "cuda:0")
+    failing = fault.failing
     given = failing.keyword("generator") if failing else None
     if failing and given and wanted == "cpu" and tensors.is_factory(failing):
         change = edits.set_keyword(failing, "device", f"{given.text}.device")
         yield Candidate("draw the tensor on its generator's device", [change])
 
     def spelling(at: Code) -> str:
-        return at.script.quote("cpu") if wanted == "cpu" else devices.spellings(fault, at, gpu)[0]
+        return at.script.quote("cpu") if wanted == "cpu" else devices.spelling(fault, at, fault.gpu)
 
     made = [call for call in fault.calls("Generator") if call.count and not call.value.device.startswith(wanted)]
     for call in sorted(made, key=lambda call: -call.time):
@@ -45,9 +45,7 @@ def _generator(fault: Fault, wanted: str) -> Iterator[Candidate]:
         changes = [edits.drop_keyword(failing, "device"), edits.call_on(failing, f"to({device.text})")]
         yield Candidate("draw the tensor on the CPU, where its generator is, and then move it", changes)
     splits = [failing] if failing and failing.callee == "random_split" else []
-    samplers = [
-        call for call in fault.calls("RandomSampler", "WeightedRandomSampler", "SubsetRandomSampler") if call.count
-    ]
+    samplers = [call for call in fault.calls(*_SAMPLERS) if call.count]
     for call in filter(None, [*splits, *samplers, loaders.failing_loader(fault)]):
         if wanted == "cuda" and not call.keyword("generator"):
             change = edits.set_keyword(call, "generator", f"torch.Generator(device={spelling(call)})")
@@ -56,19 +54,16 @@ def _generator(fault: Fault, wanted: str) -> Iterator[Candidate]:
 
 def _first_gpu(fault: Fault, wanted: str, found: str) -> Iterator[Candidate]:
     description = f"put the model on `{wanted}`, the first of DataParallel's GPUs"
-    moves = [call for call in fault.calls("to", "cuda") if call.value.kind == "module" and call.value.device == found]
+    moves = [call for call in fault.calls("to", "cuda") if call.is_module and call.value.device == found]
     if any(map(devices.device_argument, moves)):  # the inputs and targets go by the same variable, and must follow
         spelt = (found, "cuda") if found == "cuda:0" else (found,)
-        literals = [code for script in fault.scripts("cuda") for code in script.root.find(cst.SimpleString)]
-        literals = [code for code in literals if code.literal in spelt and code.parent.parent.callee != "autocast"]
+        literals = [code for code in fault.strings("cuda") if code.literal in spelt and code.given_to != "autocast"]
         yield Candidate(description, [edits.replace(code, code.script.quote(wanted)) for code in literals])
     elif moves:
         yield from devices.choosing_current_gpu(fault, wanted, [moves[0].place])
     wrapped = [call for call in fault.calls("DataParallel") if call.count]
     for codes in filter(None, (moves, wrapped)):
-        yield Candidate(
-            description, [devices.put_on(code, devices.spellings(fault, code, wanted)[0]) for code in codes]
-        )
+        yield Candidate(description, [devices.put_on(code, devices.spelling(fault, code, wanted)) for code in codes])
 
 
 def _optimizer_state(fault: Fault) -> Iterator[Candidate]:
@@ -78,12 +73,10 @@ def _optimizer_state(fault: Fault) -> Iterator[Candidate]:
         return
     made = fault.birth_of(optimizer)
     name = (made.assigned_to or optimizer).text
-    moves = [call for call in fault.calls("to", "cuda") if call.value.kind == "module" and call.time > made.time]
+    moves = [call for call in fault.calls("to", "cuda") if call.is_module and call.time > made.time]
     for move in moves:
-        is_alone = move.parent.is_a(cst.Expr) or (
-            move.assigned_to and move.assigned_to.text == (move.receiver or move).text
-        )
-        if is_alone and move.statement.parent == made.statement.parent:
+        is_reassigned = move.assigned_to and move.assigned_to.text == (move.receiver or move).text
+        if (move.parent.is_a(cst.Expr) or is_reassigned) and move.statement.parent == made.statement.parent:
             changes = [edits.remove(move), edits.insert_before(made, move.statement.text.strip().splitlines()[-1])]
             yield Candidate(f"move the model before `{name}` is made, so that its state is on the GPU too", changes)
     description = "reload the optimizer's own state, which puts it on the device of its weights"

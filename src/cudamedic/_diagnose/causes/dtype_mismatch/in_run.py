@@ -30,12 +30,12 @@ def rule(run: Run) -> Finding | None:
         headline = "a custom autograd Function mixes types, since autocast is on in its forward and off in its backward"
         code = '@torch.amp.custom_fwd(device_type="cuda")'
         fix = Fix("decorate its `forward` with this, and its `backward` with `custom_bwd`", code)
-        return Finding(CAUSE.id, headline, failure.context.place, failure.custom_function, context, (fix,))
+        return Finding(CAUSE.id, headline, failure.place, failure.custom_function, context, (fix,))
     odd, wanted, partner = odd_one(failure)
     if odd is None:
         fix = Fix("cast the data to the type that the operator takes: `.float()` for features, `.long()` for classes")
         return Finding(
-            CAUSE.id, "the types of the tensors at this line do not agree", failure.context.place, None, context, (fix,)
+            CAUSE.id, "the types of the tensors at this line do not agree", failure.place, None, context, (fix,)
         )
 
     if not odd.variable:  # torch may have derived it from one that the line names
@@ -56,7 +56,7 @@ def rule(run: Run) -> Finding | None:
         fixes = [Fix("under autocast some results are 16-bit, and this operator does not promote them", f".{cast}")]
     elif {odd.dtype, wanted} & {"float16", "bfloat16"}:
         fixes.append(Fix("or keep everything float32, and let autocast choose", 'with torch.autocast("cuda"):'))
-    return Finding(CAUSE.id, headline, failure.context.place, odd.origin, tuple(evidence), tuple(fixes))
+    return Finding(CAUSE.id, headline, failure.place, odd.origin, tuple(evidence), tuple(fixes))
 
 
 def odd_one(failure: Failure) -> tuple[Tensor | None, str, Tensor | None]:

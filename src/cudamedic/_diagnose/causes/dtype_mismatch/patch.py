@@ -51,20 +51,15 @@ def _ambiguity(fault: Fault, given: list[Code]) -> str | None:
     """Where a cast would end the error, and leave the job learning something else."""
     if any("complex" in code.value.dtype for code in given):
         return "a cast would drop the imaginary part: choose `.abs()`, `.real` or `torch.view_as_real`"
-    failing = fault.failing_at(fault.failure.context.place)
-    loss = (
-        f"{failing.callee} {fault.birth_of(failing.operands[0]).callee}" if failing and failing.is_a(cst.Call) else ""
-    )
+    call = fault.failing if fault.failing and fault.failing.is_a(cst.Call) else None
+    loss = f"{call.callee} {fault.birth_of(call.operands[0]).callee}" if call else ""
     if re.search("(?i)entropy|bce|nll", loss) and [code.value.has_graph for code in given[:2]] == [False, True]:
         return "the loss takes the model's output first and the targets second: these look swapped"
     if "target with class probabilities" in fault.failure.message:
         targets = [tensor.shape for tensor in fault.failure.tensors if "int" in tensor.dtype]
         has_classes = all(len(shape) > 1 and shape[1] > 1 for shape in targets)
-        if (
-            not targets
-            or not has_classes
-            or any(code.numbers == "whole" for code in given if "int" in code.value.dtype)
-        ):
+        are_labels = any(code.numbers == "whole" for code in given if "int" in code.value.dtype)
+        if not targets or not has_classes or are_labels:
             return (
                 "the scores have the shape of the labels, so a cast would have each label read as a probability: "
                 "give the model one output for each class, or use `BCEWithLogitsLoss` with a single output"
@@ -74,7 +69,7 @@ def _ambiguity(fault: Fault, given: list[Code]) -> str | None:
 
 def _mask(fault: Fault, given: list[Code]) -> Code | None:
     """Zeros and ones that choose. As floats they would be added to the scores, and as integers taken for rows."""
-    failing = fault.failing_at(fault.failure.context.place)
+    failing = fault.failing
     if failing and failing.callee == "scaled_dot_product_attention" and "attn_mask" in fault.failure.message:
         return next((code for code in given if "int" in code.value.dtype and code.numbers == "binary"), None)
     if failing and len(given) > 1 and given[1].within(cst.Index) and given[1].numbers == "binary":
@@ -85,7 +80,7 @@ def _mask(fault: Fault, given: list[Code]) -> Code | None:
 
 
 def _decorating(fault: Fault) -> Iterator[Candidate]:
-    inside = fault.statement_at(fault.failure.context.place)
+    inside = fault.statement_at(fault.failure.place)
     owner = inside.within(cst.ClassDef) if inside else None
     if owner is None:
         return
@@ -104,10 +99,9 @@ def _decorating(fault: Fault) -> Iterator[Candidate]:
 def _following(frames: list[list[Code]]) -> Iterator[Candidate]:
     """Under autocast the types depend on the mode, so the one operand takes that of the other."""
     given = next(filter(None, frames), [])
-    first, others = next(iter(given), None), given[1:]
-    strays = [
-        code for code in others if first and "float" in code.value.dtype and code.value.dtype != first.value.dtype
-    ]
+    first = next(iter(given), None)
+    floats = [code for code in given[1:] if "float" in code.value.dtype]
+    strays = [code for code in floats if first and code.value.dtype != first.value.dtype]
     if first and strays and first.is_a(cst.Name, cst.Attribute):
         changes = [tensors.here(code, f"to({first.text}.dtype)") for code in strays]
         yield Candidate(f"give {tensors.names(strays)} the type of `{first.text}`", changes)
@@ -117,33 +111,28 @@ def _casting(
     fault: Fault, frames: list[list[Code]], dtype: str, wanted: str, odd: Tensor | None
 ) -> Iterator[Candidate]:
     uses = [found for frame in frames if (found := [code for code in frame if code.value.dtype == dtype])]
-    if odd and len(next(iter(uses), ())) > 1:  # as when both the scores and the targets are float32
-        alike = [
-            code
-            for code in uses[0]
-            if (code.value.dimensions, code.value.has_graph) == (len(odd.shape), odd.requires_grad)
-        ]
-        uses[0] = alike or uses[0]
-    if wanted not in _METHODS or any(_would_truncate(code, wanted) for found in uses[:1] for code in found):
+    operands = next(iter(uses), [])
+    if odd and len(operands) > 1:  # as when both the scores and the targets are float32
+        look = len(odd.shape), odd.requires_grad
+        alike = [code for code in operands if (code.value.dimensions, code.value.has_graph) == look]
+        operands = uses[0] = alike or operands
+    if wanted not in _METHODS or any(_would_truncate(code, wanted) for code in operands):
         return
-    roots = [
-        root for found in uses[:1] for code in found for root in fault.roots(code, lambda value: value.dtype == dtype)
-    ]
+    roots = [root for code in operands for root in fault.roots(code, lambda value: value.dtype == dtype)]
     makers = _makers_at_origin(fault, odd, wanted) if odd else []
     is_handed_over = not all(root.is_a(cst.Call) for root in roots)  # as by a DataLoader
-    births = [fault.birth_of(code) for found in uses[:1] for code in found]
+    births = list(map(fault.birth_of, operands))
     alone = [[maker] for maker in makers] if len(makers) > 1 else []
     origins = [makers, *alone, roots] if is_handed_over else [roots, makers, *alone]
     is_narrowing = "float" in dtype and "float" not in wanted
     for codes, is_at_use in (*((codes, False) for codes in (*origins, births)), *((codes, True) for codes in uses[:2])):
         if codes and not any(_would_truncate(code, wanted) or fault.is_written_to(code) for code in codes):
+            cast = list(dict.fromkeys(codes))
             changes = [
-                tensors.here(code, f"{_METHODS[wanted]}()") if is_at_use else _cast(code, wanted)
-                for code in dict.fromkeys(codes)
+                tensors.here(code, f"{_METHODS[wanted]}()") if is_at_use else _cast(code, wanted) for code in cast
             ]
-            describe = functools.partial(
-                _described, dict(zip(map(id, changes), dict.fromkeys(codes), strict=True)), wanted, is_at_use
-            )
+            by_edit = dict(zip(map(id, changes), cast, strict=True))
+            describe = functools.partial(_described, by_edit, wanted, is_at_use)
             objection = functools.partial(_truncation, codes if is_narrowing else [], _METHODS[wanted])
             yield Candidate(describe(changes), changes, objection=objection, describe_part=describe)
 
@@ -172,7 +161,8 @@ def _makers_at_origin(fault: Fault, odd: Tensor, wanted: str) -> list[Code]:
     """On the line that the tensor's values came from. In a DataLoader's worker, what a line gave is not known."""
     found = []
     for code in fault.expressions_at(odd.origin):
-        is_sample = tensors.is_made_in_loader(code) and any(code in each.unpacked() for each in _returned(code))
+        returned = statement.operands if (statement := code.within(cst.Return)) else []
+        is_sample = tensors.is_made_in_loader(code) and any(code in each.unpacked() for each in returned)
         if code.value.dtype == odd.dtype and not code.value.container and not _would_truncate(code, wanted):
             if code.is_tensor:
                 found += fault.roots(code, lambda value: value.dtype == odd.dtype)
@@ -183,20 +173,14 @@ def _makers_at_origin(fault: Fault, odd: Tensor, wanted: str) -> list[Code]:
     return [code for code in dict.fromkeys(found) if code.is_a(cst.Call) or code.value.kind == "array"]
 
 
-def _returned(code: Code) -> list[Code]:
-    statement = code.within(cst.Return)
-    return statement.operands if statement else []
-
-
 def _cast(code: Code, wanted: str) -> Edit:
     method, source = _METHODS[wanted], code.receiver
     if code.value.kind == "array":
         return edits.call_on(code, f"astype({code.script.quote(wanted)})")
     if source and source.is_tensor and code.callee in _METHODS.values():
         return edits.without_call(code) if source.value.dtype == wanted else edits.rename_call(code, method)
-    if code.keyword("dtype") and (tensors.is_factory(code) or code.callee == "to"):
-        return edits.set_keyword(code, "dtype", f"torch.{wanted}")
-    if tensors.is_factory(code) and (not code.callee.startswith("rand") and code.callee != "linspace"):
+    has_dtype = code.keyword("dtype") and (tensors.is_factory(code) or code.callee == "to")
+    if has_dtype or (tensors.is_factory(code) and not code.callee.startswith("rand") and code.callee != "linspace"):
         return edits.set_keyword(code, "dtype", f"torch.{wanted}")
     return tensors.from_here_on(code, f"{method}()")
 
@@ -204,7 +188,7 @@ def _cast(code: Code, wanted: str) -> Edit:
 def _casting_layer(fault: Fault, dtype: str, weight: Tensor) -> Iterator[Candidate]:
     """A layer that was added to a model after the model was cast."""
     made = fault.expressions_at(weight.holder.module.made if weight.holder else None)
-    layers = [code for code in made if code.is_a(cst.Call) and code.value.kind == "module" and not code.is_in_model]
+    layers = [code for code in made if code.is_a(cst.Call) and code.is_module and not code.is_in_model]
     if layers and dtype in _HALVES:
         description = f"cast {tensors.names(layers[:1])} to {dtype}, like the rest of the model"
         yield Candidate(description, [edits.call_on(layers[0], f"{_METHODS[dtype]}()")])

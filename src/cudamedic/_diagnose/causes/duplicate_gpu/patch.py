@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator
 
-import libcst as cst
-
 from ...edits import devices, edits
 from ...edits.edits import Candidate
 from ...edits.fault import Fault
 
 
 def candidates(fault: Fault) -> Iterator[Candidate]:
-    literals = [code for script in fault.scripts("cuda:0") for code in script.root.find(cst.SimpleString)]
-    unpinned = [edits.replace(code, code.script.quote("cuda")) for code in literals if code.literal == "cuda:0"]
+    pinned = [code for code in fault.strings("cuda:0") if code.literal == "cuda:0"]
+    unpinned = [edits.replace(code, code.script.quote("cuda")) for code in pinned]
+    also = ", and name no fixed one" if pinned else ""
     for choice in devices.choosing_gpu_by_rank(fault):
-        yield Candidate(
-            choice.description + (", and name no fixed one" if unpinned else ""), [*choice.edits, *unpinned]
-        )
+        yield Candidate(choice.description + also, [*choice.edits, *unpinned])

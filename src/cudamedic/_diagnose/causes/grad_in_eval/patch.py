@@ -32,7 +32,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         changes += [("in the evaluation loop", edits.indent_under(loop, _NO_GRAD)) for loop in loops[-1:]]
         if statement.is_a(cst.BaseSmallStatement) and not (statement.loops and not loops and _has_modes(statement)):
             changes.append(("for this call", edits.indent_under(statement, _NO_GRAD)))
-    models = (code for code in statement.own_expressions() if code.value.kind == "module" and not code.value.container)
+    models = (code for code in statement.own_expressions() if code.is_module and not code.value.container)
     if model := next(models, None):  # the code serves both training and evaluation
         manager = f"torch.set_grad_enabled({model.text}.training)"
         changes.append((f"while `{model.text}` is in evaluation mode", edits.indent_under(statement, manager)))

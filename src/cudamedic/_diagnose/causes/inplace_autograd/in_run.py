@@ -16,11 +16,11 @@ def rule(run: Run) -> Finding | None:
             Fix("if this updates or initialises a weight, hide it from autograd", "with torch.no_grad():"),
             Fix("if it is part of the computation, write to a copy", ".clone()"),
         )
-        return Finding(CAUSE.id, "a trained tensor is changed in place", failure.context.place, None, context, fixes)
+        return Finding(CAUSE.id, "a trained tensor is changed in place", failure.place, None, context, fixes)
     if "is a view and" in failure.message and "modified inplace" in failure.message:
         fix = Fix("write the operation out of place, as `x = x + y`, or `.clone()` the view first")
         return Finding(
-            CAUSE.id, "a view that autograd tracks is changed in place", failure.context.place, None, context, (fix,)
+            CAUSE.id, "a view that autograd tracks is changed in place", failure.place, None, context, (fix,)
         )
     if "modified by an inplace operation" not in failure.message:
         return None
@@ -44,7 +44,7 @@ def rule(run: Run) -> Finding | None:
         headline = f"{f'`{change.how}`' if change and change.how else 'something'}{where} overwrites {what}"
         headline += ", which the backward pass needs"
         fixes = (_out_of_place(origin.source if origin else "", change.how if change else ""),)
-    return Finding(CAUSE.id, headline, failure.context.place, origin, context, fixes, wrong_advice=tuple(advice))
+    return Finding(CAUSE.id, headline, failure.place, origin, context, fixes, wrong_advice=tuple(advice))
 
 
 def _out_of_place(source: str, operator: str) -> Fix:

@@ -32,7 +32,7 @@ def rule(run: Run) -> Finding | None:
     elif process.mask is not None and index in process.visible_gpus:
         renamed = f"cuda:{process.visible_gpus.index(index)}"
         fix = Fix(f"the mask has renumbered GPU {index}: call it `{renamed}`", f'torch.device("{renamed}")')
-    elif failure.context.place and "device_ids" in failure.context.place.source:
+    elif failure.place and "device_ids" in failure.place.source:
         fix = Fix("list only GPUs that exist, or leave `device_ids` out to use all", f"device_ids={list(range(count))}")
     elif count == 1:
         fix = Fix("use the one GPU that the job can see", 'torch.device("cuda:0")')
@@ -41,4 +41,4 @@ def rule(run: Run) -> Finding | None:
             f"use an index below `torch.cuda.device_count()`, which is {count} here: the last is `cuda:{count - 1}`"
         )
     headline = f"the job asks for {asks}, but it can see {sees}"
-    return Finding(CAUSE.id, headline, failure.context.place, failure.missing_gpu_origin, tuple(evidence), (fix,))
+    return Finding(CAUSE.id, headline, failure.place, failure.missing_gpu_origin, tuple(evidence), (fix,))

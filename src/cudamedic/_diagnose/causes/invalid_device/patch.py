@@ -17,6 +17,7 @@ _NAME = re.compile(r"cuda:(\d+)")
 _TAKE_INDEX = re.compile(
     r"cuda|to|device|set_device|get_device_\w+|mem_get_info|\w*memory_\w+|reset_peak\w+|synchronize|Stream"
 )
+_TAKE_LIST = ("DataParallel", "Trainer")
 _KEYWORDS = ("device", "device_id", "output_device", "device_ids", "devices")
 _COUNT = "torch.cuda.device_count()"
 
@@ -27,18 +28,15 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         yield from _unmasking(fault)
         return
     named = _named_gpus(fault)
-    numbers = {number for code in named for number in _numbers(fault, code)} | {fault.failure.missing_gpu or 0}
-    missing = sorted(number for number in numbers if number >= len(visible))
+    used = {number for code in named for number in _numbers(fault, code)}
+    missing = sorted(number for number in used | {fault.failure.missing_gpu or 0} if number >= len(visible))
     if fault.process.mask is not None and missing and set(missing) <= set(visible):
         why = "the mask numbers the GPUs that it leaves from 0, so "
-        yield from _renumbering(
-            fault, named, lambda number: visible.index(number) if number in visible else number, why
-        )
+        yield from _renumbering(fault, named, lambda gpu: visible.index(gpu) if gpu in visible else gpu, why)
     elif missing:
         # The emptiest, and one that the job does not use for something else if there is one.
         busy = [fault.run.machine.gpus[gpu].busy_bytes for gpu in visible]
-        others = {number for code in named for number in _numbers(fault, code)}
-        spare = min(range(len(visible)), key=lambda index: (busy[index], index in others, index))
+        spare = min(range(len(visible)), key=lambda index: (busy[index], index in used, index))
         yield from _renumbering(fault, named, lambda number: number if number < len(visible) else spare, "")
     failing = {code for place in (fault.finding.location, fault.finding.origin) for code in fault.expressions_at(place)}
     computed = [code for code in named if code.literal is None and not settings.is_in_command(fault, code)]
@@ -67,14 +65,14 @@ def _named_gpus(fault: Fault) -> list[Code]:
 
 
 def _is_index(code: Code) -> bool:
-    is_list = code.parent.parent.callee.endswith(("DataParallel", "Trainer")) and code.value.kind == "other"
+    is_list = code.given_to.endswith(_TAKE_LIST) and code.value.kind == "other"
     is_unread = not code.count and re.search(r"(?i)gpu|_ids?\b", code.name)
     return type(code.literal) is int or code.value.kind == "number" or bool(is_list or is_unread) or code.is_a(cst.List)
 
 
 def _numbers(fault: Fault, code: Code) -> list[int]:
     if code.value.number is not None:
-        return [value.number for value in (code.record.values if code.record else ()) if value.number is not None]
+        return [value.number for value in code.values if value.number is not None]
     literals = (item.literal for found in settings.literals_behind(fault, code) for item in found.unpacked())
     return [int(digits) for literal in literals for digits in re.findall(r"(?:^|cuda:|,)\s*(\d+)", str(literal))]
 
@@ -85,16 +83,8 @@ def _renumbering(fault: Fault, named: list[Code], renumber: Renumber, why: str) 
         return
     numbers = sorted({number for code in wrong for number in _numbers(fault, code) if renumber(number) != number})
     description = why + ", ".join(f"use `cuda:{renumber(number)}` for GPU {number}" for number in numbers)
-    masks = [
-        code.statement
-        for script in fault.scripts(_MASK)
-        for code in script.root.find(cst.SimpleString)
-        if code.literal == _MASK
-    ]
     # A setting that the mask is made from must stay, or the job would move to another GPU.
-    in_mask = {
-        found for mask in masks for code in mask.own_expressions() for found in settings.literals_behind(fault, code)
-    }
+    in_mask = set().union(*_masks(fault))
     changes: dict[Code, Edit] = {}
     for code in wrong:
         literals = [found for found in settings.literals_behind(fault, code) if _renumbered(found, renumber)]
@@ -124,23 +114,18 @@ def _renumbered(literal: Code, renumber: Renumber) -> str | None:
 
 def _fixed(code: Code, numbers: list[int]) -> Edit:
     """The number itself in the place of an expression; of `f"cuda:{gpu}"`, in the place of the whole string."""
-    if code.value.kind != "number" and code.parent.parent.callee.endswith(("DataParallel", "Trainer")):
+    if code.value.kind != "number" and code.given_to.endswith(_TAKE_LIST):
         return edits.replace(code, str(numbers))
-    built = (
-        each
-        for each in code.ancestors()
-        if each.is_a(cst.BaseExpression) and each.text.lstrip("f")[1:].startswith("cuda:")
-    )
-    whole = next((each for each in built if not each.is_a(cst.IfExp)), None)
-    return (
-        edits.replace(whole, code.script.quote(f"cuda:{numbers[0]}")) if whole else edits.replace(code, str(numbers[0]))
-    )
+    around = (each for each in code.ancestors() if each.is_a(cst.BaseExpression) and not each.is_a(cst.IfExp))
+    if whole := next((each for each in around if each.text.lstrip("f")[1:].startswith("cuda:")), None):
+        return edits.replace(whole, code.script.quote(f"cuda:{numbers[0]}"))
+    return edits.replace(code, str(numbers[0]))
 
 
 def _bounding(fault: Fault, code: Code, count: int) -> Iterator[Candidate]:
     """For an index, or a list of them, that the job computes."""
     sources = [code, *(settings.values_of(fault, code.name) if code.name else ())]
-    if code.value.kind == "other" and code.parent.parent.callee.endswith(("DataParallel", "Trainer")):
+    if code.value.kind == "other" and code.given_to.endswith(_TAKE_LIST):
         yield Candidate("use the GPUs that there are", [edits.replace(code, f"list(range({_COUNT}))")])
     elif code.value.number == count and code.count == 1 and any("device_count" in each.text for each in sources):
         yield Candidate("GPUs are numbered from 0, so the last is one less", [edits.replace(code, "{} - 1")])
@@ -152,9 +137,13 @@ def _bounding(fault: Fault, code: Code, count: int) -> Iterator[Candidate]:
 def _unmasking(fault: Fault) -> Iterator[Candidate]:
     gpus = fault.run.machine.gpus
     spare = min(range(len(gpus)), key=lambda number: gpus[number].busy_bytes)
-    for script in fault.scripts(_MASK):
-        for mask in (code.statement for code in script.root.find(cst.SimpleString) if code.literal == _MASK):
-            literals = {found for code in mask.own_expressions() for found in settings.literals_behind(fault, code)}
-            texts = {found: _renumbered(found, lambda n: n if n < len(gpus) else spare) for found in literals}
-            changes = [edits.replace(found, text) for found, text in texts.items() if text]
-            yield Candidate(f"have the mask show GPU {spare}, which exists", changes)
+    for literals in _masks(fault):
+        texts = {found: _renumbered(found, lambda n: n if n < len(gpus) else spare) for found in literals}
+        changes = [edits.replace(found, text) for found, text in texts.items() if text]
+        yield Candidate(f"have the mask show GPU {spare}, which exists", changes)
+
+
+def _masks(fault: Fault) -> Iterator[set[Code]]:
+    """For each statement that names the mask, the literals behind it."""
+    for mask in (code.statement for code in fault.strings(_MASK) if code.literal == _MASK):
+        yield {found for code in mask.own_expressions() for found in settings.literals_behind(fault, code)}

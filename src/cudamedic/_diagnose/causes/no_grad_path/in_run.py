@@ -24,11 +24,11 @@ def rule(run: Run) -> Finding | None:
     why, origin, fix = _where_it_ends(failure)
     evidence = (*wording.circumstances(failure.context), wording.message(failure))
     headline = f"there is no graph to go backward through: {why}"
-    return Finding(CAUSE.id, headline, failure.context.place, origin, evidence, (fix,), wrong_advice=_WRONG)
+    return Finding(CAUSE.id, headline, failure.place, origin, evidence, (fix,), wrong_advice=_WRONG)
 
 
 def _where_it_ends(failure: Failure) -> tuple[str, Place | None, Fix]:
-    fact, place = failure.backward, failure.context.place
+    fact, place = failure.backward, failure.place
     files = [line.file for line in reversed(failure.context.stack)]
     if "differentiated" in failure.message:
         fix = Fix("call `requires_grad_()` on the input before the forward pass, and pass that very tensor")

@@ -23,7 +23,7 @@ def rule(run: Run) -> Finding | None:
         source = failure.non_finite or (corruption.source if corruption else None)
         if source:
             outcome = f"and the job stops with {wording.message(failure)[:100]}"
-            return _finding(source, corruption, outcome, failure.context.place, is_error=True)
+            return _finding(source, corruption, outcome, failure.place, is_error=True)
     if corruption is None:
         return None
     outcome = {
@@ -36,7 +36,7 @@ def rule(run: Run) -> Finding | None:
 
 def _is_about_it(failure: Failure) -> bool:
     """Whether the error names nan, or is the job's own check on the value."""
-    lines = wording.with_conditions(failure.context.place)
+    lines = wording.with_conditions(failure.place)
     tests = [line for line in lines if line.source.startswith(("assert", "if", "elif"))]
     is_checked = bool(lines) and lines[0].source.startswith(("assert", "raise", "sys.exit", "exit"))
     read_at = failure.non_finite_read_at

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...edits import edits, settings
+from ...edits.code import Code
 from ...edits.edits import Candidate
 from ...edits.fault import Fault
 
@@ -15,19 +16,15 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         fault.obstacles[curve.name] = f"{curve.source} is in your command and in no file: {curve.largest} fits"
         return
     expressions = [code for place in curve.places for code in fault.expressions_at(place)]
-    sizes = [
-        size
-        for code in expressions
-        if (
-            size := code.keyword("batch_size")
-            or (code.callee == "DataLoader" and code.arguments[1:2] and code.arguments[1])
-        )
-    ]
+    sizes = list(filter(None, map(_batch_size, expressions)))
     flag = curve.source.split("`")[1] if curve.source.startswith("the flag") else ""
     sources = list(settings.values_of(fault, flag)) if flag else sizes or expressions
-    literals = {
-        found for code in sources for found in settings.literals_behind(fault, code) if found.literal == curve.written
-    }
+    behind = (found for code in sources for found in settings.literals_behind(fault, code))
+    literals = {found for found in behind if found.literal == curve.written}
     changes = [edits.replace(code, str(curve.largest)) for code in literals or sizes]
     description = f"lower the batch size from {curve.written:,} to {curve.largest:,}, the largest that fits"
     yield Candidate(description, changes, changes_results=True)
+
+
+def _batch_size(call: Code) -> Code | None:
+    return call.keyword("batch_size") or next(iter(call.arguments[1:] if call.callee == "DataLoader" else ()), None)

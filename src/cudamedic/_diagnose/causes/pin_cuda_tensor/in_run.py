@@ -8,7 +8,7 @@ def rule(run: Run) -> Finding | None:
     failure = run.failure
     if failure is None or "only dense cpu tensors can be pinned" not in failure.message.lower():
         return None
-    place, loader = failure.context.place, failure.loader
+    place, loader = failure.place, failure.loader
     evidence = ["pinning speeds up a copy from the CPU, and means nothing for a tensor that is on the GPU"]
     if loader is None or (place and "pin_memory" in place.source):
         origin = next((tensor.origin for tensor in failure.tensors if tensor.device != "cpu"), None)

@@ -9,7 +9,7 @@ from ...edits.fault import Fault
 
 def candidates(fault: Fault) -> Iterator[Candidate]:
     description = "do not pin a tensor that is on the GPU already"
-    failing = fault.failing_at(fault.failure.context.place)
+    failing = fault.failing
     if failing and failing.callee == "pin_memory":
         yield Candidate(description, [edits.without_call(failing)])
     elif failing and failing.keyword("pin_memory"):

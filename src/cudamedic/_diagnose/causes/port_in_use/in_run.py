@@ -24,7 +24,7 @@ def rule(run: Run) -> Finding | None:
     if process.rank and any(rank.number == 0 and (rank.is_joining or rank.has_joined) for rank in ranks):
         headline = f"two of the job's processes take themselves for rank 0, and both open {subject}"
         fix = Fix("give each process its own rank; under torchrun, pass none", "dist.init_process_group(backend)")
-        return Finding(CAUSE.id, headline, failure.context.place, None, evidence, (fix,))
+        return Finding(CAUSE.id, headline, failure.place, None, evidence, (fix,))
     origin = _line_that_names(port, failure.context)
     if origin:
         fix = Fix(
@@ -38,7 +38,7 @@ def rule(run: Run) -> Finding | None:
         )
     find = Fix("or see what holds it, which is often an earlier run that has not ended", f"ss -ltnp 'sport = :{port}'")
     headline = f"{subject}, where the ranks are to meet, is held by another process on this machine"
-    return Finding(CAUSE.id, headline, failure.context.place, origin, evidence, (fix, find) if port else (fix,))
+    return Finding(CAUSE.id, headline, failure.place, origin, evidence, (fix, find) if port else (fix,))
 
 
 def _line_that_names(port: str, context: StackContext) -> Place | None:

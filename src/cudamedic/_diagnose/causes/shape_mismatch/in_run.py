@@ -42,7 +42,7 @@ def rule(run: Run) -> Finding | None:
     else:
         headline, fixes = _elsewhere(failure)
     evidence += [*wording.circumstances(failure.context), wording.message(failure)]
-    return Finding(CAUSE.id, headline, failure.context.place, origin, tuple(evidence), fixes)
+    return Finding(CAUSE.id, headline, failure.place, origin, tuple(evidence), fixes)
 
 
 def _at_layer(failure: Failure, module: Module) -> tuple[str, tuple[Fix, ...]] | None:

@@ -17,8 +17,8 @@ _TRAITS = ("size", "shape", "dim", "device", "dtype", "numel")
 
 def _failing_loss(fault: Fault) -> tuple[Code, Code] | None:
     """The call that failed, and the scores that it was given."""
-    failing = fault.failing_at(fault.failure.context.place)
-    given = [code for code in next(iter(fault.frames()), []) if code.is_tensor]
+    failing = fault.failing
+    given = [code for code in fault.operands if code.is_tensor]
     return (failing, given[0]) if failing and failing.is_a(cst.Call) and given else None
 
 
@@ -46,9 +46,8 @@ def _forms_of(fault: Fault, scores: Code) -> list[Code]:
 def _is_activated(fault: Fault, scores: Code, depth: int = 3) -> bool:
     """Whether they come from a sigmoid or the like, perhaps by way of some arithmetic."""
     maker = _forms_of(fault, scores)[-1]
-    if maker.is_a(cst.BinaryOperation, cst.Subscript) and not isinstance(
-        getattr(maker.node, "operator", None), cst.MatrixMultiply
-    ):
+    is_product = isinstance(getattr(maker.node, "operator", None), cst.MatrixMultiply)
+    if maker.is_a(cst.BinaryOperation, cst.Subscript) and not is_product:
         return depth > 0 and any(_is_activated(fault, part, depth - 1) for part in maker.operands if part.is_tensor)
     layer = _layer_of(fault, maker)
     last = layer.arguments[-1] if layer.callee == "Sequential" and layer.arguments else layer
@@ -57,7 +56,7 @@ def _is_activated(fault: Fault, scores: Code, depth: int = 3) -> bool:
 
 def _layer_of(fault: Fault, call: Code) -> Code:
     """The call that made the module which is called; or else the call itself."""
-    is_layer = call.is_a(cst.Call) and call.operands[0].value.kind == "module"
+    is_layer = call.is_a(cst.Call) and call.operands[0].is_module
     layer = fault.birth_of(call.operands[0]) if is_layer else call
     return layer if layer.is_a(cst.Call) else call
 
@@ -66,7 +65,7 @@ def _losses_on_logits(fault: Fault) -> list[Code]:
     """The calls that ran."""
     made = [call for call in fault.calls("BCEWithLogitsLoss") if call.count]
     used = (code.parent for call in made for code in fault.appearances(call))
-    calls = [call for call in used if call.is_a(cst.Call) and call.operands[0].value.kind == "module"]
+    calls = [call for call in used if call.is_a(cst.Call) and call.operands[0].is_module]
     return [call for call in (*calls, *fault.calls(_FOR_LOGITS["binary_cross_entropy"])) if call.count]
 
 
@@ -85,7 +84,7 @@ def _misreads_logits(after: Fault) -> str | None:
     """Whatever else read the probabilities would get logits."""
     losses = _losses_on_logits(after)
     forms = [form for loss in losses for scores in _scores_of(loss) for form in _forms_of(after, scores)]
-    layers = [form.operands[0] for form in forms if form.is_a(cst.Call) and form.operands[0].value.kind == "module"]
+    layers = [form.operands[0] for form in forms if form.is_a(cst.Call) and form.operands[0].is_module]
     forms += [use.parent for layer in layers for use in after.appearances(layer) if use.parent.is_tensor]
     for form in forms:
         for use in after.appearances(form):
@@ -119,17 +118,16 @@ def under_autocast(fault: Fault) -> Iterator[Candidate]:
     if loss and (change := _unsquashed(fault, maker)):
         description = "use the form of the loss that includes the sigmoid"
         is_model = maker.scope != scores.scope or maker.callee != "sigmoid"
-        others = (
-            "; the model now gives logits, so apply `sigmoid` wherever else you need probabilities" if is_model else ""
-        )
-        yield Candidate(description + others, [*loss, change], changes_results=is_model, objection=_misreads_logits)
+        if is_model:
+            description += "; the model now gives logits, so apply `sigmoid` wherever else you need probabilities"
+        yield Candidate(description, [*loss, change], changes_results=is_model, objection=_misreads_logits)
     yield from _in_float32(failing, scores)
 
 
 def _in_float32(failing: Code, scores: Code) -> Iterator[Candidate]:
     """The model itself must stay under autocast."""
     statement = failing.statement
-    models = [code for code in statement.find(cst.Call) if code.operands[0].value.kind == "module" and code != failing]
+    models = [code for code in statement.find(cst.Call) if code.operands[0].is_module and code != failing]
     if not statement.is_a(cst.SimpleStatementLine) or not all(map(scores.holds, models)):
         return
     halves = [code for code in failing.operands if code.is_tensor and code.value.dtype != "float32"]

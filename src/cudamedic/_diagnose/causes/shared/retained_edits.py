@@ -18,9 +18,8 @@ def growth_of(fault: Fault) -> Growth | None:
     processes = fault.run.processes
     growths = [process.out_of_memory.growth for process in processes if process.out_of_memory]
     growths += [growth for use in fault.run.gpu_uses for growth in use.growths]
-    return next(
-        (growth for growth in growths if growth and retained_facts.kept_at(growth) == fault.finding.location), None
-    )
+    about = (growth for growth in growths if growth and retained_facts.kept_at(growth) == fault.finding.location)
+    return next(about, None)
 
 
 def additions(fault: Fault, variable: str) -> list[Code]:
@@ -62,14 +61,14 @@ def _newcomers(code: Code, name: str) -> list[Code]:
         return []
     if _mentions(code, name) or is_scaled or is_record:
         return [found for part in parts for found in _newcomers(part, name)]
-    return [code] if code.value.kind == "tensor" and code.value.device.startswith("cuda") else []
+    return [code] if code.has_gpu_tensors else []
 
 
 def _at_callers(fault: Fault, kept: list[Code]) -> list[Code]:
     """If they are a function's parameters, what its callers give it: it may be given plain numbers too."""
     functions = {code.function_name for code in kept if code.name in code.scope.parameters} - {"forward"}
     given = (item for call in fault.calls(*functions) for operand in call.operands for item in operand.unpacked())
-    births = {value.birth for code in kept if code.record for value in code.record.values}
+    births = {value.birth for code in kept for value in code.values}
     return [code for code in given if code.value.kind == "tensor" and code.value.birth in births]
 
 
@@ -80,7 +79,7 @@ def storing_less(fault: Fault, growth: Growth) -> Iterator[Candidate]:
         return
     kept = additions(fault, referrer.name)
     if referrer.holds_graph:
-        kept = [code for code in kept if code.record and any(value.has_graph for value in code.record.values)]
+        kept = [code for code in kept if any(value.has_graph for value in code.values)]
         if any(_is_trained_later(fault, code) for code in kept):
             advice = "go backward on each step's part as it is made, and let the gradients add up"
             fault.obstacles[referrer.name] = (
@@ -110,7 +109,7 @@ def _is_trained_later(fault: Fault, addition: Code) -> bool:
 
 
 def to_cpu(code: Code) -> str:
-    return "detach().cpu()" if code.record and any(value.has_graph for value in code.record.values) else "cpu()"
+    return "detach().cpu()" if any(value.has_graph for value in code.values) else "cpu()"
 
 
 def detaching_state(fault: Fault, statement: Code) -> Iterator[Candidate]:
@@ -125,9 +124,8 @@ def detaching_state(fault: Fault, statement: Code) -> Iterator[Candidate]:
     if not states:
         return
     lines = "\n".join(tensors.reassignment(state, reads[state].value.container, "detach()") for state in states)
-    retained = [
-        edits.drop_keyword(call, "retain_graph") for call in fault.calls("backward") if call.keyword("retain_graph")
-    ]
+    retaining = [call for call in fault.calls("backward") if call.keyword("retain_graph")]
+    retained = [edits.drop_keyword(call, "retain_graph") for call in retaining]
     description = f"detach {tensors.names(reads[state] for state in states)} between steps"
     for position in _between_steps(statement, lines):
         for changes in ([position, *retained], [position]):

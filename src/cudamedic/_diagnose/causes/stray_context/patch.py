@@ -21,7 +21,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     changes = [
         edits.without_call(code)
         if code.method_call and devices.is_move(code.method_call) and devices.is_move(code)
-        else devices.put_on(code, devices.spellings(fault, code, home)[0])
+        else devices.put_on(code, devices.spelling(fault, code, home))
         for code in strays
     ]
     if strays:

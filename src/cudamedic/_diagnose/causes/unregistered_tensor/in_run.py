@@ -26,9 +26,7 @@ def rule(run: Run) -> Finding | None:
     )
     attribute = holder.attribute if owner.name == owner.kind else f"{owner.name}.{holder.attribute}"
     headline = f"`{attribute}` is {what}, so {mover}: it stays on {stray.device} while the input is on {target}"
-    return Finding(
-        CAUSE.id, headline, failure.context.place, holder.assigned or stray.origin, evidence, (_fix(holder, stray),)
-    )
+    return Finding(CAUSE.id, headline, failure.place, holder.assigned or stray.origin, evidence, (_fix(holder, stray),))
 
 
 def _fix(holder: Holder, tensor: Tensor) -> Fix:

@@ -18,9 +18,8 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
     holder = misplaced.stray.holder if misplaced else None
     if misplaced and holder:
         assigned = fault.statement_at(holder.assigned or misplaced.stray.origin)
-        values = [
-            code for code in (assigned.scope.find(cst.BaseExpression) if assigned else ()) if _is_for(code, holder)
-        ]
+        in_scope = assigned.scope.find(cst.BaseExpression) if assigned else []
+        values = [code for code in in_scope if _is_for(code, holder)]
         if any(_is_derived(fault, value) for value in values):
             fault.obstacles[holder.attribute] = (
                 f"`{holder.attribute}` is computed from a weight, once: compute it in `forward` if it is to follow "
@@ -29,11 +28,10 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
             return
         if values and holder.holds_modules and (frozen := _frozen_layer(fault, misplaced.stray.device)):
             yield from device_mismatch.candidates(fault)
-            spelling = devices.spellings(fault, frozen, misplaced.partner.device)[0]
+            spelling = devices.spelling(fault, frozen, misplaced.partner.device)
             change = edits.call_on(frozen, devices.move_call(frozen, spelling))
-            yield Candidate(
-                f"put the frozen {tensors.names([frozen])} on `{spelling}`, and leave it unregistered", [change]
-            )
+            description = f"put the frozen {tensors.names([frozen])} on `{spelling}`, and leave it unregistered"
+            yield Candidate(description, [change])
         if values:
             yield from _registering(fault, values, holder, misplaced.stray)
     yield from device_mismatch.candidates(fault)
@@ -41,7 +39,7 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
 
 def _frozen_layer(fault: Fault, device: str) -> Code | None:
     """One such as a teacher, which is kept in a list so that it is neither trained nor saved."""
-    called = (code for frame in fault.frames() for code in frame if code.value.kind == "module")
+    called = (code for frame in fault.frames() for code in frame if code.is_module)
     strays = [code for code in called if code.value.device == device and not code.value.container]
     return strays[-1] if strays and strays[-1].value.is_frozen else None
 
@@ -81,7 +79,7 @@ def _container(value: Code, kind: str) -> list[Edit]:
     if value.text in ("[]", "{}", "list()", "dict()"):
         return [edits.replace(value, f"{kind}()")]
     # A list of lists needs the inner ones registered too.
-    inner = [item for item in value.operands if item.is_a(cst.List, cst.ListComp) and item.value.kind == "module"]
+    inner = [item for item in value.operands if item.is_a(cst.List, cst.ListComp) and item.is_module]
     lists = [edits.replace(item, f"{value.script.nn}.ModuleList({{}})") for item in inner]
     return [*devices.left_on_cpu(value), *lists, edits.replace(value, kind + "({})")]
 
