@@ -154,6 +154,10 @@ class Setup:
     named_devices: tuple[str, ...] = ()  # such as "cuda:2" and "cpu"
     is_windows: bool = False
 
+    @property
+    def torch(self) -> str | None:
+        return self.packages.get("torch")
+
 
 @dataclass(frozen=True)
 class Log:

@@ -164,5 +164,9 @@ class Host:
     variables: dict[str, str] = field(default_factory=dict)  # only those that bear on CUDA
 
     @property
+    def has_windows_driver(self) -> bool:
+        return self.system == "Windows" or self.is_wsl
+
+    @property
     def is_arm(self) -> bool:
         return self.processor.lower() in ("aarch64", "arm64")

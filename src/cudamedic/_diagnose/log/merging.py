@@ -25,7 +25,7 @@ def merge(accounts: Sequence[NodeSummary], empty_files: Sequence[str] = ()) -> R
     claims, restated = _claims(accounts, failed)
     findings = _each_cause_once(claims)
     gaps = [*_missing_ranks(accounts), *(f"{name}, which is empty" for name in empty_files)]
-    verdict, summary = _verdict(accounts, failed, is_settled, claims, gaps)
+    verdict, summary = _verdict(accounts, claims, gaps)
 
     remarks = [*_doubts(accounts, failed, is_settled), *_shared(accounts, lambda each: each.report.notes)]
     aftermath = [*_aftermath(accounts), *restated]
@@ -102,13 +102,8 @@ def _each_cause_once(claims: Sequence[Claim]) -> list[Finding]:
     return findings
 
 
-def _verdict(
-    accounts: Sequence[NodeSummary],
-    failed: Sequence[NodeSummary],
-    is_settled: bool,
-    claims: Sequence[Claim],
-    gaps: list[str],
-) -> tuple[Verdict, str]:
+def _verdict(accounts: Sequence[NodeSummary], claims: Sequence[Claim], gaps: list[str]) -> tuple[Verdict, str]:
+    failed, is_settled = in_order(accounts)
     errors = [claim for claim in claims if claim[1].severity == "error"]
     echoes = [each for each in accounts if each.ending == "echo"]
     has_peers = sum(each.ending != "apart" and not each.is_log for each in accounts) > 1
@@ -131,9 +126,8 @@ def _verdict(
         return doubtful[0].report.verdict, f"{doubtful[0].name}: {doubtful[0].report.summary}"
     if gaps:
         return "inconclusive", f"no error in what could be read, which leaves out {gaps[0]}"
-    return "pass", f"no error in {_names(accounts)}" if accounts[
-        1:
-    ] else f"{accounts[0].name}: {accounts[0].report.summary}"
+    only = accounts[0]
+    return "pass", f"no error in {_names(accounts)}" if accounts[1:] else f"{only.name}: {only.report.summary}"
 
 
 def _aftermath(accounts: Sequence[NodeSummary]) -> Iterator[str]:

@@ -45,11 +45,7 @@ class NodeSummary:
         return self.ending in ("cause", "unknown")
 
 
-def account_of_report(source: str, report: Report) -> NodeSummary:
-    return NodeSummary(source, report, _ending(report))
-
-
-def _ending(report: Report) -> Ending:
+def ending_of(report: Report) -> Ending:
     causes = {finding.cause for finding in report.findings if finding.severity == "error"}
     if report.node is None and report.command != "watch":
         return "apart"

@@ -1,9 +1,8 @@
 """Asks every cause about every message, and keeps the roots. An error that follows from one becomes its evidence."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from ..._core.facts.log import Log, Message
 from ..._core.findings import Finding, Fix
@@ -70,13 +69,17 @@ def _incident(message: Message, found: Sequence[Case]) -> object:
 
 
 def _leader(found: list[Case]) -> Case:
-    best, *others = _each_cause_once(sorted(found, key=lambda case: (-case.claim.weight, not case.message.frames)))
-    best.consequences = [
-        message for message in _distinct(case.message for case in found) if message is not best.message
-    ]
+    best, *others = _each_cause_once(sorted(found, key=_strength))
+    distinct = {id(case.message): case.message for case in found}
+    best.consequences = [message for message in distinct.values() if message is not best.message]
     if best.claim.weight < STRONG:
         best.rivals = [other for other in others if other.claim.weight >= _MIN_RIVAL_WEIGHT][:_MAX_RIVALS]
     return best
+
+
+def _strength(case: Case) -> tuple[int, bool]:
+    """The strongest sorts first."""
+    return -case.claim.weight, not case.message.frames
 
 
 def _without_hearsay(leaders: list[Case]) -> list[Case]:
@@ -91,11 +94,7 @@ def _each_cause_once(found: list[Case]) -> list[Case]:
     for case in found:
         first = kept.setdefault(case.cause, case)
         if first is not case:
-            is_better = (case.claim.weight, bool(case.message.frames)) > (
-                first.claim.weight,
-                bool(first.message.frames),
-            )
-            best, other = (case, first) if is_better else (first, case)
+            best, other = sorted((first, case), key=_strength)
             kept[case.cause] = replace(best, consequences=[*best.consequences, other.message, *other.consequences])
     return list(kept.values())
 
@@ -103,10 +102,9 @@ def _each_cause_once(found: list[Case]) -> list[Case]:
 def _roots(found: list[Case]) -> list[Case]:
     """Where each of two could follow from the other, the later one does."""
     roots = list(found)
+    grounded = [case for case in found if case.claim.follows is not HIDDEN_CAUSES]  # the others are guesses
     for position, case in reversed(list(enumerate(found))):
-        firm = [
-            other for other in found if other.claim.weight >= min(LIKELY, case.claim.weight) and not _is_guess(other)
-        ]
+        firm = [other for other in grounded if other.claim.weight >= min(LIKELY, case.claim.weight)]
         # What can follow from any failure, as a timeout can, follows even from one whose cause is in doubt.
         follows_anything = case.claim.follows is ANY_FAILURE
         earlier = [other for other in found[:position] if other.message.standing == "raised" and follows_anything]
@@ -117,24 +115,15 @@ def _roots(found: list[Case]) -> list[Case]:
     return roots
 
 
-def _is_guess(case: Case) -> bool:
-    return case.claim.follows is HIDDEN_CAUSES
-
-
 def _precedence(case: Case, log: Log, everything: Sequence[Case]) -> tuple[object, ...]:
     message = case.message
-    is_timed = len({other.message.spot.log for other in everything}) > 1 and all(
-        other.message.time for other in everything
-    )
+    has_several_logs = len({other.message.spot.log for other in everything}) > 1
+    is_timed = has_several_logs and all(other.message.time for other in everything)
     is_later_rank = None not in (message.rank, log.first_failed_rank) and message.rank != log.first_failed_rank
     has_stopped_job = any(found.standing == "raised" or found.assertion for found in (message, *case.consequences))
     has_frames = any(found.frames for found in (message, *case.consequences))
     position = next(number for number, other in enumerate(log.messages) if other is message)
     return not has_stopped_job, not has_frames, is_later_rank, message.time if is_timed else "", position
-
-
-def _distinct(messages: Iterable[Message]) -> list[Message]:
-    return list({id(message): message for message in messages}.values())
 
 
 def findings(roots: Sequence[Case]) -> tuple[Finding, ...]:
@@ -158,34 +147,21 @@ def _finding(case: Case) -> Finding:
     times = f" ({message.repeats:,} times)" if message.repeats > 1 else ""
     others = {re.sub(r"\d+", "", quote(other)): other for other in reversed(case.consequences)}
     others.pop(re.sub(r"\d+", "", quote(message)), None)
-    evidence = (
-        f"{message.spot}{rank}: {quote(message)}{times}",
-        *claim.evidence,
-        *[f"the same fault gives {other.spot}: {quote(other)}" for other in reversed(others.values())][
-            :_MAX_CONSEQUENCES
-        ],
-    )
+    echoes = [f"the same fault gives {other.spot}: {quote(other)}" for other in reversed(others.values())]
+    evidence = (f"{message.spot}{rank}: {quote(message)}{times}", *claim.evidence, *echoes[:_MAX_CONSEQUENCES])
     fixes = list(claim.fixes)
     if claim.test and claim.weight < PROVEN and claim.test.code not in (fix.code for fix in fixes):
         purpose = "to decide" if case.rivals or claim.weight < LIKELY else "to confirm"
-        tests = [
-            replace(claim.test, text=f"{purpose}, {claim.test.text}"),
-            *([_SYNCHRONOUS] if symptom(message) is not None and case.cause != "illegal-memory-access" else []),
-        ]
+        tests = [replace(claim.test, text=f"{purpose}, {claim.test.text}")]
+        tests += [_SYNCHRONOUS] if symptom(message) and case.cause != "illegal-memory-access" else []
         fixes = [*tests, *fixes] if claim.weight < LIKELY else [*fixes, *tests]
     place = next(filter(None, (found.place for found in (message, *case.consequences))), None)
     return Finding(
         case.cause,
         claim.headline,
         place,
-        None,
-        evidence,
+        evidence=evidence,
         fixes=(*fixes,),
-        severity="error",
-        confidence=_confidence(claim),
+        confidence="proven" if claim.weight >= PROVEN else "likely" if claim.weight >= LIKELY else "possible",
         wrong_advice=(*claim.wrong_advice,),
     )
-
-
-def _confidence(claim: Claim) -> Literal["proven", "likely", "possible"]:
-    return "proven" if claim.weight >= PROVEN else "likely" if claim.weight >= LIKELY else "possible"

@@ -10,7 +10,7 @@ from ..._core.wording import counted, listed
 from ..causes.shared.log_claim import ANY_FAILURE, LIKELY, PROVEN
 from ..causes.shared.log_symptoms import symptom
 from . import merging, noise, ranking
-from .node_summary import TIMEOUT, NodeSummary, account_of_report
+from .node_summary import TIMEOUT, Ending, NodeSummary, ending_of
 from .ranking import Case, quote
 
 _ABOUT_CUDA = re.compile(
@@ -30,7 +30,7 @@ _COLLECT = "run `cudamedic env` on that machine, or the job again with `CUDA_LAU
 
 def diagnose(inputs: Inputs) -> Report:
     """Names the root cause in some logs and saved reports, read together."""
-    accounts = [account_of_report(name, report) for name, report in inputs.reports]
+    accounts = [NodeSummary(name, report, ending_of(report)) for name, report in inputs.reports]
     if inputs.log:
         accounts.append(judge(inputs.log, inputs.log_names[0] if len(inputs.log_names) == 1 else "the logs"))
     return merging.merge(accounts, inputs.empty_names) if inputs.reports else accounts[0].report
@@ -61,9 +61,8 @@ def judge(log: Log, name: str) -> NodeSummary:
     report = Report("explain", verdict, summary, "", findings, notes=(*notes,), not_checked=(*not_checked,))
     if any(case.cause != TIMEOUT for case in roots):
         return NodeSummary(name, report, "cause", is_log=True)
-    return NodeSummary(
-        name, report, "unknown" if unknown or ordinary else "echo" if roots or echoes else "sound", is_log=True
-    )
+    ending: Ending = "unknown" if unknown or ordinary else "echo" if roots or echoes else "sound"
+    return NodeSummary(name, report, ending, is_log=True)
 
 
 def _is_explained_by(case: Case, errors: Sequence[Message]) -> bool:
@@ -118,20 +117,15 @@ def _verdict(
         first_unknown = next((message for message in unknown if message.text), unknown[0])
         if not first_unknown.kind and not first_unknown.text:
             return "inconclusive", f"a traceback is cut off before its error ({first_unknown.spot}): give the whole log"
-        return (
-            "inconclusive",
-            f"cudamedic does not know this error ({first_unknown.spot}): {quote(first_unknown)}; {_COLLECT}",
-        )
+        cited = f"({first_unknown.spot}): {quote(first_unknown)}"
+        return "inconclusive", f"cudamedic does not know this error {cited}; {_COLLECT}"
     if ordinary:
         error = ordinary[0]
         place = f" at {error.place.file}:{error.place.line}" if error.place else ""
         return "pass", f"no CUDA error, but an ordinary Python error{place} ({error.spot}): {quote(error)}"
     if echoes:
-        return (
-            "inconclusive",
-            f"a process failed, but its own error is not here ({echoes[0].spot}): give every rank's log, "
-            "with standard error",
-        )
+        advice = "give every rank's log, with standard error"
+        return "inconclusive", f"a process failed, but its own error is not here ({echoes[0].spot}): {advice}"
     if log.gaps:
         return "inconclusive", f"no CUDA error in what could be read, which leaves out {log.gaps[0]}"
     return "pass", f"no CUDA error in {counted(log.line_count, 'line')}"

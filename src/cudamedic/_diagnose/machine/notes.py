@@ -38,9 +38,8 @@ def _about_driver(survey: Survey) -> Iterator[str]:
     if driver.state in ("no library", "not loaded", "failed"):
         yield f"CUDA starts, but NVML does not ({driver.error}), so nvidia-smi and NCCL may fail"
     if driver.cuda and runtime and driver.cuda < runtime:
-        how = (
-            "which is allowed" if driver_runs(driver.cuda, runtime) else "and it starts, as with NVIDIA's `cuda-compat`"
-        )
+        is_allowed = driver_runs(driver.cuda, runtime)
+        how = "which is allowed" if is_allowed else "and it starts, as with NVIDIA's `cuda-compat`"
         yield (
             f"torch's CUDA {dotted(runtime)} is newer than the driver's {dotted(driver.cuda)}, {how}; "
             "only kernels that are compiled as the job runs may need a newer driver"

@@ -3,17 +3,14 @@
 import dataclasses
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ..._core import wording
 from ..._core.facts import Failure
+from ..._core.facts.guard import Withheld
 from ..._core.facts.run import Run
 from ..._core.findings import Finding, Fix, HeldBack
 from ..._core.source import syntax
 from ..._core.source.flow import reaches
-
-if TYPE_CHECKING:
-    from ..._core.facts.guard import Withheld
 
 # A missing answer can lead to these. A job that tries a port to see if it is free finds every port free.
 _MAY_FOLLOW = ("script-error", "shape-mismatch", "port-in-use", "collective-timeout")
@@ -60,7 +57,7 @@ def why_stuck(run: Run, findings: list[Finding], *, is_explained: bool) -> str |
     return f"the job could not go on after {_described(withheld)}: {_remedy(withheld)}" if withheld else None
 
 
-def _suspect(run: Run, cause: str) -> "Withheld | None":
+def _suspect(run: Run, cause: str) -> Withheld | None:
     failure = run.failure
     if run.assertion or (failure and failure.kind in _NEVER_FOLLOWS):
         return None
@@ -69,7 +66,7 @@ def _suspect(run: Run, cause: str) -> "Withheld | None":
     return max(reversed(suspects), key=lambda each: _is_named(each, failure), default=None)
 
 
-def _may_have_caused(withheld: "Withheld", failure: Failure | None, cause: str) -> bool:
+def _may_have_caused(withheld: Withheld, failure: Failure | None, cause: str) -> bool:
     if withheld.kind == "vacant":  # the real machine may have a server there
         return cause == "script-error" and (failure is None or bool(_ABOUT_CONNECTING.search(failure.message)))
     if withheld.kind == "bypass":
@@ -85,12 +82,12 @@ def _may_have_caused(withheld: "Withheld", failure: Failure | None, cause: str) 
     return cause == "script-error" and (withheld.kind == "command" or is_in_a_library)
 
 
-def _is_named(withheld: "Withheld", failure: Failure | None) -> bool:
+def _is_named(withheld: Withheld, failure: Failure | None) -> bool:
     parts = withheld.host.rsplit(":", 1)
     return bool(failure and withheld.host and all(part in failure.message for part in parts))
 
 
-def _described(withheld: "Withheld") -> str:
+def _described(withheld: Withheld) -> str:
     if withheld.kind in ("connection", "vacant"):
         return f"the rehearsal refused a connection to {withheld.text}"
     if withheld.kind == "bypass":
@@ -100,7 +97,7 @@ def _described(withheld: "Withheld") -> str:
     return f"the rehearsal made up the answer to `{withheld.text}`"
 
 
-def _remedy(withheld: "Withheld") -> str:
+def _remedy(withheld: Withheld) -> str:
     if withheld.kind == "bypass":
         return "run that step by itself first, and leave it out of the rehearsal"
     if not withheld.host:

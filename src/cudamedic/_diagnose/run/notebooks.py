@@ -36,11 +36,8 @@ def our_limit(run: Run) -> str | None:
         skipped = [limit for limit in run.limits if limit.kind == kind]
         if skipped and re.match(errors, f"{failure.kind}: {failure.message}"):
             missing = re.search(r"No module named '(\w+)", failure.message)
-            limit = max(skipped, key=lambda limit: bool(missing and missing[1].lower() in _plain(limit.name)))
+            named = (each for each in skipped if missing and missing[1].lower() in each.name.lower().replace("-", "_"))
+            limit = next(named, skipped[0])
             where = wording.at_if_known(failure.place)
             return f"the notebook stopped{where} with {wording.message(failure)}; {limits.worded(reason, limit)}"
     return None
-
-
-def _plain(command: str) -> str:
-    return command.lower().replace("-", "_")

@@ -11,9 +11,8 @@ _CALLERS_SHOWN = 3
 
 
 def duration(seconds: float) -> str:
-    return (
-        wording.counted(round(seconds / 60), "minute") if seconds >= 120 else wording.counted(round(seconds), "second")
-    )
+    count, unit = (seconds / 60, "minute") if seconds >= 120 else (seconds, "second")
+    return wording.counted(round(count), unit)
 
 
 def lines(standstill: Standstill) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from ..._core import wording
-from ..._core.facts import Failure, Process
+from ..._core.facts import Failure, GpuUse, Process
 from ..._core.facts.run import Run, has_lost_peer
 from ..._core.facts.watching import RealRun, TensorInventory
 from ..._core.findings import Finding, Fix, Node, Report, Verdict
@@ -20,6 +20,7 @@ from .verdict import apply_rules
 
 _TIMED_OUT = re.compile(r"(?i)timed out|timeout|NCCL communicator was aborted|remote process exited")
 _HAS_ORIGIN = ("device-mismatch", "dtype-mismatch", "inplace-autograd", "backward-twice", "no-grad-path")
+_NEED_THE_REST = ("grad-in-eval", "eval-accumulation", "stray-context")  # only the rest of the job could prove these
 _CHANGE_THAT_MATTERS = 0.02
 _GROWTH_WORTH_A_NOTE_BYTES = 64 << 20
 
@@ -44,9 +45,8 @@ def diagnose(run: Run) -> Report:
     stalls = waiting.lines(real.standstill) if real.standstill else ()
     is_stopped = bool(real.stop_signal) and not findings and not run.failure
     failed_at = run.failure.time if run.failure else None
-    node = Node(
-        real.node, tuple(r.number for r in run.ranks), run.ending.exit_code, failed_at, is_echo or is_stopped, stalls
-    )
+    ranks = tuple(rank.number for rank in run.ranks)
+    node = Node(real.node, ranks, run.ending.exit_code, failed_at, is_echo or is_stopped, stalls)
     return Report(
         "watch",
         verdict,
@@ -74,11 +74,8 @@ def _findings(run: Run, real: RealRun) -> tuple[list[Finding], str]:
     if found and (found.cause != script_error.CAUSE.id or run.assertion):
         return [_with_real_evidence(run, real, found)], ""
     failure, process = run.failure, run.failed_process
-    if (
-        real.standstill
-        and (hang := waiting.finding(real.standstill))
-        and (failure is None or any(map(_is_echo, run.processes)))
-    ):
+    has_lost_a_peer = any(map(_is_echo, run.processes))
+    if real.standstill and (hang := waiting.finding(real.standstill)) and (failure is None or has_lost_a_peer):
         return [hang], ""
     if failure is None or process is None or failure.kind == "SystemExit":
         is_unexplained = real.fatal_signal and not run.crash
@@ -88,11 +85,8 @@ def _findings(run: Run, real: RealRun) -> tuple[list[Finding], str]:
         return [_from_traceback(read.findings[0], failure)], ""
     if read.verdict == "inconclusive" and not (run.crash and run.crash.in_loader_worker):
         place = wording.at_if_known(failure.place)
-        why = (
-            "it lost a peer: give every node's report to `cudamedic explain`"
-            if any(map(_is_echo, run.processes))
-            else "cudamedic does not know this error"
-        )
+        lost = "it lost a peer: give every node's report to `cudamedic explain`"
+        why = lost if has_lost_a_peer else "cudamedic does not know this error"
         return [], f"the job failed{place} with {wording.message(failure)}; {why}"
     return list(filter(None, [found])), ""
 
@@ -115,11 +109,7 @@ def _with_real_evidence(run: Run, real: RealRun, finding: Finding) -> Finding:
     elif (short := Shortfall.of(run)) and short.inventory:
         evidence += _holdings(short, short.inventory)
         evidence += real.holders[short.number] if short.number < len(real.holders) else ()
-        if finding.cause in (
-            "grad-in-eval",
-            "eval-accumulation",
-            "stray-context",
-        ):  # only the rest of the job could prove these
+        if finding.cause in _NEED_THE_REST:
             finding = dataclasses.replace(finding, confidence="likely")
     if finding.cause in _HAS_ORIGIN and finding.origin is None and not real.is_deep:
         how = "`cudamedic rehearse`" + (" or `watch --deep`" if not real.is_in_process else "")
@@ -128,12 +118,8 @@ def _with_real_evidence(run: Run, real: RealRun, finding: Finding) -> Finding:
 
 
 def _holdings(short: Shortfall, inventory: TensorInventory) -> Iterator[str]:
-    use = short.need
-    parts = (
-        [("weights", use.weight_bytes), ("gradients", use.gradient_bytes), ("optimizer state", use.optimizer_bytes)]
-        if use
-        else []
-    )
+    use = short.need or GpuUse(0, 0, 0, 0, 0)
+    parts = [("weights", use.weight_bytes), ("gradients", use.gradient_bytes), ("optimizer state", use.optimizer_bytes)]
     for variable in inventory.variables:
         items = f" ({wording.counted(variable.items, 'item')})" if variable.items else ""
         parts.append((f"`{variable.name}`{items}", variable.size_bytes))
@@ -157,8 +143,11 @@ def _how_it_ended(run: Run, real: RealRun) -> str:
         return f"the job exited with code {run.ending.exit_code}, and no error was seen"
     place = run.last_place
     steps = max((process.whole_steps for process in run.processes), default=0)
-    when = (f" after {wording.counted(steps, 'step')}" if steps else "") + (
-        f", last seen at {wording.at(place)}" if place else ""
+    when = f" after {wording.counted(steps, 'step')}" if steps else ""
+    when += (
+        f", last seen at {wording.at(place)}"
+        if place
+        else "" + (f", last seen at {wording.at(place)}" if place else "")
     )
     if real.standstill:
         when += f", when it had been still for {waiting.duration(real.standstill.seconds)}"

@@ -21,6 +21,9 @@ _FAILURES = (
 )
 _SYMPTOMS = {"cudnn-run": 22, "cudnn-search": 25, "cublas-run": 25, "cudnn-start": 12}
 _TURING, _AMPERE = (7, 5), (8, 0)
+_REBUILD = Fix(
+    "if the failing call is a compiled extension's, rebuild that on this GPU, with `TORCH_CUDA_ARCH_LIST` unset"
+)
 
 
 def rule(message: Message, log: Log) -> Claim | None:
@@ -29,17 +32,9 @@ def rule(message: Message, log: Log) -> Claim | None:
     if message.says(*_WARNINGS) or message.says(*_FAILURES):
         card = card or capability(log)
         built = message.find(r"supports CUDA capabilities ((?:\w+_\d+a? ?)+)")
-        fixes = [suitable_wheel(log, card)]
-        if not message.says(*_WARNINGS):
-            fixes.append(
-                Fix(
-                    "if the failing call is a compiled extension's, rebuild that on this GPU, "
-                    "with `TORCH_CUDA_ARCH_LIST` unset"
-                )
-            )
         return Claim(
             f"this build has no kernels for the GPU{f' (compute capability {dotted(card)})' if card else ''}",
-            fixes,
+            [suitable_wheel(log, card), *([] if message.says(*_WARNINGS) else [_REBUILD])],
             [f"it was built for {built[1].strip()}"] if built else [],
             # With a stated card, the warning outranks the failure, since it gives the exact wheel.
             PROVEN if stated else STRONG if message.says("invalid device function") else PROVEN - 1,

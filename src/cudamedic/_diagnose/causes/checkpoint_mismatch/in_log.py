@@ -4,14 +4,17 @@ from ...._core.facts.log import Log, Message
 from ...._core.findings import Fix
 from ..shared.log_claim import LIKELY, PROVEN, Claim
 
+_REBUILD = Fix("build the model with the settings that the checkpoint was trained with, such as its number of classes")
+_NEW_HEAD = Fix(
+    "to fine-tune with a new head, delete its entries from the checkpoint, and load the rest with `strict=False`",
+    changes_results=True,
+)
+
 
 def rule(message: Message, log: Log) -> Claim | None:
     # Many programs list the keys that they skip on purpose, and then go on.
-    is_fragment = (
-        message.text.startswith("size mismatch for")
-        and not log.has_trained
-        and not log.saying("do not match exactly", "strict")
-    )
+    is_listed = message.text.startswith("size mismatch for")
+    is_fragment = is_listed and not log.has_trained and not log.saying("do not match exactly", "strict")
     if message.standing != "raised" and not is_fragment and not message.says("Error(s) in loading state_dict"):
         return None
     if not message.says(
@@ -28,35 +31,17 @@ def rule(message: Message, log: Log) -> Claim | None:
         r"|of) torch\.Size\((\[.*?\])\).{0,60}?torch\.Size\((\[.*?\])\)"
     )
     prefix = message.find(r"key\(s\) in state_dict: \"(module\.|_orig_mod\.)")
-    fixes = [
-        Fix("build the model with the settings that the checkpoint was trained with, such as its number of classes")
-    ]
+    fixes = [_REBUILD]
     evidence = [f"`{sizes[1]}` is {sizes[2]} in the checkpoint, and {sizes[3]} in the model"] if sizes else []
     if sizes:
-        fixes.append(
-            Fix(
-                "to fine-tune with a new head, delete its entries from the checkpoint, "
-                "and load the rest with `strict=False`",
-                changes_results=True,
-            )
-        )
+        fixes.append(_NEW_HEAD)
     elif prefix and message.find(rf"Unexpected key\(s\) in state_dict: \"{re.escape(prefix[1])}"):
-        fixes = [
-            Fix(
-                f"it was saved from a wrapped model: remove the `{prefix[1]}` prefix",
-                f'state = {{key.removeprefix("{prefix[1]}"): value for key, value in state.items()}}',
-            )
-        ]
+        code = f'state = {{key.removeprefix("{prefix[1]}"): value for key, value in state.items()}}'
+        fixes = [Fix(f"it was saved from a wrapped model: remove the `{prefix[1]}` prefix", code)]
     elif prefix:
         fixes = [Fix("load the checkpoint before wrapping or compiling the model")]
     else:
         fixes.append(Fix('compare the keys: the weights may lie one level down, as in `checkpoint["state_dict"]`'))
-    return Claim(
-        f"the checkpoint's {'shapes' if sizes else 'contents'} do not fit the model",
-        fixes,
-        evidence,
-        LIKELY if is_fragment else PROVEN,
-        wrong_advice=[
-            "`strict=False` alone: it leaves the layers that do not match at their random values, in silence"
-        ],
-    )
+    headline = f"the checkpoint's {'shapes' if sizes else 'contents'} do not fit the model"
+    advice = ["`strict=False` alone: it leaves the layers that do not match at their random values, in silence"]
+    return Claim(headline, fixes, evidence, LIKELY if is_fragment else PROVEN, advice)

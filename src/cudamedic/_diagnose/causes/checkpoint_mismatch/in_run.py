@@ -32,10 +32,9 @@ def rule(run: Run) -> Finding | None:
     sizes = _SIZE.findall(failure.message)
     evidence = [f"`{key}` is [{saved}] in the checkpoint, and [{own}] in the model" for key, saved, own in sizes]
     del evidence[_MAX_NAMED:]
-    evidence += [
-        f"the {side} lacks {_some(keys)}" for side, keys in (("checkpoint", missing), ("model", unexpected)) if keys
-    ]
-    headline, fix = _explain(missing, unexpected, sizes) if evidence else _whole_model()
+    for side, keys in (("checkpoint", missing), ("model", unexpected)):
+        evidence += [f"the {side} lacks {wording.some([f'`{key}`' for key in keys], _MAX_NAMED)}"] if keys else []
+    headline, fix = _explain(missing, unexpected, sizes)
     stack = failure.context.stack
     origin = wording.first_line([place.file for place in stack], r"torch\.save\(") if not sizes else None
     return Finding(CAUSE.id, headline, failure.place, origin, tuple(evidence), (fix,), wrong_advice=(_NOT_STRICT,))
@@ -46,27 +45,18 @@ def _keys(kind: str, message: str) -> list[str]:
     return re.findall(r'"([^"]+)"', line[1]) if line else []
 
 
-def _some(keys: list[str]) -> str:
-    return wording.some([f"`{key}`" for key in keys], _MAX_NAMED)
-
-
-def _whole_model() -> tuple[str, Fix]:
-    return "the file holds a whole model, not its weights", Fix("use it as the model, or take its `.state_dict()`")
-
-
 def _explain(missing: list[str], unexpected: list[str], sizes: list[tuple[str, str, str]]) -> tuple[str, Fix]:
+    if not (missing or unexpected or sizes):
+        return "the file holds a whole model, not its weights", Fix("use it as the model, or take its `.state_dict()`")
     for prefix, wrapper in _WRAPPERS.items():
         if missing and f"{prefix}{missing[0]}" in unexpected:
             code = f'state = {{key.removeprefix("{prefix}"): value for key, value in state.items()}}'
             headline = f"the checkpoint's keys begin with `{prefix}`, since it was saved from inside {wrapper}"
             return headline, Fix("take the prefix off", code)
         if unexpected and f"{prefix}{unexpected[0]}" in missing:
-            headline = (
-                f"the model's keys begin with `{prefix}`, since it is inside {wrapper}, and the checkpoint's do not"
-            )
-            return headline, Fix(
-                "load into the inner model, or before wrapping", f"model.{prefix}load_state_dict(state)"
-            )
+            why = f"since it is inside {wrapper}, and the checkpoint's do not"
+            fix = Fix("load into the inner model, or before wrapping", f"model.{prefix}load_state_dict(state)")
+            return f"the model's keys begin with `{prefix}`, {why}", fix
     if nested := next((key for key in unexpected if re.fullmatch(r"(model|net)?_?(state(_dict)?)?", key)), None):
         return f"the weights are one entry of the checkpoint, `{nested}`", Fix("load that entry", f'state["{nested}"]')
     layers = list(dict.fromkeys(key.rpartition(".")[0] or key for key, _, _ in sizes))

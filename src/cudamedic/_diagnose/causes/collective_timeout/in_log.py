@@ -22,10 +22,9 @@ def rule(message: Message, log: Log) -> Claim | None:
         return None
     operation, wait = message.find(r"OpType=(\w+)"), message.find(r"Timeout\(ms\)=(\d{1,12})")
     waited = f" for {int(wait[1]) // 1000:,} s" if wait else ""
+    headline = f"a rank waited{waited} in {operation[1] if operation else 'a collective'}, and another never came"
     return Claim(
-        "the ranks disagree on a collective"
-        if is_mismatch
-        else f"a rank waited{waited} in {operation[1] if operation else 'a collective'}, and another never came",
+        "the ranks disagree on a collective" if is_mismatch else headline,
         [
             Fix(
                 "read every rank's log together: a rank that failed first is the real cause",

@@ -37,26 +37,19 @@ def rule(message: Message, log: Log) -> Claim | None:
     # torchvision only warns that its image reader is broken, and most jobs never use that.
     if not (is_sure or is_likely) or message.is_warning:
         return None
-    in_frames = (
-        re.search(_NAMES, frame.path.rpartition("-packages/")[2])
-        for frame in reversed(message.frames)
-        if not frame.is_users
-    )
+    modules = (frame.path.rpartition("-packages/")[2] for frame in reversed(message.frames) if not frame.is_users)
+    in_frames = (re.search(_NAMES, module) for module in modules)
     named = message.find(rf"(?<!lib)(?:{_NAMES})") or next(filter(None, in_frames), None)
     name = named[0] if named else "a compiled extension"
     if name in ("torchvision", "torchaudio"):
         fix = same_wheel(log, companions=sorted({"torchvision", name}))
+    elif name == "apex" or message.says("Unencrypted"):
+        fix = Fix("build apex from github.com/NVIDIA/apex: PyPI's `apex` is an unrelated package")
     else:
-        package = {"flash_attn": "flash-attn"}.get(
-            name, name if named and name.islower() and "cuda" not in name else "PACKAGE"
-        )
+        is_package = named and name.islower() and "cuda" not in name
+        package = {"flash_attn": "flash-attn"}.get(name, name if is_package else "PACKAGE")
         command = f"pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation {package}"
-        is_on_pypi = name != "apex" and not message.says("Unencrypted")
-        fix = (
-            Fix(f"build {name} anew against the torch that is installed", command)
-            if is_on_pypi
-            else Fix("build apex from github.com/NVIDIA/apex: PyPI's `apex` is an unrelated package")
-        )
+        fix = Fix(f"build {name} anew against the torch that is installed", command)
     return Claim(
         f"{name} was built for another torch than the one installed",
         [fix],
@@ -68,7 +61,7 @@ def rule(message: Message, log: Log) -> Claim | None:
 
 
 def _versions(log: Log, name: str) -> list[str]:
-    torch, companion = log.setup.packages.get("torch"), log.setup.packages.get(name)
+    torch, companion = log.setup.torch, log.setup.packages.get(name)
     if not torch or not companion:
         return []
     series = companion_series(name, torch)

@@ -24,18 +24,14 @@ def rule(survey: Survey) -> Finding | None:
     torch = survey.trial.torch or survey.package("torch")
     apex = survey.package("apex")
     failures = survey.failures(_WRONG_BINARY, during=tuple(COMPANIONS))
-    objections = {
-        package.name: objection
-        for package in survey.python.packages
-        if torch and (objection := _objection(package, torch.version))
-    }
+    packages = survey.python.packages
+    objections = {each.name: text for each in packages if torch and (text := _objection(each, torch.version))}
     names = list(dict.fromkeys([*(step.name for step in failures), *objections]))
     headlines, evidence = [], [*objections.values(), *quote(failures)]
     fixes = list(dict.fromkeys(_fix(survey, name) for name in names))
     if names and torch:
-        headlines.append(
-            f"{wording.listed(names)} {'does' if len(names) == 1 else 'do'} not match torch {torch.version}"
-        )
+        verb = "does" if len(names) == 1 else "do"
+        headlines.append(f"{wording.listed(names)} {verb} not match torch {torch.version}")
     has_impostor = apex is not None and is_impostor(apex)
     if apex and has_impostor:
         headlines.append("the `apex` that is installed is an unrelated package from PyPI, not NVIDIA's")
@@ -65,10 +61,8 @@ def _objection(package: Package, torch: str) -> str | None:
         return None
     if package.torch_requirement:
         allowed = SpecifierSet(package.torch_requirement)
-        is_same_series = any(
-            (parse_version(pin.version) or ())[:2] == version[:2] for pin in allowed if "=" in pin.operator
-        )
-        if is_same_series or allowed.contains(dotted(version)):
+        pinned_series = [(parse_version(pin.version) or ())[:2] for pin in allowed if "=" in pin.operator]
+        if version[:2] in pinned_series or allowed.contains(dotted(version)):
             return None
         return f"{package.name} {package.version} asks for `torch{package.torch_requirement}`"
     series = companion_series(package.name, torch) if package.name in _OFFICIAL else None

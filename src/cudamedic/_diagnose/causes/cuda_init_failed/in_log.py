@@ -28,10 +28,8 @@ def rule(message: Message, log: Log) -> Claim | None:
     if message.says("Failed to initialize NVML: Unknown Error"):
         recreate = Fix("restart the container: a `systemctl daemon-reload` on its host takes its GPUs away")
         return Claim("the process has lost its access to the GPUs", [recreate], weight=LIKELY, test=CHECK_MACHINE)
-    if not is_clear and not (
-        (is_at_start and message.says(": unknown error"))
-        or message.says("CUDA error: initialization error", "(3) : initialization error")
-    ):
+    is_vague = message.says("CUDA error: initialization error", "(3) : initialization error")
+    if not (is_clear or is_vague or (is_at_start and message.says(": unknown error"))):
         return None
     is_specific = message.find(r"Error (80[34]|100|101|35|46):")
     return Claim(

@@ -1,6 +1,6 @@
+import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Literal
 
 from ...._core.facts.machine import Step
 from ...._core.facts.machine_survey import ALLOCATOR_VARIABLES, Survey
@@ -12,6 +12,7 @@ from . import CAUSE
 _NOT_THE_PATHS = "editing PATH, CUDA_HOME or LD_LIBRARY_PATH: the fault is in the driver, not in the toolkit"
 _NO_ADDRESSES = r"failed to map segment|cannot map zero-fill|MemoryError|bad_alloc|allocate memory|out of memory"
 _READ_THE_LOG = Fix("look for the driver's own complaint", "sudo dmesg | grep -i -e NVRM -e Xid", needs_root=True)
+_ALLOW_TIME = Fix("a network file system may only be slow: allow more time", "cudamedic env --time-limit 600")
 
 
 def rule(survey: Survey) -> Finding | None:
@@ -26,29 +27,20 @@ def unexplained(survey: Survey, failures: Sequence[Step]) -> Finding:
     if step.name != "import" and survey.host.system == "Linux":
         fixes.insert(0, _READ_THE_LOG)
     if step.outcome == "hung":
-        fixes.insert(
-            0, Fix("a network file system may only be slow: allow more time", "cudamedic env --time-limit 600")
-        )
-    confidence: Literal["possible", "likely"] = "possible" if step.outcome == "hung" else "likely"
-    headline = f"{activity(step)} {verb}"
-    return Finding(
-        CAUSE.id,
-        headline,
-        None,
-        None,
-        evidence=tuple(quote(failures)),
-        fixes=tuple(fixes),
-        severity="error",
-        confidence=confidence,
-    )
+        fixes.insert(0, _ALLOW_TIME)
+    finding = _likely(f"{activity(step)} {verb}", quote(failures), fixes)
+    return dataclasses.replace(finding, confidence="possible") if step.outcome == "hung" else finding
+
+
+def _likely(headline: str, evidence: Sequence[str], fixes: Sequence[Fix], *wrong: str) -> Finding:
+    return Finding(CAUSE.id, headline, None, None, (*evidence,), (*fixes,), confidence="likely", wrong_advice=wrong)
 
 
 def _restart(survey: Survey) -> Fix:
     if survey.host.is_wsl:
         return Fix("update the driver in Windows, and restart WSL from there", "wsl --shutdown")
-    return Fix(
-        f"reboot{' the host' if survey.host.is_container else ''}, once the GPUs' jobs have ended", needs_root=True
-    )
+    what = " the host" if survey.host.is_container else ""
+    return Fix(f"reboot{what}, once the GPUs' jobs have ended", needs_root=True)
 
 
 def _allocator(survey: Survey) -> Finding | None:
@@ -76,18 +68,7 @@ def _address_space(survey: Survey) -> Finding | None:
         Fix("lift the limit", "ulimit -v unlimited; ulimit -d unlimited"),
         Fix("if that is refused, as on a cluster's login node, run on a compute node"),
     )
-    wrong = ("reinstalling torch: nothing is wrong with its files",)
-    return Finding(
-        CAUSE.id,
-        headline,
-        None,
-        None,
-        evidence=(*quote(failures), why),
-        fixes=fixes,
-        severity="error",
-        confidence="likely",
-        wrong_advice=wrong,
-    )
+    return _likely(headline, [*quote(failures), why], fixes, "reinstalling torch: nothing is wrong with its files")
 
 
 def _fabric(survey: Survey) -> Finding | None:
@@ -97,17 +78,7 @@ def _fabric(survey: Survey) -> Finding | None:
     text = f"on the host, install Fabric Manager at the driver's own version ({survey.driver.version}), and start it"
     fix = Fix(text, "sudo systemctl enable --now nvidia-fabricmanager", needs_root=True)
     headline = "CUDA waits for a service of the driver, usually Fabric Manager on a machine with NVSwitch"
-    return Finding(
-        CAUSE.id,
-        headline,
-        None,
-        None,
-        evidence=tuple(quote(failures)),
-        fixes=(fix,),
-        severity="error",
-        confidence="likely",
-        wrong_advice=(_NOT_THE_PATHS,),
-    )
+    return _likely(headline, quote(failures), [fix], _NOT_THE_PATHS)
 
 
 def _nvml(survey: Survey) -> Finding | None:
@@ -140,17 +111,7 @@ def _uvm(survey: Survey) -> Finding | None:
         text = "when no job uses the GPUs, reload the module, or else reboot"
         fix = Fix(text, "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm", needs_root=True)
         headline = "CUDA will not start though the driver answers, as when a suspend has upset `nvidia_uvm`"
-        return Finding(
-            CAUSE.id,
-            headline,
-            None,
-            None,
-            evidence=tuple(quote(failures)),
-            fixes=(fix,),
-            severity="error",
-            confidence="likely",
-            wrong_advice=(_NOT_THE_PATHS,),
-        )
+        return _likely(headline, quote(failures), [fix], _NOT_THE_PATHS)
     # Until CUDA first starts the node is often absent, and `nvidia-modprobe` then makes it.
     cannot_be_made = survey.runtime is None and bool(host.kernel_module_version) and not host.has_nvidia_modprobe
     if host.has_uvm_node or not (failures or cannot_be_made):

@@ -6,17 +6,10 @@ from ..shared.log_claim import Claim
 def rule(message: Message, log: Log) -> Claim | None:
     if not message.find(r"can'?t convert (CUDA|cuda:\d+ device type) tensor to numpy"):
         return None
-    is_implicit = message.passes_through("^__array__ ")
-    return Claim(
-        "a tensor on the GPU is converted to NumPy",
-        [
-            Fix(
-                "copy it to the CPU first; for single numbers, such as losses in a list, use `.item()`",
-                "tensor.detach().cpu().numpy()",
-            )
-        ],
-        ["NumPy, or a library that uses it, converts it on your behalf, perhaps from inside a list"]
-        if is_implicit
-        else [],
-        wrong_advice=["editing torch's own `_tensor.py`"] if is_implicit else [],
-    )
+    headline = "a tensor on the GPU is converted to NumPy"
+    text = "copy it to the CPU first; for single numbers, such as losses in a list, use `.item()`"
+    fixes = [Fix(text, "tensor.detach().cpu().numpy()")]
+    if not message.passes_through("^__array__ "):
+        return Claim(headline, fixes)
+    evidence = ["NumPy, or a library that uses it, converts it on your behalf, perhaps from inside a list"]
+    return Claim(headline, fixes, evidence, wrong_advice=["editing torch's own `_tensor.py`"])

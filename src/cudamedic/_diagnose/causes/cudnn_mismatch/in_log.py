@@ -10,6 +10,10 @@ _FIXES = (
     ),
     Fix("if another package replaced `nvidia-cudnn-*`, reinstall torch, which pins the right one"),
 )
+_PHRASES = (
+    *("cuDNN version mismatch", "cuDNN version incompatibility", "Could not load symbol cudnn"),
+    *("CUDNN_STATUS_SUBLIBRARY_", "CUDNN_STATUS_VERSION_MISMATCH"),
+)
 
 
 def rule(message: Message, log: Log) -> Claim | None:
@@ -17,16 +21,7 @@ def rule(message: Message, log: Log) -> Claim | None:
         r"compiled against (\d+|\([\d, ]+\)) but (?:linked against|found runtime version) (\d+|\([\d, ]+\))"
     )
     broken = message.find(r"(?<!\S)(\S{0,300}libcudnn\S{0,60}): (?:undefined symbol|symbol \S+,? version)")
-    if not (
-        broken
-        or message.says(
-            "cuDNN version mismatch",
-            "cuDNN version incompatibility",
-            "CUDNN_STATUS_SUBLIBRARY_",
-            "CUDNN_STATUS_VERSION_MISMATCH",
-        )
-        or message.says("Could not load symbol cudnn")
-    ):
+    if not (broken or message.says(*_PHRASES)):
         headline = "a system cuDNN may be loaded in place of torch's own"
         return suspect(message, log, {"cudnn-search": 42, "cudnn-start": 25}, headline, _FIXES)
     evidence = [f"torch was built with cuDNN {versions[1]}, and found {versions[2]}"] if versions else []

@@ -29,9 +29,8 @@ def rule(run: Run) -> Finding | None:
     one, other = _name(stray, "a tensor"), _name(partner, "the other operand")
     headline = f"{one} is on {stray.device}, but {other} is on {partner.device}"
     if failure.context.phase == "optimizer":
-        headline = (
-            f"the optimizer's state and its weights are on different devices: {stray.device} and {partner.device}"
-        )
+        both = f"{stray.device} and {partner.device}"
+        headline = f"the optimizer's state and its weights are on different devices: {both}"
     evidence = (f"the tensor on {stray.device} is {wording.shape(stray.shape)}, {stray.dtype}", *context)
     origin = stray.holder.module.made if stray.holder and stray.holder.kind == "parameter" else stray.origin
     return Finding(CAUSE.id, headline, failure.place, origin or stray.origin, evidence, _fixes(failure, misplaced))
@@ -68,12 +67,10 @@ def _fixes(failure: Failure, misplaced: Misplaced) -> tuple[Fix, ...]:
     if stray.holder and stray.holder.kind in ("parameter", "buffer"):
         module = stray.holder.module.name
         made = stray.holder.module.made
-        if made and any(
-            place.function == "forward" and syntax.share_function(place, made) for place in failure.context.stack
-        ):
-            return (
-                Fix("make the layer in `__init__`: one made in `forward` is new, untrained and on the CPU each time"),
-            )
+        forwards = (place for place in failure.context.stack if place.function == "forward")
+        if made and any(syntax.share_function(place, made) for place in forwards):
+            text = "make the layer in `__init__`: one made in `forward` is new, untrained and on the CPU each time"
+            return (Fix(text),)
         if stray.device != "cpu":
             return (Fix(f"move the input to the GPU of `{module}` before the call, or put both on one GPU"),)
         text = f"`{module}` was never moved, or was made after the model was: move it too"

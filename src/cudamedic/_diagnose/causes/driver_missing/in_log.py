@@ -8,13 +8,10 @@ def rule(message: Message, log: Log) -> Claim | None:
     is_library_absent = message.standing == "raised" and message.says(
         "libcuda.so.1: cannot open shared object", "libnvidia-ml.so.1: cannot open shared object"
     )
-    if not (
-        is_sure
-        or is_library_absent
-        or message.says(
-            "could not select device driver", "The NVIDIA Driver was not detected", "CUDA driver is a stub library"
-        )
-    ):
+    is_hinted = message.says(
+        "could not select device driver", "The NVIDIA Driver was not detected", "CUDA driver is a stub library"
+    )
+    if not (is_sure or is_library_absent or is_hinted):
         return None
     return Claim(
         "this process finds no NVIDIA driver",

@@ -1,4 +1,3 @@
-from ...._core.facts.machine import Host
 from ...._core.facts.machine_survey import Survey
 from ...._core.findings import Finding, Fix
 from ...._core.hardware.releases import driver_floor
@@ -18,10 +17,8 @@ def rule(survey: Survey) -> Finding | None:
     headline = "no NVIDIA driver was found"
     if driver.state == "not loaded":
         headline = "the NVIDIA driver's libraries are installed, but its kernel module is not loaded"
-    evidence = [
-        f"NVML, the library behind nvidia-smi, says: {driver.error}",
-        *quote(survey.failures(during=("start",))),
-    ]
+    evidence = [f"NVML, the library behind nvidia-smi, says: {driver.error}"]
+    evidence += quote(survey.failures(during=("start",)))
     if host.has_nvidia_card is not None and not host.is_wsl:
         evidence.append(f"the PCI bus shows {'an' if host.has_nvidia_card else 'no'} NVIDIA card")
     if host.has_nouveau:
@@ -36,27 +33,22 @@ def rule(survey: Survey) -> Finding | None:
 
 def _fixes(survey: Survey) -> list[Fix]:
     host = survey.host
-    floor = driver_floor(survey.runtime, windows=_is_windows(host)) if survey.runtime else None
+    floor = driver_floor(survey.runtime, windows=host.has_windows_driver) if survey.runtime else None
     driver = f"NVIDIA's driver{f' ({floor} or later, for this torch)' if floor else ''}"
     if host.has_slurm and not host.has_nvidia_card:
         return [Fix("this Slurm node has no GPU: ask for one that has", "srun --gres=gpu:1 cudamedic env")]
     if host.is_container:
         text = f"on a host with a GPU and {driver}, start the container with its GPUs (for Apptainer, `--nv`)"
         return [Fix(text, "docker run --gpus all ...")]
-    if _is_windows(host):
+    if host.has_windows_driver:
         then = ", then run `wsl --shutdown`" if host.is_wsl else ""
         return [Fix(f"if the machine has an NVIDIA card, install {driver} in Windows, from nvidia.com/drivers{then}")]
     if host.has_nvidia_card is False:
         return [Fix("use a machine that has an NVIDIA GPU; in Colab or Kaggle, choose a GPU runtime")]
     install = Fix(f"install {driver} and reboot; on Ubuntu", "sudo ubuntu-drivers install", needs_root=True)
     text = "load the module; if that fails, Secure Boot refuses it or it was not rebuilt for this kernel"
-    return ([Fix(text, "sudo modprobe nvidia", needs_root=True)] if survey.driver.state == "not loaded" else []) + [
-        install
-    ]
-
-
-def _is_windows(host: Host) -> bool:
-    return host.system == "Windows" or host.is_wsl
+    load = Fix(text, "sudo modprobe nvidia", needs_root=True)
+    return [load, install] if survey.driver.state == "not loaded" else [install]
 
 
 def _without_cuda(survey: Survey) -> Finding | None:

@@ -26,11 +26,8 @@ def rule(message: Message, log: Log) -> Claim | None:
         if not is_forward and not (is_below_floor and says_no_cuda(message)):
             return None
         weight = STRONG if is_below_floor else 50
-        evidence = (
-            (["in a container, error 804 means that the image's CUDA is newer than the host's driver"])
-            if is_forward
-            else []
-        )
+        if is_forward:
+            evidence = ["in a container, error 804 means that the image's CUDA is newer than the host's driver"]
     floor = driver_floor(runtime, windows=log.setup.is_windows) if runtime else None
     if log.setup.driver:
         evidence.append(f"the driver is {log.setup.driver}")

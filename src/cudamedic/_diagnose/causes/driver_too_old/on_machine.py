@@ -22,7 +22,7 @@ def rule(survey: Survey) -> Finding | None:
         failures = survey.failures(during=("start",))
     elif not failures:
         return None
-    floor = driver_floor(runtime, windows=host.system == "Windows" or host.is_wsl)
+    floor = driver_floor(runtime, windows=host.has_windows_driver)
     is_below_floor = supported is None or not driver_runs(supported, runtime)
     headline = f"driver {driver.version} is too old for torch's CUDA {dotted(runtime)}"
     evidence = [f"the driver supports CUDA up to {dotted(supported)}"] if supported else []

@@ -38,11 +38,8 @@ def rule(message: Message, log: Log) -> Claim | None:
         r"\b(\w+)\"? (?:is )?not (?:implemented for|supported on CPUType for) '?(?:type )?(?:torch\.)?([A-Z]\w+)'?"
     ):
         return _no_kernel(kernel[1], kernel[2]) if _ELEMENT.match(kernel[2]) else None
-    if not (
-        message.says(*_PHRASES)
-        or (message.kind.endswith("Error") and message.find(_PATTERN))
-        or len(set(compared_types(message))) > 1
-    ):
+    is_worded_so = message.says(*_PHRASES) or (message.kind.endswith("Error") and message.find(_PATTERN))
+    if not is_worded_so and len(set(compared_types(message))) < 2:
         return None
     names = list(dict.fromkeys(name.lower() for name in _ELEMENT.findall(message.text[:400])))
     advice = []
@@ -62,11 +59,8 @@ def rule(message: Message, log: Log) -> Claim | None:
             "cast the input to the weights' type, or run the model under `torch.autocast`",
             "x = x.to(next(model.parameters()).dtype)",
         )
-    return Claim(
-        f"one operation was given {listed(names[:2]) if len(names) > 1 else 'the wrong type of'} tensors",
-        [fix],
-        wrong_advice=advice,
-    )
+    types = listed(names[:2]) if len(names) > 1 else "the wrong type of"
+    return Claim(f"one operation was given {types} tensors", [fix], wrong_advice=advice)
 
 
 def _no_kernel(operation: str, element: str) -> Claim:
@@ -75,15 +69,9 @@ def _no_kernel(operation: str, element: str) -> Claim:
             Fix("if a GPU was meant to run this, find out why it does not", CHECK_MACHINE.code),
             Fix("on the CPU, use float32", "model.float()"),
         ]
-        return Claim(
-            f"`{operation}` has no float16 kernel: the model seems to be running on the CPU",
-            fixes,
-            weight=STRONG,
-            follows=ENVIRONMENT,
-        )
-    fix = (
-        Fix("class labels must be int64; NumPy on Windows makes int32", "targets = targets.long()")
-        if "nll_loss" in operation
-        else Fix("cast its input to a type that it takes", "x = x.float()")
-    )
+        headline = f"`{operation}` has no float16 kernel: the model seems to be running on the CPU"
+        return Claim(headline, fixes, weight=STRONG, follows=ENVIRONMENT)
+    fix = Fix("cast its input to a type that it takes", "x = x.float()")
+    if "nll_loss" in operation:
+        fix = Fix("class labels must be int64; NumPy on Windows makes int32", "targets = targets.long()")
     return Claim(f"`{operation}` does not take {element} tensors", [fix])

@@ -13,17 +13,14 @@ _MESSAGE = re.compile(
     r"|[Ee]xpected (\w+ )?dtype|indices must be long|Input dtype must be|expected target dtype|same type as tensor for"
     r"|mixed dtype|only applicable to index tensor|only supports boolean masks|to be a boolean tensor"
 )
+_KINDS = ("RuntimeError", "NotImplementedError", "ValueError", "IndexError")
 _INTEGER_ARGUMENTS = ("target", "index", "indices")
 _CASTS = {"float32": "float()", "float64": "double()", "float16": "half()", "int64": "long()", "bool": "bool()"}
 
 
 def rule(run: Run) -> Finding | None:
     failure = run.failure
-    if (
-        failure is None
-        or not _MESSAGE.search(failure.message)
-        or failure.kind not in ("RuntimeError", "NotImplementedError", "ValueError", "IndexError")
-    ):
+    if failure is None or failure.kind not in _KINDS or not _MESSAGE.search(failure.message):
         return None
     context = (*wording.circumstances(failure.context), wording.message(failure))
     if failure.custom_function and failure.context.uses_autocast:
@@ -66,14 +63,8 @@ def odd_one(failure: Failure) -> tuple[Tensor | None, str, Tensor | None]:
     if masks := [tensor for tensor in tensors if tensor.argument in ("mask", "condition") and tensor.dtype != "bool"]:
         return masks[0], "bool", None
     if "nll_loss" in failure.operator or re.search(r"indices|index|target dtype|Long but|int64", failure.message):
-        wrong = [
-            t
-            for t in tensors
-            if t.dtype != "int64"
-            and (t.argument in _INTEGER_ARGUMENTS or "scalar types" in failure.message)
-            and not t.holder
-        ]
-        if wrong:
+        integers = [t for t in tensors if t.argument in _INTEGER_ARGUMENTS or "scalar types" in failure.message]
+        if wrong := [tensor for tensor in integers if tensor.dtype != "int64" and not tensor.holder]:
             return wrong[0], "int64", None
     weights = [tensor for tensor in tensors if tensor.holder and tensor.holder.kind == "parameter"]
     singles = [tensor for tensor in tensors if tensor.dtype == "float32"]

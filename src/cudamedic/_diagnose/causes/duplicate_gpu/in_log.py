@@ -14,9 +14,8 @@ def rule(message: Message, log: Log) -> Claim | None:
     if message.says("Duplicate GPU detected"):
         ranks = message.find(r"rank (\d+) and rank (\d+)")
         who = f"ranks {ranks[2]} and {ranks[1]}" if ranks else "two ranks"
-        return Claim(
-            f"{who} use the same GPU", fixes, ["the number after `CUDA device` is a bus address, not an index"]
-        )
+        evidence = ["the number after `CUDA device` is a bus address, not an index"]
+        return Claim(f"{who} use the same GPU", fixes, evidence)
     if message.says("ncclInvalidUsage") or (message.says("NCCL error") and message.says("invalid usage")):
         test = Fix("have NCCL give its reason", "NCCL_DEBUG=WARN torchrun ...")
         return Claim("two ranks may be using the same GPU", fixes, weight=55, follows=ANY_FAILURE, test=test)

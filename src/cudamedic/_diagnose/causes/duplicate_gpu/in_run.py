@@ -19,21 +19,16 @@ def rule(run: Run) -> Finding | None:
     uses = process.gpus if process else ()
     origin = next((use.first_use for use in uses if use.gpu == gpu), None)
     count, size = len(run.machine.gpus), len(guest.members)
-    evidence = [
-        *(
-            f"{collectives.ranks(c.rank for c in side)}: {collectives.what(side[0])}"
-            for side in collectives.sides(sharing)
-        ),
-        f"the group has {wording.counted(size, 'rank')}, and the machine has {wording.counted(count, 'GPU')}",
-    ]
+    sides = collectives.sides(sharing)
+    evidence = [f"{collectives.ranks(call.rank for call in side)}: {collectives.what(side[0])}" for side in sides]
+    evidence += [f"the group has {wording.counted(size, 'rank')}, and the machine has {wording.counted(count, 'GPU')}"]
     mask = process.mask if process and len(process.visible_gpus) < size <= count else None
     if mask is not None:
         evidence.append(f"CUDA_VISIBLE_DEVICES is {mask!r} on rank {guest.rank}")
     if home := next((use for use in uses if use.gpu != gpu and use.peak_allocated_bytes), None):
         evidence.append(f"rank {guest.rank} has other tensors on GPU {home.gpu}")
-    headline = (
-        f"{collectives.ranks(call.rank for call in sharing)} use the same GPU, {gpu}, and NCCL needs one for each rank"
-    )
+    who = collectives.ranks(call.rank for call in sharing)
+    headline = f"{who} use the same GPU, {gpu}, and NCCL needs one for each rank"
     return Finding(CAUSE.id, headline, guest.place, origin, tuple(evidence), _fixes(guest, origin, count, mask))
 
 

@@ -21,16 +21,10 @@ def rule(message: Message, log: Log) -> Claim | None:
         return memory_claim(message, log, headline, [shrink, offload], PROVEN - 5, evidence, advice)
     last = message.frames[-1].place if message.frames else None
     is_joining = last and last.function != "forward" and re.search(r"torch\.(cat|stack|vstack)\(", last.source)
-    if (
-        is_joining
-        and message.passes_through(r"(?i)eval|valid|test|predict|all_\w+")
-        and not message.passes_through("^forward ")
-    ):
-        fix = Fix(
-            "reduce each batch's output, and move it to the CPU, before keeping it",
-            "outputs.append(logits.argmax(-1).cpu())",
-        )
-        return memory_claim(
-            message, log, headline, [fix], LIKELY + 10, ["it fails in joining tensors, outside the model"]
-        )
+    is_evaluating = message.passes_through(r"(?i)eval|valid|test|predict|all_\w+")
+    if is_joining and is_evaluating and not message.passes_through("^forward "):
+        text = "reduce each batch's output, and move it to the CPU, before keeping it"
+        fixes = [Fix(text, "outputs.append(logits.argmax(-1).cpu())")]
+        evidence = ["it fails in joining tensors, outside the model"]
+        return memory_claim(message, log, headline, fixes, LIKELY + 10, evidence)
     return None

@@ -24,11 +24,8 @@ def rule(message: Message, log: Log) -> Claim | None:
     # A library's own evaluation loop turns autograd off.
     names = [frame.place.function for frame in message.frames if frame.is_users]
     function = next((name for name in names if re.match(_EVALUATION, f"{name} ")), None)
-    if (
-        function is None
-        or message.is_within("lightning", "transformers/trainer", "mmengine", "ignite")
-        or not message.passes_through(r"^forward |^__call__ |^_call_impl ")
-    ):
+    is_in_library = message.is_within("lightning", "transformers/trainer", "mmengine", "ignite")
+    if function is None or is_in_library or not message.passes_through(r"^forward |^__call__ |^_call_impl "):
         return None
     has_trained = log.has_trained or any(re.search("train|fit", name) for name in names[: names.index(function)])
     evidence = [

@@ -10,12 +10,10 @@ _HARDWARE_XIDS = r"NVRM: Xid \([^)]{0,40}\): (48|62|63|64|74|79|92|94|95|119|120
 def rule(message: Message, log: Log) -> Claim | None:
     is_ecc = message.says("uncorrectable ECC error", "uncorrectable NVLink error", "cudaErrorECCUncorrectable")
     is_lost = message.says("Unable to determine the device handle for GPU", "GPU has fallen off the bus", "GPU is lost")
-    if not (
-        is_ecc or is_lost or message.find(_HARDWARE_XIDS) or message.says("GPU requires reset", "or a hardware error")
-    ):
-        kernel_log = Fix(
-            "look for `Xid` lines in the kernel's log, and try another GPU", "sudo dmesg | grep -i xid", needs_root=True
-        )
+    is_reported = message.find(_HARDWARE_XIDS) or message.says("GPU requires reset", "or a hardware error")
+    if not (is_ecc or is_lost or is_reported):
+        text = "look for `Xid` lines in the kernel's log, and try another GPU"
+        kernel_log = Fix(text, "sudo dmesg | grep -i xid", needs_root=True)
         return suspect(message, log, {"launch": 35}, "the card, its power or its cooling may be faulty", [kernel_log])
     return Claim(
         "the GPU's memory or links gave an error that cannot be corrected"

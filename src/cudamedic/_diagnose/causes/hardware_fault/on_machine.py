@@ -10,6 +10,7 @@ def rule(survey: Survey) -> Finding | None:
     if not failures and not lost:
         return None
     follow_ons = survey.failures(during=("start",)) if lost else []
+    evidence = [f"NVML says of GPU {gpu.nvml_index}: {gpu.error}" for gpu in lost] + quote([*failures, *follow_ons])
     fixes = (
         Fix("look for an Xid, the driver's record of a fault", "sudo dmesg | grep Xid", needs_root=True),
         Fix(
@@ -20,10 +21,7 @@ def rule(survey: Survey) -> Finding | None:
         CAUSE.id,
         "a GPU gives faulty results" if failures else f"the driver has lost GPU {lost[0].nvml_index}",
         None,
-        evidence=(
-            *(f"NVML says of GPU {gpu.nvml_index}: {gpu.error}" for gpu in lost),
-            *quote([*failures, *follow_ons]),
-        ),
+        evidence=tuple(evidence),
         fixes=fixes,
         severity="warning" if survey.proven_gpus and not failures else "error",
         confidence="likely",

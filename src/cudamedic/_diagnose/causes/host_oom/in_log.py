@@ -20,20 +20,15 @@ _KILLED = (
 
 
 def rule(message: Message, log: Log) -> Claim | None:
+    is_in_mapping = message.is_within("torch/", "multiprocessing/") or message.says("unable to mmap")
     is_sure = (
         message.says(*_SURE)
         or message.find(r"task \d+: Out Of Memory")
-        or (
-            message.says("Cannot allocate memory")
-            and (message.is_within("torch/", "multiprocessing/") or message.says("unable to mmap"))
-        )
+        or (message.says("Cannot allocate memory") and is_in_mapping)
         or (message.kind in ("MemoryError", "_ArrayMemoryError") and message.is_within("torch/"))
     )
-    is_killed = (
-        message.says(*_KILLED)
-        or message.find(r"exit ?code ?: -9\b|: line \d+: +\d+ Killed\b")
-        or re.search(r"(?m)(^|\])Killed$", message.text)
-    )
+    has_code_of_kill = message.find(r"exit ?code ?: -9\b|: line \d+: +\d+ Killed\b")
+    is_killed = message.says(*_KILLED) or has_code_of_kill or re.search(r"(?m)(^|\])Killed$", message.text)
     is_pinning = message.shortage and (message.says("CachingHostAllocator") or message.passes_through("pin_memory"))
     if not (is_sure or is_killed or is_pinning):
         return None
@@ -45,10 +40,8 @@ def rule(message: Message, log: Log) -> Claim | None:
         Fix("ask for more RAM (Slurm's `--mem`, Docker's `--memory`), or load the data and the model piece by piece"),
     ]
     if message.says("1455", "paging file"):
-        fixes.insert(
-            1,
-            Fix("enlarge the Windows page file: each worker loads its own copy of torch's libraries", needs_root=True),
-        )
+        text = "enlarge the Windows page file: each worker loads its own copy of torch's libraries"
+        fixes.insert(1, Fix(text, needs_root=True))
     if is_pinning:
         fixes.insert(0, Fix("pinned memory is host RAM: do without it", "DataLoader(..., pin_memory=False)"))
     evidence = [

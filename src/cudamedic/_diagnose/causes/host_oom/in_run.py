@@ -26,10 +26,8 @@ def rule(run: Run) -> Finding | None:
         Fix("ask for more RAM (Slurm's `--mem`, Docker's `--memory`), or load the data and the model piece by piece")
     ]
     if workers := sum(bool(process.watched and process.watched.is_loader_worker) for _, process in sizes):
-        text = (
-            f"use fewer than {wording.counted(workers, 'loader worker')}: each can come to hold a copy of the dataset"
-        )
-        fixes.insert(0, Fix(text))
+        count = wording.counted(workers, "loader worker")
+        fixes.insert(0, Fix(f"use fewer than {count}: each can come to hold a copy of the dataset"))
     return Finding(
         CAUSE.id,
         "the kernel killed the job because the machine's own RAM ran out, not the GPU's",

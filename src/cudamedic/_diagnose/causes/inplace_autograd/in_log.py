@@ -25,8 +25,7 @@ def rule(message: Message, log: Log) -> Claim | None:
     if tensor and (maker is None or maker.startswith(("TBackward", "AsStrided"))):
         evidence = [f"the tensor, {tensor[1]}, looks like a layer's weight, and an optimizer's step changes those"]
         headline = "a weight was changed between the forward pass and `backward()`"
-        return Claim(
-            headline, [_STEP, _FIND], evidence, wrong_advice=[*advice, "`inplace=False`: no activation is at fault"]
-        )
+        advice.append("`inplace=False`: no activation is at fault")
+        return Claim(headline, [_STEP, _FIND], evidence, wrong_advice=advice)
     evidence = [f"the tensor, {tensor[1]}, was made by `{maker}`: look just after that operation"] if tensor else []
     return Claim("a tensor that autograd needs was changed in place", [_COPY, _FIND], evidence, wrong_advice=advice)

@@ -13,9 +13,8 @@ def rule(message: Message, log: Log) -> Claim | None:
     setup = log.setup
     evidence = [f"the launcher starts {setup.processes_per_node} processes"] if setup.processes_per_node else []
     evidence += [f"nvidia-smi lists {counted(len(setup.gpus), 'GPU')}"] if setup.gpus else []
-    evidence += (
-        [f"`CUDA_VISIBLE_DEVICES={setup.visible_devices}` renumbers its GPUs from 0"] if setup.visible_devices else []
-    )
+    if setup.visible_devices:
+        evidence.append(f"`CUDA_VISIBLE_DEVICES={setup.visible_devices}` renumbers its GPUs from 0")
     fixes = [
         Fix("use an index below `torch.cuda.device_count()`: the visible GPUs always count from 0"),
         Fix(
@@ -24,9 +23,6 @@ def rule(message: Message, log: Log) -> Claim | None:
         ),
     ]
     is_distributed = setup.processes_per_node or message.rank is not None or message.passes_through("rank")
-    return Claim(
-        "the job asks for a GPU index that it cannot see",
-        fixes[::-1] if is_distributed else fixes,
-        evidence,
-        wrong_advice=["checking or changing the driver and CUDA versions"],
-    )
+    fixes = fixes[::-1] if is_distributed else fixes
+    advice = ["checking or changing the driver and CUDA versions"]
+    return Claim("the job asks for a GPU index that it cannot see", fixes, evidence, wrong_advice=advice)

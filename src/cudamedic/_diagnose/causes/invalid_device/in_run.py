@@ -21,10 +21,8 @@ def rule(run: Run) -> Finding | None:
     asks = "a GPU that is not there" if index is None else f"`cuda:{index}`"
     evidence = [f"the machine has {wording.counted(present, 'GPU')}, and numbers start at 0"]
     if process.mask is not None:
-        shown = (
-            wording.listed(f"GPU {gpu} as `cuda:{i}`" for i, gpu in enumerate(process.visible_gpus)) if count else ""
-        )
-        evidence.append(f"CUDA_VISIBLE_DEVICES is {process.mask!r}, which shows {shown or 'none of them'}")
+        pairs = [f"GPU {gpu} as `cuda:{i}`" for i, gpu in enumerate(process.visible_gpus)] or ["none of them"]
+        evidence.append(f"CUDA_VISIBLE_DEVICES is {process.mask!r}, which shows {wording.listed(pairs)}")
     evidence += [*wording.circumstances(failure.context), wording.message(failure)]
 
     if not count:

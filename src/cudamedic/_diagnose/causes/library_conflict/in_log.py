@@ -19,21 +19,15 @@ def rule(message: Message, log: Log) -> Claim | None:
         return None
     user = cuda_library(message, r": (?:undefined symbol|symbol \S+,? version|version `)")
     if not symbol and not user:
-        is_legacy = message.says("CUBLAS_STATUS_INVALID_VALUE") and (
-            parse_version(log.setup.packages.get("torch")) or (2,)
-        ) >= (1, 10)
-        clue = (
-            "from torch 1.10 on, wrong shapes get an error of their own" if is_legacy and log.setup.packages else None
-        )
+        checks_shapes = log.setup.packages and (parse_version(log.setup.torch) or (2,)) >= (1, 10)
+        is_telling = checks_shapes and message.says("CUBLAS_STATUS_INVALID_VALUE")
+        clue = "from torch 1.10 on, wrong shapes get an error of their own" if is_telling else None
         headline = "another toolkit's cuBLAS may be loaded in place of torch's own"
         return suspect(message, log, {"cublas-value": 35, "cublas-start": 10}, headline, _FIXES, clue, 20)
     provider = message.find(r"version (lib[\w.]+\w)")
-    return Claim(
-        f"a wrong copy of {f'`{provider[1]}`' if provider else 'a CUDA library'} is loaded ahead of the one "
-        "that torch needs",
-        _FIXES,
-        [f"the copy that was loaded lacks `{symbol[1]}`: nothing is missing, but two CUDA versions are mixed"]
-        if symbol
-        else [],
-        wrong_advice=["clearing all of `LD_LIBRARY_PATH`: in containers and under WSL that can hide the driver"],
-    )
+    library = f"`{provider[1]}`" if provider else "a CUDA library"
+    headline = f"a wrong copy of {library} is loaded ahead of the one that torch needs"
+    meaning = "nothing is missing, but two CUDA versions are mixed"
+    evidence = [f"the copy that was loaded lacks `{symbol[1]}`: {meaning}"] if symbol else []
+    advice = ["clearing all of `LD_LIBRARY_PATH`: in containers and under WSL that can hide the driver"]
+    return Claim(headline, _FIXES, evidence, wrong_advice=advice)

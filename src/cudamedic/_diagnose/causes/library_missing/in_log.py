@@ -8,15 +8,13 @@ _DLL = (
     r"Error loading \"[^\"]*\b((?:cu|nv|c10_cuda|torch_cuda|caffe2_nvrtc)\w*\.dll)"
     r"|Could not (?:locate|load library) (cu\w+\.dll|zlibwapi\.dll)"
 )
+_NOT_FOUND = r"(?:: cannot open shared object|\S{0,20} not found in the system path|\S{0,2} is not found)"
+_UNLOADED = r"Unable to load any of \{(libcudnn[\w.]+)|Error: (libcuda\.so): cannot open"
 
 
 def rule(message: Message, log: Log) -> Claim | None:
-    name = cuda_library(
-        message, r"(?:: cannot open shared object|\S{0,20} not found in the system path|\S{0,2} is not found)"
-    )
-    if name is None and (
-        unloaded := message.find(r"Unable to load any of \{(libcudnn[\w.]+)|Error: (libcuda\.so): cannot open")
-    ):
+    name = cuda_library(message, _NOT_FOUND)
+    if name is None and (unloaded := message.find(_UNLOADED)):
         name = unloaded[1] or unloaded[2]
     if name is None and not message.says("WinError 1455", "WinError 127") and (dll := message.find(_DLL)):
         name = dll[1] or dll[2]
@@ -24,9 +22,8 @@ def rule(message: Message, log: Log) -> Claim | None:
     is_optional = is_information or (message.is_warning and not message.says("Could not load library"))
     if name is None or is_optional:
         return None
-    is_extension = bool(message.frames) and not message.frames[-1].path.endswith(
-        ("torch/__init__.py", "ctypes/__init__.py")
-    )
+    loaders = ("torch/__init__.py", "ctypes/__init__.py")
+    is_extension = bool(message.frames) and not message.frames[-1].path.endswith(loaders)
     runtime = parse_version(log.setup.torch_cuda)
     wanted = parse_version(name.partition(".so.")[2]) if name.startswith("libcudart") else None
     rebuild = Fix(

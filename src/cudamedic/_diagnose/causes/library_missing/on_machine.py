@@ -21,11 +21,7 @@ def rule(survey: Survey) -> Finding | None:
         fixes.append(Fix(text, assignment(survey, "LD_LIBRARY_PATH", mended)))
     if not failures:
         headline = "LD_LIBRARY_PATH lacks a colon, so the libraries of two of its folders are not found"
-        return (
-            Finding(CAUSE.id, headline, None, None, evidence=tuple(evidence), fixes=tuple(fixes), severity="warning")
-            if fused
-            else None
-        )
+        return Finding(CAUSE.id, headline, None, None, (*evidence,), (*fixes,), severity="warning") if fused else None
     name = re.search(
         r"([^\s/\\\"']+\.(?:so[.0-9*\[\]-]*|dll))[\"']?(?:: cannot| not found| or one of)", failures[0].message
     )

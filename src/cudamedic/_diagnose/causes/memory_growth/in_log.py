@@ -26,27 +26,18 @@ def rule(message: Message, log: Log) -> Claim | None:
         return None
     trend = next(filter(_grows, log.memory_trends), None)
     if trend is None:
-        shown = (
-            line
-            for frame in message.frames
-            if frame.is_users
-            for line in (frame.place.source, *frame.nearby.splitlines())
-        )
+        own = [frame for frame in message.frames if frame.is_users]
+        shown = (line for frame in own for line in (frame.place.source, *frame.nearby.splitlines()))
         referrer = next((line for line in shown if re.search(_KEEPS_LOSS, line)), None)
         if referrer is None:
             return None
         evidence = [f"`{referrer}` keeps the loss itself, and with it each step's graph"]
         return memory_claim(message, log, "GPU memory may grow with each step", _FIXES, LIKELY + 4, evidence)
     course = f"`{trend.label}` rises from {trend.values[0]:g} to {trend.values[-1]:g}"
-    return memory_claim(
-        message,
-        log,
-        "GPU memory grows step by step until the card is full",
-        _FIXES,
-        STRONG + 3,
-        [f"{course} over {counted(trend.count, 'reading')}, and never levels off (from {trend.start})"],
-        ["a smaller batch, or `empty_cache()`: they only put the error off"],
-    )
+    headline = "GPU memory grows step by step until the card is full"
+    evidence = [f"{course} over {counted(trend.count, 'reading')}, and never levels off (from {trend.start})"]
+    advice = ["a smaller batch, or `empty_cache()`: they only put the error off"]
+    return memory_claim(message, log, headline, _FIXES, STRONG + 3, evidence, advice)
 
 
 def _grows(trend: Trend) -> bool:
@@ -58,8 +49,5 @@ def _grows(trend: Trend) -> bool:
     rises = sum(after > before for before, after in itertools.pairwise(values))
     # The first steps make the gradients and the optimizer's state, so only later growth counts.
     late_growth = values[-1] - values[len(values) // 2]
-    return (
-        rises >= 0.75 * (len(values) - 1)
-        and late_growth > 0.03 * values[-1]
-        and late_growth > 0.1 * (values[-1] - values[0])
-    )
+    is_steady = rises >= 0.75 * (len(values) - 1)
+    return is_steady and late_growth > max(0.03 * values[-1], 0.1 * (values[-1] - values[0]))

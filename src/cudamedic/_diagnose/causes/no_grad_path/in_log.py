@@ -23,6 +23,5 @@ def rule(message: Message, log: Log) -> Claim | None:
             "a new `torch.tensor(...)` or `no_grad`; and check that not every weight is frozen"
         )
         evidence = []
-    return Claim(
-        headline, [fix], evidence, wrong_advice=["`loss.requires_grad = True`: the error goes, and nothing learns"]
-    )
+    advice = ["`loss.requires_grad = True`: the error goes, and nothing learns"]
+    return Claim(headline, [fix], evidence, wrong_advice=advice)

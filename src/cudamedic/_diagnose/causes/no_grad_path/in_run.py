@@ -37,9 +37,8 @@ def _where_it_ends(failure: Failure) -> tuple[str, Place | None, Fix]:
         fix = Fix("unfreeze the layers that are to be trained, or add the new head after freezing", "requires_grad_()")
         return "every weight is frozen", wording.first_line(files, _FREEZES), fix
     if fact and not fact.last_call_had_grad_enabled and not _cut_in(place):
-        origin = (
-            _switch_around(fact.last_call) or wording.first_line(files, r"set_grad_enabled\(False") or fact.last_call
-        )
+        switch = _switch_around(fact.last_call) or wording.first_line(files, r"set_grad_enabled\(False")
+        origin = switch or fact.last_call
         return "autograd is off while the model runs", origin, Fix("keep `no_grad` to evaluation, and frozen parts")
     if fact and not fact.last_call_returned_graph and fact.last_call_had_grad_enabled:
         if checkpointed := wording.first_line(files, r"checkpoint(_sequential)?\(|gradient_checkpointing"):
@@ -54,10 +53,10 @@ def _where_it_ends(failure: Failure) -> tuple[str, Place | None, Fix]:
 
 
 def _cut_in(place: Place | None) -> tuple[Place, str] | None:
-    lines = flow.feeding(place) if place else []
-    return next(
-        ((line, match[0]) for line in lines if (match := _CUTS_GRAPH.search(line.source.partition("#")[0]))), None
-    )
+    for line in flow.feeding(place) if place else ():
+        if match := _CUTS_GRAPH.search(line.source.partition("#")[0]):
+            return line, match[0]
+    return None
 
 
 def _switch_around(place: Place | None) -> Place | None:

@@ -7,9 +7,8 @@ from ..shared.log_install import says_no_cuda
 
 def rule(message: Message, log: Log) -> Claim | None:
     mask = log.setup.visible_devices
-    is_masked = (
-        mask is not None and bool(log.setup.gpus) and mask.partition(",")[0] not in map(str, range(len(log.setup.gpus)))
-    )
+    numbers = [str(number) for number in range(len(log.setup.gpus))]
+    is_masked = mask is not None and bool(numbers) and mask.partition(",")[0] not in numbers
     if not (
         message.says("No CUDA GPUs are available", "no CUDA-capable device is detected", "No HIP GPUs are available")
         or message.says("only supported with GPUs, no GPUs found")

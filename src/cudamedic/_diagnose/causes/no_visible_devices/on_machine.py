@@ -26,13 +26,8 @@ def rule(survey: Survey) -> Finding | None:
         return None  # nothing hides them, so CUDA has failed in some other way
     else:
         headline = "the driver works, but gives this process no GPU"
-        fixes.append(
-            Fix(
-                "check that the card is seated and powered, and read the driver's log",
-                "sudo dmesg | grep NVRM",
-                needs_root=True,
-            )
-        )
+        text = "check that the card is seated and powered, and read the driver's log"
+        fixes.append(Fix(text, "sudo dmesg | grep NVRM", needs_root=True))
         if host.is_container:
             fixes = [Fix("start the container with its GPUs", "docker run --gpus all ...")]
     if "SLURM_JOB_ID" in host.variables or (host.has_slurm and not gpus):

@@ -11,6 +11,11 @@ _FIXES = (
     Fix("lower the learning rate, clip the gradients, and check the inputs for nan", changes_results=True),
     Fix("under float16, which overflows at 65504, use bfloat16", changes_results=True),
 )
+_GIVES_UP = ("loss scale already at minimum", "Minimum loss scale reached", "is non-finite, so it cannot be clipped")
+_NAN_LOSS = (
+    r"loss (is|became|was|returned in `?training_step`? is) (nan|inf)|nan (detected )?in (the )?loss"
+    r"|nan loss|contain inf/nan|found nan in"
+)
 
 
 def rule(message: Message, log: Log) -> Claim | None:
@@ -21,24 +26,15 @@ def rule(message: Message, log: Log) -> Claim | None:
         evidence = f"it stays so to the end of the log, in {counted(trend.count, 'reading')}"
         is_loss = "loss" in trend.label or "grad_norm" in trend.label  # any other figure may be a mere metric
         weight = PROVEN if trend.count > 2 and is_loss else LIKELY + 5
-        return Claim(
-            f"`{trend.label}` becomes {trend.values[0]}", _FIXES, [evidence] if trend.count > 1 else [], weight
-        )
+        headline = f"`{trend.label}` becomes {trend.values[0]}"
+        return Claim(headline, _FIXES, [evidence] if trend.count > 1 else [], weight)
     if found := message.find(r"Function '(\w+?)(?:Backward\d*)?' returned nan values"):
-        return Claim(
-            f"the gradient of `{found[1]}` is nan",
-            _FIXES[1:] if found[1].startswith(("Addmm", "Mm", "Conv")) else (_guard(found[1]), *_FIXES[1:]),
-            ["anomaly detection names the first backward step that gave nan; its input may have been bad already"],
-        )
-    if message.says(
-        "loss scale already at minimum", "Minimum loss scale reached", "is non-finite, so it cannot be clipped"
-    ) or (
-        (message.standing == "raised" or message.says("stopping training"))
-        and message.find(
-            r"loss (is|became|was|returned in `?training_step`? is) (nan|inf)|nan (detected )?in (the )?loss"
-            r"|nan loss|contain inf/nan|found nan in"
-        )
-    ):
+        text = f"keep the input of `{found[1]}` away from where it is undefined, with `clamp(min=1e-8)` or an epsilon"
+        guards = [] if found[1].startswith(("Addmm", "Mm", "Conv")) else [Fix(text, changes_results=True)]
+        evidence = "anomaly detection names the first backward step that gave nan; its input may have been bad already"
+        return Claim(f"the gradient of `{found[1]}` is nan", [*guards, *_FIXES[1:]], [evidence])
+    is_fatal = message.standing == "raised" or message.says("stopping training")
+    if message.says(*_GIVES_UP) or (is_fatal and message.find(_NAN_LOSS)):
         return Claim("the loss or its gradients are nan or inf", _FIXES)
     if message.says("NaN or Inf found in input tensor") and message.repeats > 2:
         return Claim("a value that the job logs is nan or inf again and again", _FIXES, weight=50)
@@ -47,10 +43,3 @@ def rule(message: Message, log: Log) -> Claim | None:
     ):
         return Claim("a distribution was given nan parameters", _FIXES, weight=STRONG)
     return None
-
-
-def _guard(operation: str) -> Fix:
-    return Fix(
-        f"keep the input of `{operation}` away from where it is undefined, with `clamp(min=1e-8)` or an epsilon",
-        changes_results=True,
-    )

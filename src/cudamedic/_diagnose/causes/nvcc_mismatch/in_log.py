@@ -18,12 +18,8 @@ def rule(message: Message, log: Log) -> Claim | None:
         "CUDA_HOME does not exist",
     ):
         problem = "is too old for this GPU" if message.says("nvcc fatal") else "cannot be found"
-        return Claim(
-            f"the CUDA compiler that an extension needs {problem}",
-            [_toolkit(log.setup.torch_cuda)],
-            weight=STRONG,
-            test=CHECK_MACHINE,
-        )
+        headline = f"the CUDA compiler that an extension needs {problem}"
+        return Claim(headline, [_toolkit(log.setup.torch_cuda)], weight=STRONG, test=CHECK_MACHINE)
     if message.says("deliberately allow", "since the APIs are compatible") or not message.says(
         "mismatches the version that was used to compile",
         "does not match the version used to compile Pytorch",
@@ -34,10 +30,9 @@ def rule(message: Message, log: Log) -> Claim | None:
     nvcc, torch = (found["nvcc"], found["torch"]) if found else ("", "")
     fixes = [_toolkit(torch)]
     major = (parse_version(nvcc) or ())[:1]
-    if major and (wheel := choose_wheel(cuda=major, keep_torch=log.setup.packages.get("torch"))):
-        fixes.append(
-            Fix(f"or install a torch for CUDA {dotted(wheel.cuda)}, which suits this nvcc", wheel.install_command())
-        )
+    if major and (wheel := choose_wheel(cuda=major, keep_torch=log.setup.torch)):
+        text = f"or install a torch for CUDA {dotted(wheel.cuda)}, which suits this nvcc"
+        fixes.append(Fix(text, wheel.install_command()))
     return Claim(
         f"the CUDA compiler{f' is {nvcc}, and' if nvcc else ''} does not match torch's CUDA {torch}".strip(),
         fixes,

@@ -24,17 +24,13 @@ class Obstacle:
 def rule(survey: Survey) -> Finding | None:
     """torch itself needs no toolkit, so an obstacle to building is a finding only where something would be built."""
     builders = _builders(survey)
-    found = [
-        obstacle
-        for obstacle in obstacles(survey)
-        if obstacle.is_a_slip or obstacle.stops in builders or (builders and obstacle.stops == _ANY_EXTENSION)
-    ]
+    built = [*builders, _ANY_EXTENSION] if builders else []
+    found = [obstacle for obstacle in obstacles(survey) if obstacle.is_a_slip or obstacle.stops in built]
     if not found:
         return None
     evidence = [obstacle.text for obstacle in found[1:]]
-    evidence.append(
-        f"torch itself is not affected, but building {wording.listed(builders or [_ANY_EXTENSION])} will fail"
-    )
+    failing = wording.listed(builders or [_ANY_EXTENSION])
+    evidence.append(f"torch itself is not affected, but building {failing} will fail")
     if survey.toolkit.shell_nvcc and survey.toolkit.nvcc:
         evidence.append(f"torch uses {survey.toolkit.nvcc}, not the {survey.toolkit.shell_nvcc} that the shell finds")
     fixes = tuple(fix for obstacle in found for fix in obstacle.fixes)

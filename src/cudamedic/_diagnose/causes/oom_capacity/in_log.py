@@ -27,39 +27,28 @@ def rule(message: Message, log: Log) -> Claim | None:
         "larger than the maximum number of tokens that can be stored in KV cache",
         "larger than the available KV cache memory",
     ):
-        fix = Fix(
-            "lower `max_model_len`, raise `gpu_memory_utilization`, or use a smaller or quantized model",
-            changes_results=True,
-        )
+        text = "lower `max_model_len`, raise `gpu_memory_utilization`, or use a smaller or quantized model"
+        fix = Fix(text, changes_results=True)
         return Claim("the model leaves too little of the GPU for vLLM's key-value cache", [fix], weight=STRONG)
     if message.shortage is None:
         headline = "the card may be too full for cuDNN, cuBLAS or NCCL to get their working memory"
         clue = "the library reports a failed allocation, though it does so after a failed assertion too"
-        return suspect(
-            message, log, _SYMPTOMS, headline, [_SMALLER], clue if message.says("ALLOC_FAILED") else None, 10
-        )
+        has_clue = message.says("ALLOC_FAILED")
+        return suspect(message, log, _SYMPTOMS, headline, [_SMALLER], clue if has_clue else None, 10)
     is_loading = message.passes_through(r"^_apply |^convert |from_pretrained|set_module_tensor_to_device")
     is_stepping = message.is_within("torch/optim/") and not message.passes_through(r"^forward |backward")
     fixes = [_WEIGHTS] if is_loading else [_STATE] if is_stepping else [_SMALLER, _LIGHTER]
-    advice = (
-        ["a smaller batch: it fails on memory that does not depend on the batch"] if is_loading or is_stepping else []
-    )
+    is_fixed = is_loading or is_stepping
+    advice = ["a smaller batch: it fails on memory that does not depend on the batch"] if is_fixed else []
     card, allowed = budget(message), message.shortage.allowed_bytes
     if card is None:
         headline = "the job may need more memory than the card has"
-        return memory_claim(
-            message,
-            log,
-            headline,
-            fixes,
-            45 if is_first_touch(message) else 52,
-            wrong_advice=["more host RAM: it is not GPU memory"],
-        )
+        advice = ["more host RAM: it is not GPU memory"]
+        return memory_claim(message, log, headline, fixes, 45 if is_first_touch(message) else 52, wrong_advice=advice)
     if allowed and allowed < card.capacity_bytes and card.free_bytes >= card.request_bytes:
         fix = Fix("raise or remove the job's `torch.cuda.set_per_process_memory_fraction`")
-        return memory_claim(
-            message, log, f"the job has reached its own cap of {format_size(allowed)}", [fix, *fixes], STRONG + 5
-        )
+        headline = f"the job has reached its own cap of {format_size(allowed)}"
+        return memory_claim(message, log, headline, [fix, *fixes], STRONG + 5)
     if card.share(card.unused_bytes) < 0.07:
         advice.append(NOT_FRAGMENTATION)
     if card.free_bytes > 2 * card.request_bytes + GIB // 2:
@@ -68,16 +57,12 @@ def rule(message: Message, log: Log) -> Claim | None:
             "on Windows and under WSL, a GPU allocation also needs host memory or page file; "
             "elsewhere another process may have just let go"
         ]
-        return memory_claim(
-            message, log, headline, [Fix("enlarge the page file, or use fewer loader workers"), *fixes], 42, evidence
-        )
-    weight = (
-        35
-        if card.is_crowded and card.would_fit_alone
-        else PROVEN - 1
-        if is_loading and not card.would_fit_alone
-        else LIKELY + 2
-    )
+        fix = Fix("enlarge the page file, or use fewer loader workers")
+        return memory_claim(message, log, headline, [fix, *fixes], 42, evidence)
+    if card.would_fit_alone:
+        weight = 35 if card.is_crowded else LIKELY + 2
+    else:
+        weight = PROVEN - 1 if is_loading else LIKELY + 2
     tensors, capacity = format_size(card.tensor_bytes), format_size(card.capacity_bytes)
     headline = f"the job needs more than the card's {capacity}: its own tensors take {tensors}, and it asks for more"
     return memory_claim(message, log, headline, fixes, weight, wrong_advice=advice)

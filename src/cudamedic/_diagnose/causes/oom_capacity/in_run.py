@@ -19,9 +19,8 @@ def rule(run: Run) -> Finding | None:
     if short.inventory:
         headline = f"the job's own tensors fill {short.name}, which has {format_size(card.capacity_bytes)}"
     elif short.fact.others_bytes:
-        evidence.append(
-            f"other processes hold {format_size(short.fact.others_bytes)}, but it would not fit without them"
-        )
+        held = format_size(short.fact.others_bytes)
+        evidence.append(f"other processes hold {held}, but it would not fit without them")
     if (model_bytes := _fixed_bytes(short) - card.context_bytes) and not short.inventory:
         evidence.insert(0, f"the weights, gradients and optimizer state take {wording.roughly(model_bytes)} of that")
     if len(trained := short.fact.trained_weights) == 2 and trained[0] < trained[1]:
@@ -47,20 +46,10 @@ def _tight(run: Run) -> Finding | None:
                 f"{format_size(high_bytes)}, and there is {format_size(room_bytes)}"
             )
             evidence = "it fitted here, with the CUDA context and cuDNN's memory at the low end of their estimates"
-            fix = Fix(
-                f"free {wording.roughly(high_bytes - room_bytes)} more; `cudamedic fit` finds a size that is safe"
-            )
+            lack = wording.roughly(high_bytes - room_bytes)
+            fixes = (Fix(f"free {lack} more; `cudamedic fit` finds a size that is safe"),)
             place = uses[0].peak.place if uses[0].peak else None
-            return Finding(
-                CAUSE.id,
-                headline,
-                place,
-                None,
-                evidence=(evidence,),
-                fixes=(fix,),
-                severity="warning",
-                confidence="likely",
-            )
+            return Finding(CAUSE.id, headline, place, None, (evidence,), fixes, severity="warning", confidence="likely")
     return None
 
 
@@ -113,11 +102,8 @@ def _smaller_input(short: Shortfall) -> list[Fix]:
     batch, share = short.fact.batch, min(_input_share(short), _USABLE_SHARE)
     if batch is None:
         return [Fix(f"keep at most {share:.0%} of these tensors on the GPU at a time: leave the data on the CPU")]
-    accumulate = (
-        "; accumulate gradients over several batches to keep the effective size"
-        if not short.fact.context.is_evaluating
-        else ""
-    )
+    trains = not short.fact.context.is_evaluating
+    accumulate = "; accumulate gradients over several batches to keep the effective size" if trains else ""
     size = batch.loader_size or (None if batch.is_sequence else batch.shape[0])
     fixes = []
     if batch.is_sequence:

@@ -11,11 +11,8 @@ def rule(run: Run) -> Finding | None:
     short = Shortfall.of(run)
     if short is None or short.needed_bytes > short.room_bytes:
         return None
-    if not (
-        short.inventory.unused_bytes > _TELLING_SHARE * short.room_bytes
-        if short.inventory
-        else short.process.needs_are_complete
-    ):
+    is_gappy = short.inventory and short.inventory.unused_bytes > _TELLING_SHARE * short.room_bytes
+    if not (is_gappy if short.inventory else short.process.needs_are_complete):
         return None
     if short.fact.others_bytes > short.room_bytes - short.needed_bytes:  # without them there would be room to spare
         return None

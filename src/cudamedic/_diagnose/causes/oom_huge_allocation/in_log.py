@@ -1,7 +1,7 @@
 from ...._core.facts.log import Log, Message
 from ...._core.findings import Fix
 from ...._core.sizes import GIB, format_size
-from ..shared.log_claim import LIKELY, PROVEN, STRONG, Claim
+from ..shared.log_claim import LIKELY, PROVEN, STRONG, Claim, card_bytes
 from ..shared.log_memory import memory_claim
 
 _FIXES = (
@@ -25,10 +25,9 @@ def rule(message: Message, log: Log) -> Claim | None:
             "otherwise print the sizes at this line"
         )
         evidence = ["a size like this is garbage, not a real tensor"]
-        return Claim(
-            "the job asks for an absurd amount of memory", [fix], evidence, STRONG, follows={"collective-timeout"}
-        )
-    capacity = message.shortage.capacity_bytes or max((gpu.capacity_bytes for gpu in log.setup.gpus), default=0)
+        headline = "the job asks for an absurd amount of memory"
+        return Claim(headline, [fix], evidence, STRONG, follows={"collective-timeout"})
+    capacity = card_bytes(message, log)
     if request is None or request <= (capacity or 80 * GIB):
         return None
     limit = f"the whole card's {format_size(capacity)}" if capacity else "most cards have"

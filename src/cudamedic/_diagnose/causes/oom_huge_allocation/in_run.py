@@ -25,10 +25,7 @@ def rule(run: Run) -> Finding | None:
         ),
     )
     if batch and batch.is_sequence:
-        fixes = (
-            Fix("attention's scores grow with the square of the length: cap the length of a sequence"),
-            *fixes[::-1],
-        )
-    return Finding(
-        CAUSE.id, headline, short.fact.context.place, batch.origin if batch else None, tuple(evidence), fixes
-    )
+        cap = Fix("attention's scores grow with the square of the length: cap the length of a sequence")
+        fixes = (cap, *fixes[::-1])
+    origin = batch.origin if batch else None
+    return Finding(CAUSE.id, headline, short.fact.context.place, origin, tuple(evidence), fixes)

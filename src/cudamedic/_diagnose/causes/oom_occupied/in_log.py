@@ -16,6 +16,7 @@ _FIXES = (
 _ADVICE = (
     "a smaller batch or `empty_cache()`: the memory is not this job's, and `already allocated` counts only this job's",
 )
+_SYMPTOMS = {"cudnn-start": 22, "cublas-start": 20, "nccl": 20}
 
 
 def rule(message: Message, log: Log) -> Claim | None:
@@ -24,28 +25,17 @@ def rule(message: Message, log: Log) -> Claim | None:
     if message.shortage is None:
         headline = "other processes may have left no room for cuDNN or cuBLAS to start"
         full = full_gpus(log)
-        return suspect(
-            message,
-            log,
-            {"cudnn-start": 22, "cublas-start": 20, "nccl": 20},
-            headline,
-            _FIXES,
-            usage(full[0]) if full else None,
-            35,
-        )
+        return suspect(message, log, _SYMPTOMS, headline, _FIXES, usage(full[0]) if full else None, 35)
     if card := budget(message):
         if not card.would_fit_alone or card.share(card.foreign_bytes) < 0.08:
             return None
         weight = 40 if not card.is_crowded else STRONG if card.foreign_bytes > card.unused_bytes else LIKELY
         held = f"{'about ' if card.is_foreign_estimated else ''}{format_size(card.foreign_bytes)}"
-        headline = (
-            f"{held} of the card's {format_size(card.capacity_bytes)} is held by something other than this "
-            "job's tensors"
-        )
-        others = listed(map(format_size, card.neighbour_bytes[:6])) if card.neighbour_bytes else ""
-        return memory_claim(
-            message, log, headline, _FIXES, weight, [f"other processes hold {others}"] if others else [], _ADVICE
-        )
+        capacity = format_size(card.capacity_bytes)
+        headline = f"{held} of the card's {capacity} is held by something other than this job's tensors"
+        sizes = [format_size(size) for size in card.neighbour_bytes[:6]]
+        evidence = [f"other processes hold {listed(sizes)}"] if sizes else []
+        return memory_claim(message, log, headline, _FIXES, weight, evidence, _ADVICE)
     if full := full_gpus(log):
         # In a notebook the job outlives its error, and may itself be what fills the card.
         weight = STRONG if is_first_touch(message) or not message.frames else 58

@@ -1,5 +1,5 @@
 from ...._core.facts.machine import Gpu
-from ...._core.facts.machine_survey import Survey, is_too_full_to_try
+from ...._core.facts.machine_survey import COMPUTATIONS, Survey, is_too_full_to_try
 from ...._core.findings import Finding, Fix
 from ...._core.sizes import format_size
 from ...._core.wording import holders
@@ -10,7 +10,7 @@ _NEARLY_FULL_SHARE = 0.9
 
 
 def rule(survey: Survey) -> Finding | None:
-    failures = survey.failures(r"out of memory|_ALLOC_FAILED", during=("kernel", "matmul", "convolution"))
+    failures = survey.failures(r"out of memory|_ALLOC_FAILED", during=COMPUTATIONS)
     starved = {step.cuda_index for step in failures}
     full = {
         index: gpu for index, gpu in survey.visible() if _is_nearly_full(gpu) or (index in starved and gpu.held_bytes)
@@ -26,9 +26,8 @@ def rule(survey: Survey) -> Finding | None:
     evidence += quote(failures)
     if 0 not in full:
         evidence.append("a job that keeps to `cuda:0` is not affected, but `nn.DataParallel` uses every visible GPU")
-    roomy = [
-        gpu for gpu in survey.driver.gpus if gpu.free_bytes and gpu not in full.values() and not _is_nearly_full(gpu)
-    ]
+    others = [gpu for gpu in survey.driver.gpus if gpu not in full.values()]
+    roomy = [gpu for gpu in others if gpu.free_bytes and not _is_nearly_full(gpu)]
     best = sorted(roomy, key=lambda gpu: -(gpu.free_bytes or 0))[:1]
     text = "".join(f"run on GPU {gpu.nvml_index}, which has {format_size(gpu.free_bytes or 0)} free" for gpu in best)
     wait = Fix(

@@ -29,18 +29,15 @@ _SAMPLING_FIXES = (
 
 
 def rule(message: Message, log: Log) -> Claim | None:
-    if message.says(*_SAMPLING) or (
-        message.says("Assertion `input[0] != 0`") and shown_source(log, "multinomial|sample")
-    ):
+    is_sampling = message.says("Assertion `input[0] != 0`") and shown_source(log, "multinomial|sample")
+    if is_sampling or message.says(*_SAMPLING):
         advice = ["`do_sample=False`: it hides the bad logits, and the output is still wrong"]
         headline = "sampling was given probabilities that are nan, inf or negative"
         return Claim(headline, _SAMPLING_FIXES, asserted(message), wrong_advice=advice, follows={"non-finite"})
     if message.says(*_BCE):
         advice = ["adding a sigmoid or a clamp without looking: if the values are nan, neither helps"]
-        headline = (
-            f"a {'target' if message.says('target_val', 'of target') else 'value'} that must be a probability is "
-            "outside [0, 1], or nan"
-        )
+        what = "target" if message.says("target_val", "of target") else "value"
+        headline = f"a {what} that must be a probability is outside [0, 1], or nan"
         return Claim(headline, _BCE_FIXES, asserted(message), wrong_advice=advice, follows={"non-finite"})
     if symptom(message) != "assert":
         return None

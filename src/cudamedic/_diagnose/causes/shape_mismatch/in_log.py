@@ -40,32 +40,19 @@ def rule(message: Message, log: Log) -> Claim | None:
     if message.says("Error(s) in loading state_dict"):
         return None
     if not (message.says(*_PHRASES) or (message.standing == "raised" and message.find(_PATTERN))):
-        version = parse_version(log.setup.packages.get("torch")) or ()
+        version = parse_version(log.setup.torch) or ()
         clue = "torch 1.9 did not check a linear layer's shapes on the GPU" if version[:2] == (1, 9) else None
         on_cpu = Fix("run one batch on the CPU, where the error gives both shapes")
-        return suspect(
-            message,
-            log,
-            {"cublas-value": 45},
-            "a linear layer may have been given an input of the wrong width",
-            [on_cpu],
-            clue,
-            30,
-        )
+        headline = "a linear layer may have been given an input of the wrong width"
+        return suspect(message, log, {"cublas-value": 45}, headline, [on_cpu], clue, 30)
     headline, fixes = "the shapes of an operation's tensors do not agree", [_PRINT]
     if product := message.find(r"(?:multiplied \(|m1: \[)(\d+) ?x ?(\d+)(?: and |\], m2: \[)(\d+) ?x ?(\d+)"):
         headline = f"a layer that expects {product[3]} features was given {product[2]}"
-        fixes = [
-            Fix(
-                f"if the input is right, give the linear layer `in_features={product[2]}`; if not, "
-                "check how it is flattened"
-            ),
-            _PRINT,
-        ]
+        resize = f"give the linear layer `in_features={product[2]}`"
+        fixes.insert(0, Fix(f"if the input is right, {resize}; if not, check how it is flattened"))
     elif channels := message.find(r"to have (\d+) channels, but got (\d+)"):
         headline = f"a convolution that expects {channels[1]} channels was given {channels[2]}"
         if channels[1] == "3":
-            fixes.insert(
-                0, Fix('read images with `.convert("RGB")`, and lay them out as (batch, channel, height, width)')
-            )
+            text = 'read images with `.convert("RGB")`, and lay them out as (batch, channel, height, width)'
+            fixes.insert(0, Fix(text))
     return Claim(headline, fixes)

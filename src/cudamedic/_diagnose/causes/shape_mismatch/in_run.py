@@ -76,10 +76,8 @@ def _elsewhere(failure: Failure) -> tuple[str, tuple[Fix, ...]]:
             Fix("take the batch's size from the batch, not from a constant", "x.size(0)"),
             Fix("or drop the last short batch", "drop_last=True", True),
         )
-        return (
-            f"the last batch has {wording.counted(left, 'sample')}, and this line counts on {loader.batch_size}",
-            fixes,
-        )
+        samples = wording.counted(left, "sample")
+        return f"the last batch has {samples}, and this line counts on {loader.batch_size}", fixes
     if re.search(r"target|batch_size", message, re.IGNORECASE):
         text = (
             "cross-entropy takes scores of (N, C, ...) with labels of (N, ...); other losses take equal shapes, so "

@@ -28,8 +28,11 @@ def amount(call: Collective) -> str:
 
 def what(call: Collective) -> str:
     """`` `all_reduce` (MAX) of 10 float32, for SyncBatchNorm, at train.py:12 ``"""
-    details = ([call.reduction] if call.reduction not in ("", "SUM") else []) + (
-        [f"root {call.root}"] if call.root is not None else []
+    details = [call.reduction] if call.reduction not in ("", "SUM") else []
+    details += (
+        [f"root {call.root}"]
+        if call.root is not None
+        else [] + ([f"root {call.root}"] if call.root is not None else [])
     )
     text = f"`{call.name}`{f' ({wording.listed(details)})' if details else ''}"
     text += f" of {amount(call)}" if call.amounts else ""

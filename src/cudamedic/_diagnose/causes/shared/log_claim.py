@@ -39,8 +39,11 @@ def rehearsal(message: Message, log: Log, purpose: str) -> Fix:
         name = "NOTEBOOK.ipynb"
     elif not (first and first.place.function == "<module>" and name.removesuffix(".py").isidentifier()):
         name = "SCRIPT.py"
-    capacity_bytes = (message.shortage and message.shortage.capacity_bytes) or max(
-        (gpu.capacity_bytes for gpu in log.setup.gpus), default=0
-    )
+    capacity_bytes = card_bytes(message, log)
     card = f"{capacity_bytes >> 20}MiB" if capacity_bytes else "CARD"
     return Fix(purpose, f"cudamedic rehearse --gpu {card} {name}")
+
+
+def card_bytes(message: Message, log: Log) -> int:
+    stated_bytes = message.shortage and message.shortage.capacity_bytes
+    return stated_bytes or max((gpu.capacity_bytes for gpu in log.setup.gpus), default=0)

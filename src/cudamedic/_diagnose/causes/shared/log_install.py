@@ -34,19 +34,18 @@ def capability(log: Log) -> Version | None:
 
 def suitable_wheel(log: Log, card: Version | None = None, driver: Version | None = None) -> Fix:
     card = card or capability(log)
-    return wheel_fix([card] if card else [], driver or driver_cuda(log), keep_torch=log.setup.packages.get("torch"))
+    return wheel_fix([card] if card else [], driver or driver_cuda(log), keep_torch=log.setup.torch)
 
 
 def same_wheel(log: Log, companions: Sequence[str] = ("torchvision",)) -> Fix:
     """The torch and the CUDA that the log shows, installed afresh."""
-    torch, runtime = log.setup.packages.get("torch"), parse_version(log.setup.torch_cuda)
+    torch, runtime = log.setup.torch, parse_version(log.setup.torch_cuda)
     wheel = choose_wheel(keep_torch=torch, cuda=runtime) if runtime else None
     if wheel is None:
         card = capability(log)
         return wheel_fix([card] if card else [], driver_cuda(log), keep_torch=torch, companions=companions)
-    return Fix(
-        f"install {listed(['torch', *companions])} afresh, in one command", wheel.install_command("pip", companions)
-    )
+    text = f"install {listed(['torch', *companions])} afresh, in one command"
+    return Fix(text, wheel.install_command("pip", companions))
 
 
 def cuda_library(message: Message, followed_by: str = "") -> str | None:

@@ -66,17 +66,9 @@ def suspect(
     if weight is None or ("assert" not in weights and log.saying(*_SYMPTOMS["assert"])):
         return None
     test = rehearsal(message, log, "rehearse the job: it stops at the true line and shows the bad value")
-    evidence = [clue] if clue else []
+    evidence, weight = ([clue], weight + clue_weight) if clue else ([], weight)
     advice = ASSERTION_ADVICE if symptom(message) == "assert" else ()
-    return Claim(
-        headline,
-        fixes,
-        evidence,
-        weight=weight + (clue_weight if clue else 0),
-        wrong_advice=advice,
-        follows=HIDDEN_CAUSES,
-        test=test,
-    )
+    return Claim(headline, fixes, evidence, weight, advice, follows=HIDDEN_CAUSES, test=test)
 
 
 def asserted(message: Message) -> list[str]:

@@ -46,9 +46,8 @@ _WEIGHT_ON_CPU = (
 
 def compared_types(message: Message) -> list[tuple[bool, str]]:
     """Whether each is on a GPU, and its element type: `torch.cuda.FloatTensor` gives (True, "Float")."""
-    if not message.says(*_COMPARISONS) and not (
-        message.says("got") and message.find(r"expected .{0,60}Tensor.{0,20}got")
-    ):
+    is_contrast = message.says("got") and message.find(r"expected .{0,60}Tensor.{0,20}got")
+    if not is_contrast and not message.says(*_COMPARISONS):
         return []
     names = _TYPE_NAME.findall(message.text.replace("\n", ""))
     return [(bool(cuda) or backend == "CUDA", element) for cuda, backend, element in names][:2]

@@ -10,7 +10,7 @@ from ...._core.facts.machine_survey import Survey
 from ...._core.findings import Fix
 from .reinstall import wheel_fix
 
-_MAX_MESSAGE_CHARACTERS = 400
+_MAX_CHARACTERS = 400
 # What torch adds to every CUDA error.
 _BOILERPLATE = re.compile(r" (?:Search for `cudaError|CUDA kernel errors might be|For debugging consider).*")
 _ACTIVITIES = {"import": "`import torch`", "start": "starting CUDA"}
@@ -25,13 +25,8 @@ def activity(step: Step) -> str:
 
 def quote(failures: Iterable[Step]) -> list[str]:
     """A line of evidence for each failed step. A rule that quotes a step thereby claims to explain it."""
-    lines = []
-    for step in failures:
-        message = _BOILERPLATE.sub("", step.message)
-        if len(message) > _MAX_MESSAGE_CHARACTERS:
-            message = message[:_MAX_MESSAGE_CHARACTERS] + "..."
-        lines.append(f"{activity(step)} {_OUTCOMES[step.outcome]} {message}")
-    return lines
+    messages = ((step, wording.clipped(_BOILERPLATE.sub("", step.message), _MAX_CHARACTERS)) for step in failures)
+    return [f"{activity(step)} {_OUTCOMES[step.outcome]} {message}" for step, message in messages]
 
 
 def gpu_name(survey: Survey, cuda_index: int) -> str:

@@ -49,8 +49,6 @@ class Misplaced:
         strays = [tensor for tensor in tensors if tensor.device != partner.device]
         stray = strays[0]
         if not stray.holder and not stray.variable:  # it may have been computed from an attribute that the line names
-            named = (
-                tensor for tensor in usable if tensor.device == stray.device and (tensor.holder or tensor.variable)
-            )
+            named = (each for each in usable if each.device == stray.device and (each.holder or each.variable))
             stray = next(named, stray)
         return Misplaced(stray, partner)

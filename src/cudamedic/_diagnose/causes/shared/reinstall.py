@@ -17,7 +17,7 @@ def wheel_fix(
 ) -> Fix:
     """The cards, or the driver, may be unknown; the text then says what the wheel assumes of them."""
     wheel = choose_wheel(capabilities, driver_cuda, keep_torch=keep_torch, arm=arm)
-    needs_driver = wheel is None or driver_cuda is None
+    needs_driver = wheel is None
     wheel = wheel or choose_wheel(capabilities, keep_torch=keep_torch, arm=arm)
     if wheel is None:
         return Fix(
@@ -27,12 +27,10 @@ def wheel_fix(
         )
     text = f"install torch {wheel.torch} for CUDA {dotted(wheel.cuda)}"
     floor = driver_floor(wheel.cuda)
-    if needs_driver:
-        text = (
-            f"update the driver to {floor} or later, then {text}"
-            if driver_cuda
-            else f"{text} (driver {floor} or later)"
-        )
+    if driver_cuda is None:
+        text += f" (driver {floor} or later)"
+    elif needs_driver:
+        text = f"update the driver to {floor} or later, then {text}"
     if not capabilities:
         text += f"; it serves cards of {wheel.cards}, and `cudamedic env` names the wheel for any other"
     return Fix(text, wheel.install_command(pip, companions))

@@ -26,21 +26,15 @@ def rule(message: Message, log: Log) -> Claim | None:
         return None
     card = budget(message)
     if card and (alike := _alike(card)):
-        headline = (
-            f"{len(alike)} other processes each hold about {format_size(alike[0])} on this GPU: other ranks, "
-            "by the look of it"
-        )
+        held = f"each hold about {format_size(alike[0])} on this GPU"
+        headline = f"{len(alike)} other processes {held}: other ranks, by the look of it"
         is_small = alike[0] < 3 * GIB
         weight = STRONG + 5 if is_small and card.share(sum(alike)) >= 0.08 else 50 if card.is_crowded else 30
         return memory_claim(message, log, headline, [_PIN, _LOAD], weight)
     full = next((gpu for gpu in full_gpus(log) if gpu.nvml_index == 0), None)
     failed_gpu = message.shortage.gpu
-    if (
-        elsewhere
-        and len(log.setup.named_devices) == 1
-        and ((full and not failed_gpu) or failed_gpu == 0)
-        and log.setup.visible_devices is None
-    ):
+    is_on_first = (full and not failed_gpu) or failed_gpu == 0
+    if elsewhere and len(log.setup.named_devices) == 1 and is_on_first and log.setup.visible_devices is None:
         headline = f"the job is meant for `{elsewhere}`, but something in it goes to GPU 0, which is full"
         fixes = [_LOAD, _PIN] if is_loading_checkpoint(message) else [_PIN, _MASK]
         weight = STRONG + 5 if full or (card and card.is_crowded) else 50
@@ -54,19 +48,13 @@ def rule(message: Message, log: Log) -> Claim | None:
         return memory_claim(message, log, headline, [_PIN, _LOAD], 55)
     if card is None and is_first_touch(message):
         headline = "the job may be opening GPU 0, which is full, although it is meant for another"
-        return memory_claim(
-            message,
-            log,
-            headline,
-            [_PIN, _MASK],
-            LIKELY + 5 if full and len(log.setup.gpus) > len(full_gpus(log)) else 30,
-        )
+        weight = LIKELY + 5 if full and len(log.setup.gpus) > len(full_gpus(log)) else 30
+        return memory_claim(message, log, headline, [_PIN, _MASK], weight)
     return None
 
 
 def _alike(card: Occupancy) -> list[int]:
-    groups = (
-        [other for other in card.neighbour_bytes if held <= other <= held * 1.15] for held in card.neighbour_bytes
-    )
+    sizes = card.neighbour_bytes
+    groups = ([other for other in sizes if held <= other <= held * 1.15] for held in sizes)
     largest = max(groups, key=len, default=[])
-    return largest if len(largest) >= _MIN_RANKS and sum(largest) > sum(card.neighbour_bytes) / 2 else []
+    return largest if len(largest) >= _MIN_RANKS and sum(largest) > sum(sizes) / 2 else []

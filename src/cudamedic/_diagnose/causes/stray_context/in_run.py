@@ -39,30 +39,23 @@ def _failure(short: Shortfall) -> Finding | None:
         f"the job needs about {wording.roughly(needed_bytes(home))} on `cuda:{home.cuda_index}`, where it works",
     )
     headline = f"the job works on `cuda:{home.cuda_index}`, but this line uses {short.name}, which is full"
-    return Finding(
-        CAUSE.id, headline, place, None, evidence, _fixes(short.process, home, place.source if place else "")
-    )
+    fixes = _fixes(short.process, home, place.source if place else "")
+    return Finding(CAUSE.id, headline, place, None, evidence, fixes)
 
 
 def _hazard(process: Process) -> Finding | None:
     for stray in process.gpus:
         home, place = _home(process.gpus, stray), stray.first_use
-        if (
-            home
-            and home.does_arithmetic
-            and place
-            and stray.peak_allocated_bytes
-            and _NAMES_NO_GPU.search(place.source)
-        ):
+        is_by_default = place and stray.peak_allocated_bytes and _NAMES_NO_GPU.search(place.source)
+        if home and home.does_arithmetic and place and is_by_default:
             who = f"rank {process.rank.number}" if process.rank else "the job"
             headline = f"{who} works on `cuda:{home.cuda_index}`, but this line puts a tensor on GPU {stray.gpu}"
             evidence = (
                 f"that takes {format_size(stray.peak_reserved_bytes + stray.context_bytes)} there, with a CUDA context",
                 f"the job will fail at {wording.at(place)} whenever someone else has filled GPU {stray.gpu}",
             )
-            return Finding(
-                CAUSE.id, headline, place, None, evidence, _fixes(process, home, place.source), severity="warning"
-            )
+            fixes = _fixes(process, home, place.source)
+            return Finding(CAUSE.id, headline, place, None, evidence, fixes, severity="warning")
     return None
 
 
@@ -70,9 +63,8 @@ def _fixes(process: Process, home: GpuUse, source: str) -> tuple[Fix, ...]:
     device = f"cuda:{home.cuda_index}"
     choice = 'int(os.environ["LOCAL_RANK"])' if process.rank else f'"{device}"'
     if "load(" in source:
-        first = Fix(
-            "`torch.load` restores tensors to the GPU that they were saved from: redirect it", 'map_location="cpu"'
-        )
+        text = "`torch.load` restores tensors to the GPU that they were saved from: redirect it"
+        first = Fix(text, 'map_location="cpu"')
     else:
         text = "code that names no GPU gets the current one: choose it once, before any other CUDA call"
         first = Fix(text, f"torch.cuda.set_device({choice})")
