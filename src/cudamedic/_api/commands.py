@@ -23,6 +23,7 @@ Word = str | os.PathLike[str] | int | float
 _START = (
     "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv.pop(1)]; from cudamedic._cli.main import main; main()"
 )
+_EXAMPLES = {"busy": '{0: "15GiB"}', "vary": '{"batch-size": (1, 512)}'}
 _ERROR_LABEL = "cudamedic: "
 _TAIL_CHARACTERS = 4096
 _CLEAN_UP_SECONDS = 10
@@ -47,9 +48,7 @@ def rehearse(
     the command's flags, with `busy={0: "15GiB"}`. `verbose` shows the job's output and the printed report.
     A job that fails gives a report; MisuseError and CannotRunError mean that there is none.
     """
-    flags = _flags(
-        gpu=gpu, busy=_pairs("busy", busy, '{0: "15GiB"}'), values=values, time_limit=time_limit, python=python
-    )
+    flags = _flags(gpu=gpu, busy=_pairs("busy", busy), values=values, time_limit=time_limit, python=python)
     flags += _flags(full=full, keep_writes=keep_writes, allow_host=_several(allow_host), world_size=world_size)
     return _run("rehearse", [*flags, *_job(target)], verbose)
 
@@ -75,10 +74,8 @@ def fit(
     `vary` gives each name its `(low, high)` or `(low, high, step)`; by default the DataLoader's batch size is varied.
     `headroom` is in percent. The rest is as for `rehearse`.
     """
-    flags = _flags(vary=_pairs("vary", vary, '{"batch-size": (1, 512)}'), headroom=headroom, no_remedies=not remedies)
-    flags += _flags(
-        gpu=gpu, busy=_pairs("busy", busy, '{0: "15GiB"}'), values=values, time_limit=time_limit, python=python
-    )
+    flags = _flags(vary=_pairs("vary", vary), headroom=headroom, no_remedies=not remedies)
+    flags += _flags(gpu=gpu, busy=_pairs("busy", busy), values=values, time_limit=time_limit, python=python)
     flags += _flags(full=full, keep_writes=keep_writes, allow_host=_several(allow_host), world_size=world_size)
     return cast(FitReport, _run("fit", [*flags, *_job(target)], verbose))
 
@@ -102,9 +99,9 @@ def _several(given: str | Sequence[str]) -> list[str]:
     return [_word(each) for each in (given if isinstance(given, list | tuple) else [given])]
 
 
-def _pairs(option: str, given: object, example: str) -> list[str]:
+def _pairs(option: str, given: object) -> list[str]:
     if not isinstance(given, Mapping | None):
-        raise MisuseError(f"`{option}` must be a dict, such as {example}")
+        raise MisuseError(f"`{option}` must be a dict, such as {_EXAMPLES[option]}")
     return [
         f"{key}={':'.join(map(str, value)) if isinstance(value, tuple | list) else value}"
         for key, value in (given or {}).items()

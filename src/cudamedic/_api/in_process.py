@@ -3,7 +3,7 @@
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from .._collect.watch.assembling import assemble, look_at_gpus
+from .._collect.watch.assembling import assemble, look_at_driver
 from .._core.facts import Process
 from .._core.facts.limits import LimitKind
 from .._core.facts.run import Ending
@@ -63,4 +63,4 @@ class InProcessProbe:
         if probe is not None:
             probe.counters.start_afresh()
         ending = Ending(int(error is not None), 0.0)
-        return watched.diagnose(assemble([process], ending, RealRun(is_in_process=True), look_at_gpus()))
+        return watched.diagnose(assemble([process], ending, RealRun(is_in_process=True), look_at_driver().gpus))

@@ -33,7 +33,10 @@ class Watch:
         try:
             if isinstance(error, Exception):  # neither Ctrl-C nor `sys.exit`
                 self.report = block.diagnose(error)
-                _show(self.report)
+                with contextlib.suppress(Exception):  # standard error may be closed
+                    from .._render import terminal
+
+                    terminal.show(self.report, terminal.Page(stderr=True))
         finally:
             block.stop()
 
@@ -60,9 +63,8 @@ class _Block:
         if self._fault is None:
             try:
                 report = public(self._observer.diagnose(error))
-                return (
-                    replace(report, notes=(*report.notes, _RESTART)) if self._observer.has_lost_gpu(error) else report
-                )
+                notes = (*report.notes, _RESTART) if self._observer.has_lost_gpu(error) else report.notes
+                return replace(report, notes=notes)
             except Exception as fault:
                 self._fault = repr(fault)
         summary = f"the block raised {type(error).__name__}, and cudamedic itself failed: {self._fault}"
@@ -71,10 +73,3 @@ class _Block:
     def stop(self) -> None:
         with contextlib.suppress(Exception):
             self._undo.close()
-
-
-def _show(report: Report) -> None:
-    with contextlib.suppress(Exception):  # standard error may be closed
-        from .._render import terminal
-
-        terminal.show(report, terminal.Page(stderr=True))

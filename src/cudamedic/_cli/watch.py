@@ -78,9 +78,8 @@ class _Terminal:
         self._page.write(text, label="cudamedic: ", label_style="bold")
 
     def picked(self, gpus: Sequence[Gpu]) -> None:
-        self._say(
-            "picked " + ", ".join(f"GPU {gpu.nvml_index} ({format_size(gpu.free_bytes or 0)} free)" for gpu in gpus)
-        )
+        sizes = (f"GPU {gpu.nvml_index} ({format_size(gpu.free_bytes or 0)} free)" for gpu in gpus)
+        self._say(f"picked {', '.join(sizes)}")
 
     def judge(self, survey: Survey) -> Sequence[Finding]:
         return preflight.warnings(survey)
@@ -100,10 +99,8 @@ class _Terminal:
         if self.json_file != "-":  # a scheduler may kill us with the job; otherwise the final report replaces this
             ranks = tuple(waiter.rank for waiter in standstill.waiters if waiter.rank is not None)
             node = Node(self.node, ranks, stalls=lines)
-            write_reports(
-                Report("watch", "inconclusive", summary, "", notes=lines, not_checked=(summary,), node=node),
-                self.json_file,
-            )
+            report = Report("watch", "inconclusive", summary, "", notes=lines, not_checked=(summary,), node=node)
+            write_reports(report, self.json_file)
 
     def ended(self, run: Run) -> None:
         from .._diagnose.run.watched import diagnose

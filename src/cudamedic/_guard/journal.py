@@ -4,6 +4,7 @@ A record is `KIND PID THREAD FIRST SECOND\\0PATH\\0TEXT\\0`. One that a full dis
 """
 
 import _thread
+import contextlib
 import os
 
 GUARD_VARIABLE = "CUDAMEDIC_GUARD"  # the state folder
@@ -50,11 +51,9 @@ class Record:
 
 def append(state: str, kind: str, text: str = "", numbers: tuple[int, int] = (0, 0), path: str = "") -> None:
     record = f"{kind} {os.getpid()} {_thread.get_native_id()} {numbers[0]} {numbers[1]}\0{path}\0{text}\0"
-    try:
-        with open(os.path.join(state, "journal"), "ab", buffering=0) as journal:
-            journal.write(record.encode(errors="replace"))
-    except OSError:
-        pass  # a full disk must not turn into an error inside somebody else's function
+    # A full disk must not turn into an error inside somebody else's function.
+    with contextlib.suppress(OSError), open(os.path.join(state, "journal"), "ab", buffering=0) as journal:
+        journal.write(record.encode(errors="replace"))
 
 
 def read(state: str) -> list[Record]:

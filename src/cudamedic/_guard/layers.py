@@ -41,9 +41,8 @@ def changes(upper: str, path: str) -> Iterator[FileChange]:
             if entry.name.startswith(RESERVED):
                 continue
             is_marker = entry.is_symlink() and os.readlink(entry).startswith("/" + RESERVED)
-            change = FileChange(
-                os.path.join(path, entry.name), entry.path, entry.stat(follow_symlinks=False), is_marker
-            )
+            status = entry.stat(follow_symlinks=False)
+            change = FileChange(os.path.join(path, entry.name), entry.path, status, is_marker)
             yield change
             if entry.is_dir(follow_symlinks=False):
                 yield from changes(change.upper, change.path)

@@ -71,9 +71,8 @@ def is_download(change: FileChange, downloads: dict[Inode, int]) -> bool:
         return False
     # The time gives away a write through a descriptor that was opened before the download ended. Such a write
     # sets both times, whereas an archive from another time zone can date a file after its last change.
-    return (
-        stat.S_ISDIR(change.status.st_mode) or not finished_ns < change.status.st_mtime_ns <= change.status.st_ctime_ns
-    )
+    is_written_since = finished_ns < change.status.st_mtime_ns <= change.status.st_ctime_ns
+    return stat.S_ISDIR(change.status.st_mode) or not is_written_since
 
 
 def hub_caches(records: Iterable[journal.Record], usual_folders: Sequence[Path]) -> set[str]:

@@ -3,7 +3,6 @@
 It guards against accidents, not against a job that means harm. docs/guard.md lists what it cannot hold back.
 """
 
-import functools
 import os
 import re
 import shutil
@@ -14,6 +13,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from .._core.errors import CannotRunError
@@ -165,7 +165,7 @@ class Guard:
         written = [each for each in files if not _BOOKKEEPING.search(each.path)]
         name = f"writes-{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
         size_bytes = sum(each.status.st_size for each in written)
-        is_saved = bool(written) and self._cache.add(name, size_bytes, functools.partial(_copy_changes, written))
+        is_saved = bool(written) and self._cache.add(name, size_bytes, partial(_copy_changes, written))
         return replace(summary, why_not_kept=why_not, set_aside_in=str(self._cache.folder / name) if is_saved else "")
 
     def save(self) -> None:
@@ -209,15 +209,14 @@ class Guard:
         kept = publish.publish(untouched, publish.hub_caches(records, self._usual_caches))
         placed = {each.status.st_ino for each in untouched if each.path in kept}
         offered = layers.changes(str(self._state / "downloads"), "")
+        others = (each for each in offered if publish.is_download(each, downloads) and each.status.st_ino not in placed)
         cached = [
-            self._cache.add(
-                os.path.basename(each.path), each.status.st_size, functools.partial(shutil.copyfile, each.upper)
-            )
-            for each in offered
-            if publish.is_download(each, downloads) and each.status.st_ino not in placed
+            self._cache.add(os.path.basename(each.path), each.status.st_size, partial(shutil.copyfile, each.upper))
+            for each in others
         ]
         not_held = {*kept, *self._substituted}
-        held = [each.path for each in changes if _is_file(each) and each.path not in not_held]
+        files = (each for each in changes if stat.S_IFMT(each.status.st_mode) in (stat.S_IFREG, stat.S_IFLNK))
+        held = [each.path for each in files if each.path not in not_held]
         named = (each for each in reversed(records) if each.kind in journal.FILE_EVENTS and each.text)
         spellings = {record.path: record.text for record in named}
         return replace(
@@ -239,10 +238,6 @@ def _copy_changes(changes: Iterable[layers.FileChange], folder: Path) -> None:
 
 def _unique(items: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(items))
-
-
-def _is_file(change: layers.FileChange) -> bool:
-    return stat.S_ISREG(change.status.st_mode) or stat.S_ISLNK(change.status.st_mode)
 
 
 def _as_the_job_named(paths: Iterable[str], spellings: Mapping[str, str]) -> tuple[str, ...]:

@@ -29,10 +29,8 @@ def show(report: FitReport, page: Page) -> None:
         page.write(line, style="bold")
     if report.remedies and report.needed_bytes:
         page.write()
-        page.write(
-            f"Other ways to save memory, each tried on the job as written ({format_size(report.needed_bytes)}):",
-            style="bold",
-        )
+        as_written = format_size(report.needed_bytes)
+        page.write(f"Other ways to save memory, each tried on the job as written ({as_written}):", style="bold")
         for remedy in report.remedies:
             _show_remedy(page, remedy, report.needed_bytes, report.room_bytes)
     terminal.show(dataclasses.replace(report, memory=()), page)  # the curves have said it
@@ -42,29 +40,19 @@ def _show_curve(page: Page, curve: Curve, room_bytes: int) -> None:
     answer = f"{curve.largest:,} is the largest that fits" if curve.largest else "no value fits"
     if curve.bound == "no-effect":
         answer = "no answer"
-    page.write(
-        f"{answer}; {curve.explanation}",
-        label=f"{curve.name}: ",
-        label_style="bold green" if curve.largest else "bold red",
-    )
+    style = "bold green" if curve.largest else "bold red"
+    page.write(f"{answer}; {curve.explanation}", label=f"{curve.name}: ", label_style=style)
     page.write(f"varied: {curve.source}", label="  ", style="dim")
     for earlier, point in zip((None, *curve.points), curve.points, strict=False):
         if point.outcome == "failed" and earlier and earlier.outcome == "failed":
             continue
         written = " (as written)" if point.value == curve.written else ""
-        page.write(
-            f"{_bar(point, room_bytes)} {_WORDS[point.outcome]}{written}",
-            label=_figures(point),
-            style=_STYLES[point.outcome],
-            wraps=False,
-        )
+        figures = f"{point.value:>9,} {format_size(point.needed_bytes) if point.needed_bytes else '':>12}  "
+        text = f"{_bar(point, room_bytes)} {_WORDS[point.outcome]}{written}"
+        page.write(text, label=figures, style=_STYLES[point.outcome], wraps=False)
     if plan := curve.accumulation:
         effective = plan.batch_size * plan.steps
-        keeps = (
-            f"keeps the effective batch of {effective:,}"
-            if effective == curve.written
-            else f"gives an effective batch of {effective:,}"
-        )
+        keeps = f"{'keeps the' if effective == curve.written else 'gives an'} effective batch of {effective:,}"
         caveat = " (changes results: BatchNorm sees only the smaller batch)" if plan.changes_results else ""
         text = f"{curve.name}={plan.batch_size} with gradients added up over {counted(plan.steps, 'step')} {keeps}"
         page.write(
@@ -73,10 +61,6 @@ def _show_curve(page: Page, curve: Curve, room_bytes: int) -> None:
             label_style="bold green",
         )
         _show_code(page, plan.code)
-
-
-def _figures(point: Point) -> str:
-    return f"{point.value:>9,} {format_size(point.needed_bytes) if point.needed_bytes else '':>12}  "
 
 
 def _bar(point: Point, room_bytes: int) -> str:
@@ -92,9 +76,8 @@ def _show_remedy(page: Page, remedy: Remedy, needed_bytes: int, room_bytes: int)
         page.write(f"{remedy.title}: {remedy.explanation}", label=label, label_style="dim")
         return
     saving = f"saves {roughly(remedy.saved_bytes)} ({remedy.saved_bytes / needed_bytes:.0%})"
-    enough = (
-        ", and then it fits" if remedy.makes_it_fit else (", which is not enough" if needed_bytes > room_bytes else "")
-    )
+    lacking = ", which is not enough" if needed_bytes > room_bytes else ""
+    enough = ", and then it fits" if remedy.makes_it_fit else lacking
     results = "changes results" if remedy.changes_results else "same results"
     page.write(
         f"{remedy.title} {saving}{enough} ({results})",

@@ -25,10 +25,8 @@ def _rows(survey: Survey) -> Iterator[tuple[str, list[str]]]:
     driver, python = survey.driver, survey.python
     yield "system", [_system(survey.host)]
     supports = f", which supports CUDA up to {dotted(driver.cuda)}" if driver.cuda else ""
-    yield (
-        "driver",
-        [f"{driver.version or 'unknown'}{supports}" if driver.state == "working" else f"none ({driver.error})"],
-    )
+    working = f"{driver.version or 'unknown'}{supports}"
+    yield "driver", [working if driver.state == "working" else f"none ({driver.error})"]
     for gpu in driver.gpus:
         yield f"GPU {gpu.nvml_index}", [_gpu(gpu), *holders(gpu)]
     yield "visible", [_mapping(survey)] if driver.gpus else []

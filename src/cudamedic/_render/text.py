@@ -9,7 +9,9 @@ from .._core.results.fix import FixReport
 from . import fit, fix, inventory, terminal
 
 
-def _show(report: Report, page: terminal.Page) -> None:
+def to_text(report: Report) -> str:
+    text = io.StringIO()
+    page = terminal.Page(stderr=False, file=text)
     if isinstance(report, MachineReport):
         inventory.show(report.inventory, page)
     if isinstance(report, FitReport):
@@ -21,9 +23,4 @@ def _show(report: Report, page: terminal.Page) -> None:
         fix.show_rest(report, page)
     else:
         terminal.show(report, page)
-
-
-def to_text(report: Report) -> str:
-    text = io.StringIO()
-    _show(report, terminal.Page(stderr=False, file=text))
     return text.getvalue().strip("\n")

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from ..._core.facts.host_problems import HostProblems
+from ..system import read_text
 
 _LEFT_RUNNING = "left-running"
 # How /proc/PID/syscall begins in `read(0, ...)`, and in readline's `select(1, ...)` or `pselect6(1, ...)`.
@@ -23,11 +24,11 @@ def note_left_running(scratch: Path, pids: Iterable[int]) -> None:
 
 
 def survey(scratch: Path, facts: Path) -> HostProblems:
-    left_running, start_failure = scratch / _LEFT_RUNNING, facts / "start-failure"
+    start_failure = facts / "start-failure"
     return HostProblems(
         address_space_bytes(),
         _output_was_closed(),
-        tuple(map(int, left_running.read_text().split())) if left_running.exists() else (),
+        tuple(map(int, read_text(scratch / _LEFT_RUNNING).split())),
         any(scratch.glob("driver-*/ledger.refused")),
         start_failure.read_text("utf-8", "replace") if start_failure.exists() else "",
         _lowest_limit("RLIMIT_CPU"),

@@ -50,9 +50,8 @@ def make_choice(python: str | None) -> PythonChoice:
         return PythonChoice(find_python(python))
     if "torch" in sys.modules or ((torch := importlib.util.find_spec("torch")) and torch.origin):
         return PythonChoice(sys.executable)
-    return next(
-        (choice for choice in _candidates() if choice.is_final or _has_torch(choice)), PythonChoice(sys.executable)
-    )
+    usable = (choice for choice in _candidates() if choice.is_final or _has_torch(choice))
+    return next(usable, PythonChoice(sys.executable))
 
 
 def find_python(python: str) -> str:

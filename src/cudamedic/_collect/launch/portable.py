@@ -14,6 +14,7 @@ import threading
 import psutil
 
 from ..._core.errors import MisuseError
+from ..system import family_of, kill
 from .reaper import Job
 
 _LOOK_SECONDS = 0.2
@@ -25,11 +26,10 @@ class PortableJob:
     """`fileno` becomes readable once the job has ended. It is a socket's, since Windows can wait on nothing else."""
 
     def __init__(self, job: Job) -> None:
-        stdin, stdout, stderr = job.streams
         sys.stdout.flush()
         sys.stderr.flush()
         try:
-            self._first = subprocess.Popen(job.command, env=job.environment, stdin=stdin, stdout=stdout, stderr=stderr)
+            self._first = job.popen()
         except OSError as error:
             raise MisuseError(f"cannot start the job: {error}") from None
         self._ended, self._announcer = socket.socketpair()
@@ -54,8 +54,7 @@ class PortableJob:
         with self._announcer:
             family: set[psutil.Process] = set()  # each knows its birth, so a reused id is not mistaken for it
             while self._first.returncode is None:
-                with contextlib.suppress(psutil.Error):
-                    family.update(psutil.Process(self._first.pid).children(recursive=True))
+                family.update(family_of(self._first.pid)[1:])
                 family = set(filter(psutil.Process.is_running, family))
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._first.wait(_LOOK_SECONDS)
@@ -66,8 +65,6 @@ def _kill_with_descendants(processes: set[psutil.Process]) -> None:
     for process in list(processes):
         with contextlib.suppress(psutil.Error):
             processes.update(process.children(recursive=True))
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            process.kill()
+    kill(processes)
     # Windows cannot remove the scratch folder while one of them has a file open there.
     psutil.wait_procs(list(processes), _PATIENCE_SECONDS if sys.platform == "win32" else 0)

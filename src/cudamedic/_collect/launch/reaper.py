@@ -14,11 +14,12 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import psutil
 
 from ..._core.errors import MisuseError
+from ..system import kill
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -36,6 +37,10 @@ class Job:
     if_abandoned: Callable[[], None]  # cleans up in the launcher's stead
     streams: Streams = (None, None, None)
     if_left_running: Callable[[list[int]], None] = lambda _pids: None  # hears of those that outlive the first process
+
+    def popen(self, **options: Any) -> "subprocess.Popen[bytes]":
+        streams = dict(zip(("stdin", "stdout", "stderr"), self.streams, strict=True))
+        return subprocess.Popen(self.command, env=self.environment, **{**streams, **options})
 
 
 class Reaper:
@@ -75,9 +80,7 @@ class Reaper:
         with contextlib.suppress(psutil.Error):
             reaper = psutil.Process(self._pid)
             while time.monotonic() < deadline and (orphans := sorted(reaper.children(), key=_birth)[1:]):
-                for orphan in orphans:  # their own children are adopted in turn
-                    with contextlib.suppress(psutil.Error):
-                        orphan.kill()
+                kill(orphans)  # their own children are adopted in turn
                 time.sleep(_POLL_SECONDS)
 
     def wait(self) -> int:
@@ -105,17 +108,8 @@ def _keep(job: Job, orders: int, result: int) -> NoReturn:
             prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
             job.before_exec()
 
-        stdin, stdout, stderr = job.streams
         try:
-            first = subprocess.Popen(
-                job.command,
-                env=job.environment,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                preexec_fn=prepare,
-                close_fds=False,
-            )
+            first = job.popen(preexec_fn=prepare, close_fds=False)
         except (OSError, subprocess.SubprocessError) as error:
             os.write(result, str(error).encode(errors="replace"))
         else:
@@ -148,9 +142,6 @@ def _kill_descendants() -> list[int]:
     with contextlib.suppress(ChildProcessError):  # none is left
         while True:
             if not os.waitpid(-1, os.WNOHANG)[0]:
-                for process in psutil.Process().children(recursive=True):
-                    with contextlib.suppress(psutil.Error):
-                        process.kill()
-                        killed.append(process.pid)
+                killed += kill(psutil.Process().children(recursive=True))
                 os.waitpid(-1, 0)
     return killed

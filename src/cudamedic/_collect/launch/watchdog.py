@@ -35,7 +35,7 @@ class Watchdog:
         started = time.monotonic()
         if started < self._next_look or self._limit_bytes == math.inf:
             return ""
-        pools = list(host_memory.pools(self._root)) or [_whole_machine()]
+        pools = list(host_memory.pools(self._root)) or [Pool((ram := psutil.virtual_memory()).total, ram.available)]
         spare_bytes: float = min(pool.available_bytes - pool.reserve_bytes for pool in pools)
         if spare_bytes < 0 or self._limit_bytes is not None:  # only then, since it reads every process of the machine
             held_bytes, room = self._measure(pools)
@@ -60,11 +60,6 @@ class Watchdog:
             if room.spare_bytes >= 0:
                 break
         return held_bytes, room
-
-
-def _whole_machine() -> Pool:
-    memory = psutil.virtual_memory()
-    return Pool(memory.total, memory.available)
 
 
 def _held_by(process: psutil.Process, divides_shared_pages: bool) -> int:

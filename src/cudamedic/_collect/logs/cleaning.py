@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 MAX_LINE_CHARACTERS = 8000
 _OVERLAP_CHARACTERS = 1500  # longer than the part of any message that a rule reads
+_STRIDE_CHARACTERS = MAX_LINE_CHARACTERS - _OVERLAP_CHARACTERS
 
 # Some copies lose the escape character, or show it as a symbol.
 _ESCAPE = re.compile(
@@ -94,9 +95,7 @@ def lines(block: str, first_number: int) -> Iterator[Line]:
     """A progress bar's redrawings, and the lines of a traceback that was logged as one, share a number."""
     for number, row in enumerate(block.removesuffix("\n").split("\n"), first_number):
         for drawing in row.rstrip("\r").split("\r"):
-            for start in range(
-                0, max(len(drawing) - _OVERLAP_CHARACTERS, 1), MAX_LINE_CHARACTERS - _OVERLAP_CHARACTERS
-            ):
+            for start in range(0, max(len(drawing) - _OVERLAP_CHARACTERS, 1), _STRIDE_CHARACTERS):
                 for text in _unfolded(_plain(drawing[start : start + MAX_LINE_CHARACTERS])):
                     yield _without_prefixes(number, text.rstrip())
 

@@ -7,6 +7,7 @@ another rank's frames.
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from ..._core.facts.log import KernelAssertion, Message, Spot, Standing
 from . import margins
@@ -120,18 +121,14 @@ class MessageParser:
 
     def _drop_traceback(self) -> None:
         if self._is_in_traceback and self._stack.frames and not _MERE_STACK.search(self._setting):
-            self._emit(
-                replace(self._message("raised", "", ""), frames=tuple(self._stack.frames), setting=self._setting)
-            )
+            self._emit(self._message("raised", "", "", frames=tuple(self._stack.frames), setting=self._setting))
         self._stack, self._is_in_traceback, self._setting = Stack(), False, ""
 
     def _take_assertion(self, text: str, condition: str) -> None:
         self.close_message()
         kernel = _KERNEL.search(text)
         assertion = KernelAssertion(kernel[1] if kernel else "", condition.strip("`' "))
-        self._emit(
-            replace(self._message("logged", "", f"Assertion `{assertion.condition}` failed"), assertion=assertion)
-        )
+        self._emit(self._message("logged", "", f"Assertion `{assertion.condition}` failed", assertion=assertion))
 
     def _takes_exception(self, text: str) -> bool:
         if native := _NATIVE.match(text):
@@ -156,7 +153,7 @@ class MessageParser:
             self._setting, self._is_in_traceback = rest[:200], True
         else:
             frames = tuple(self._stack.frames) if self._is_in_traceback else ()
-            self._start(replace(self._message("raised", kind, rest), frames=frames, setting=self._setting))
+            self._start(self._message("raised", kind, rest, frames=frames, setting=self._setting))
             self._is_in_traceback, self._setting = False, ""
         return True
 
@@ -189,10 +186,10 @@ class MessageParser:
         is_another_complaint = level != "" and (level != message.level or not message.kind)
         return not is_another_complaint and (bool(message.kind) or is_wrapped)
 
-    def _message(self, standing: Standing, kind: str, text: str) -> Message:
+    def _message(self, standing: Standing, kind: str, text: str, **details: Any) -> Message:
         line = self._line
         spot = Spot(self._log, line.number)
-        return Message(spot, standing, kind, text, level=line.level, rank=line.rank, time=line.time)
+        return Message(spot, standing, kind, text, level=line.level, rank=line.rank, time=line.time, **details)
 
     def _start(self, message: Message) -> None:
         self.close_message()

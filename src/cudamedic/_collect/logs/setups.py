@@ -65,13 +65,8 @@ class SetupParser:
                 self._devices[device if device == "cpu" else f"cuda:{int(device)}"] = None
 
     def finish(self, is_windows: bool) -> Setup:
-        setup = Setup(
-            self._packages,
-            gpus=tuple(self._gpus.values()),
-            named_devices=tuple(self._devices),
-            is_windows=is_windows,
-            **self._fields,
-        )
+        gpus, devices = tuple(self._gpus.values()), tuple(self._devices)
+        setup = Setup(self._packages, gpus=gpus, named_devices=devices, is_windows=is_windows, **self._fields)
         build = self._packages.get("torch", "").partition("+")[2]
         if setup.torch_cuda == "None" or build == "cpu":
             return replace(setup, torch_cuda="cpu")

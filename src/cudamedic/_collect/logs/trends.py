@@ -85,9 +85,8 @@ class TrendParser:
         elif self._is_in_table and (row := _TABLE_ROW.match(text)):
             self._add_loss("loss", float(row[1]), line)
         if _MEMORY_WORD.search(text) and "out of memory" not in text and "|" not in text[:2]:
-            by_unit = [
-                (before or after, first or second) for before, first, second, after in _MEMORY_BY_UNIT.findall(text)
-            ]
+            found = _MEMORY_BY_UNIT.findall(text)
+            by_unit = [(before or after, first or second) for before, first, second, after in found]
             for label, value in _MEMORY.findall(text) or by_unit:
                 self._add_memory(label, float(value), line)
 
@@ -114,11 +113,8 @@ class TrendParser:
             self._diverged.pop(label, None)
             if len(self._once_finite) < _MAX_LABELS:
                 self._once_finite.add(label)
-        elif label in self._diverged:
-            self._diverged[label].add(value)
-        elif len(self._diverged) < _MAX_LABELS:
-            self._diverged[label] = self._series(line)
-            self._diverged[label].add(value)
+        elif label in self._diverged or len(self._diverged) < _MAX_LABELS:
+            self._diverged.setdefault(label, self._series(line)).add(value)
 
     def _series(self, line: Line) -> _Series:
         return _Series(Spot(self._log, line.number), line.text.strip())

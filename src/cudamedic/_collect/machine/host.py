@@ -5,7 +5,6 @@ import dataclasses
 import platform
 import re
 import shutil
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from ..._core.facts.machine import Driver, GpuProcess, Host
 from ..._core.facts.machine_survey import ALLOCATOR_VARIABLES
 from ..._core.hardware.host_memory import Pool, cgroup_pools
 from ..launch.host_problems import address_space_bytes
+from ..system import read_text
 
 _VARIABLES = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "CUDA_LAUNCH_BLOCKING"),
@@ -42,7 +42,7 @@ def read_host(variables: Mapping[str, str], root: Path = Path("/")) -> Host:
     pools = [Pool(memory.total, memory.available), *cgroup_pools(root)]
     module = re.search(r"\s([0-9]{3}\.[0-9.]+)\s", read_text(root / "proc/driver/nvidia/version"))
     shm_total_bytes, shm_free_bytes = _space(root / "dev/shm")
-    open_file_limit, open_file_ceiling = _open_file_limits()
+    open_file_limit, open_file_ceiling = (None if n < 0 else n for n in psutil.Process().rlimit(psutil.RLIMIT_NOFILE))
     return dataclasses.replace(
         host,
         is_wsl="microsoft" in read_text(root / "proc/sys/kernel/osrelease").lower(),
@@ -71,15 +71,6 @@ def with_holders_named(driver: Driver, host: Host) -> Driver:
     return dataclasses.replace(driver, gpus=tuple(gpus))
 
 
-def read_text(file: Path, max_characters: int = 1 << 20) -> str:
-    """Empty if it cannot be read."""
-    try:
-        with file.open(errors="replace") as text:
-            return text.read(max_characters)
-    except OSError:
-        return ""
-
-
 def _named(holder: GpuProcess) -> GpuProcess:
     try:
         about = psutil.Process(holder.pid).as_dict(["name", "username"])
@@ -100,12 +91,3 @@ def _space(folder: Path) -> tuple[int | None, int | None]:
         if usage.total:  # a tmpfs with no limit has no size
             return usage.total, usage.free
     return None, None
-
-
-def _open_file_limits() -> tuple[int | None, int | None]:
-    if sys.platform == "win32":
-        return None, None
-    import resource
-
-    soft, hard = (None if limit < 0 else limit for limit in resource.getrlimit(resource.RLIMIT_NOFILE))
-    return soft, hard

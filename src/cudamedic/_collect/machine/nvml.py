@@ -5,19 +5,14 @@ Any one query may be unsupported, so each fails alone and leaves its field unkno
 
 import threading
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
-from ..._core.facts.machine import Driver, DriverState, Gpu, GpuProcess
+from ..._core.facts.machine import ComputeMode, Driver, DriverState, Gpu, GpuProcess
 from ..._core.hardware.releases import cuda_of_driver, decode_cuda
 
 _TIME_LIMIT_SECONDS = 30
 _STATES: dict[int, DriverState] = {9: "not loaded", 12: "no library", 18: "mismatch"}  # by nvmlReturn_t
-_MODES: dict[int, Literal["default", "exclusive", "prohibited"]] = {
-    0: "default",
-    1: "exclusive",
-    2: "prohibited",
-    3: "exclusive",
-}
+_MODES: dict[int, ComputeMode] = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 _LARGEST_PID = 1 << 31
 
 
@@ -101,9 +96,9 @@ def _ask(query: Callable[..., Any], *arguments: object) -> Any:
         return None
 
 
-def _words(error: Any) -> str:
-    return _text(_ask(str, error)) or f"error {error.value}"
-
-
 def _text(value: str | bytes | None) -> str | None:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _words(error: Any) -> str:
+    return _text(_ask(str, error)) or f"error {error.value}"

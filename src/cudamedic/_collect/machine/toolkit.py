@@ -4,13 +4,12 @@ import glob
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
 from ..._core.facts.machine import Toolkit
 from ..._core.hardware.releases import Version, newest_gcc, parse_version
-from .host import read_text
+from ..system import output_of, read_text
 
 _TIME_LIMIT_SECONDS = 10
 
@@ -22,7 +21,7 @@ def read_toolkit(variables: Mapping[str, str], system: str) -> Toolkit:
     if home is None:
         return Toolkit(project=_project())
     nvcc = shutil.which("nvcc", path=os.path.join(home, "bin"))
-    version = _version(nvcc, "--version", r"release ([0-9]+\.[0-9]+)")
+    version = _version(nvcc, r"release ([0-9]+\.[0-9]+)")
     # torch passes CC to nvcc as the host compiler.
     compiler = shutil.which(variables.get("CC") or "gcc", path=path) if version and system == "Linux" else None
     bound = re.search(r"#if __GNUC__ > ([0-9]{1,3})\s", read_text(Path(home, "include/crt/host_config.h")))
@@ -34,7 +33,7 @@ def read_toolkit(variables: Mapping[str, str], system: str) -> Toolkit:
         nvcc=nvcc,
         nvcc_version=version,
         shell_nvcc=None if is_same else shell_nvcc,
-        gcc_version=_version(compiler, "--version", r"(?s)\) ([0-9]+\.[0-9]+).*Free Software Foundation"),
+        gcc_version=_version(compiler, r"(?s)\) ([0-9]+\.[0-9]+).*Free Software Foundation"),
         newest_gcc=int(bound[1]) if bound else newest_gcc(version) if version else None,
         project=_project(),
     )
@@ -50,16 +49,8 @@ def _home(variables: Mapping[str, str], shell_nvcc: str | None, system: str) -> 
     return next(((home, "default") for home in glob.glob(default)), (None, None))
 
 
-def _version(program: str | None, option: str, pattern: str) -> Version | None:
-    if program is None:
-        return None
-    try:
-        done = subprocess.run(
-            [program, option], capture_output=True, timeout=_TIME_LIMIT_SECONDS, stdin=subprocess.DEVNULL
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    match = re.search(pattern, done.stdout.decode(errors="replace"))
+def _version(program: str | None, pattern: str) -> Version | None:
+    match = re.search(pattern, output_of([program, "--version"], _TIME_LIMIT_SECONDS)) if program else None
     return parse_version(match[1]) if match else None
 
 

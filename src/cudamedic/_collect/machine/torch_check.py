@@ -13,14 +13,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from ..._core.errors import MisuseError
 from ..._core.facts.machine import Device, Gpu, Interpreter, Mask, Step, Torch, TorchCheck
 from ..._core.facts.machine_survey import ALLOCATOR_VARIABLES, COMPANIONS, first_failure, is_too_full_to_try
 from ..._core.hardware.releases import Version, parse_version
 from ..launch.scratch import scratch_folder
-from .host import read_text
+from ..system import family_of, kill, read_text
 from .packages import read_packages
 
 _START_SECONDS = 30
@@ -96,11 +94,7 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
     """With its descendants, since `python` may be a wrapper. One that is stuck in the driver is not waited for."""
     if child.poll() is not None:
         return
-    with contextlib.suppress(psutil.Error):
-        for process in psutil.Process(child.pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):  # it has gone already
-                process.kill()
-    child.kill()
+    kill(family_of(child.pid))
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(2)
 

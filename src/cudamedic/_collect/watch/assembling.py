@@ -1,8 +1,8 @@
 """Makes a `Run` of what the probe of `watch` recorded and what NVML says, for the rules of a rehearsal to read."""
 
-import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from ..._core.facts import Assertion, Failure, Place, Process, machine
 from ..._core.facts.guard import GuardSummary
@@ -18,11 +18,11 @@ from ..machine.mask import read_mask
 from ..machine.nvml import read_driver
 
 _NVML_SECONDS = 5
+_SCHEDULERS_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 
 
-def look_at_gpus() -> tuple[machine.Gpu, ...]:
-    driver = read_driver(_NVML_SECONDS)
-    return with_holders_named(driver, read_host(os.environ)).gpus
+def look_at_driver() -> machine.Driver:
+    return with_holders_named(read_driver(_NVML_SECONDS), read_host(os.environ))
 
 
 def assemble(
@@ -42,11 +42,11 @@ def assemble(
         cards = [_as_torch_sees(index, gpu) for index, gpu in enumerate(seen.values())]
         gpus = list(filter(None, map(real_gpu, cards)))
     numbered = [_numbered(process, gpus, cards) for process in processes]
-    real = dataclasses.replace(
+    real = replace(
         real,
         holders=tuple(tuple(holders(card)) for card in cards),
         failure_logs=tuple((each.pid, _as_log(each.failure)) for each in processes if each.failure),
-        may_choose_gpu=not is_scheduled(os.environ),
+        may_choose_gpu=not any(name in os.environ for name in _SCHEDULERS_VARIABLES),
     )
     run = Run(Machine(tuple(gpus)), ending, tuple(numbered), GuardSummary(False), crash=crash, real=real)
     return _with_others(run, real.is_in_process)
@@ -60,18 +60,12 @@ def _as_log(failure: Failure) -> Log:
     return reader.finish()
 
 
-def is_scheduled(variables: Mapping[str, str]) -> bool:
-    return any(name in variables for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))
-
-
 def _without(card: machine.Gpu, pids: set[int], earlier: Sequence[machine.Gpu]) -> machine.Gpu:
     """The card as others hold it. A neighbour may have left since the error, so the fuller reading counts."""
     own = [holder for holder in card.holders or () if holder.pid in pids]
     if own and card.free_bytes is not None:
         others = tuple(holder for holder in card.holders or () if holder not in own)
-        card = dataclasses.replace(
-            card, holders=others, free_bytes=card.free_bytes + sum(h.used_bytes or 0 for h in own)
-        )
+        card = replace(card, holders=others, free_bytes=card.free_bytes + sum(h.used_bytes or 0 for h in own))
     return max([card, *(one for one in earlier if one.uuid == card.uuid)], key=lambda one: one.held_bytes or 0)
 
 
@@ -87,28 +81,24 @@ def _numbered(process: Process, gpus: list[GpuSpec], cards: Sequence[machine.Gpu
         mask = {} if process.mask is None else {"CUDA_VISIBLE_DEVICES": process.mask}
         visible = read_mask(mask, cards).nvml_indices or ()
     uses = tuple(
-        dataclasses.replace(
-            use, gpu=visible[use.cuda_index], context_bytes=gpus[visible[use.cuda_index]].card.context_bytes
-        )
+        replace(use, gpu=visible[use.cuda_index], context_bytes=gpus[visible[use.cuda_index]].card.context_bytes)
         for use in process.gpus
         if use.cuda_index < len(visible)
     )
     failure = process.failure
     if failure and failure.out_of_memory and failure.out_of_memory.cuda_index >= len(visible):
-        failure = dataclasses.replace(failure, out_of_memory=None)
+        failure = replace(failure, out_of_memory=None)
     assertion = process.assertion and _with_sources(process.assertion)
-    return dataclasses.replace(
-        process, visible_gpus=visible, gpus=uses, needs=uses, failure=failure, assertion=assertion
-    )
+    return replace(process, visible_gpus=visible, gpus=uses, needs=uses, failure=failure, assertion=assertion)
 
 
 def _with_sources(fact: Assertion) -> Assertion:
     def read(place: Place) -> Place:
         return syntax.place(place.file, place.line, place.function)
 
-    context = dataclasses.replace(fact.context, stack=tuple(map(read, fact.context.stack)))
-    values = dataclasses.replace(fact.values, origin=fact.values.origin and read(fact.values.origin))
-    return dataclasses.replace(fact, context=context, values=values)
+    context = replace(fact.context, stack=tuple(map(read, fact.context.stack)))
+    values = replace(fact.values, origin=fact.values.origin and read(fact.values.origin))
+    return replace(fact, context=context, values=values)
 
 
 def _with_others(run: Run, is_still_running: bool) -> Run:
@@ -124,18 +114,16 @@ def _with_others(run: Run, is_still_running: bool) -> Run:
     has_siblings = sum(use.gpu == number for use in run.gpu_uses) > 1
     others_bytes = _others_bytes(inventory, gpu, has_siblings) if fact.requested_bytes else gpu.busy_bytes
     if is_still_running:  # NVML cannot tell this process from the others in a container
-        gpu = dataclasses.replace(gpu, busy_bytes=min(gpu.busy_bytes, others_bytes))
-    if (
-        inventory.allowed_bytes
-        and fact.allocated_bytes + inventory.unused_bytes + fact.requested_bytes > inventory.allowed_bytes
-    ):
-        card = dataclasses.replace(gpu.card, capacity_bytes=inventory.allowed_bytes, context_bytes=0)
+        gpu = replace(gpu, busy_bytes=min(gpu.busy_bytes, others_bytes))
+    wanted_bytes = fact.allocated_bytes + inventory.unused_bytes + fact.requested_bytes
+    if inventory.allowed_bytes and wanted_bytes > inventory.allowed_bytes:
+        card = replace(gpu.card, capacity_bytes=inventory.allowed_bytes, context_bytes=0)
         gpu, others_bytes = GpuSpec(card, 0, gpu.uuid), 0
-    failure = dataclasses.replace(failure, out_of_memory=dataclasses.replace(fact, others_bytes=others_bytes))
-    return dataclasses.replace(
+    failure = replace(failure, out_of_memory=replace(fact, others_bytes=others_bytes))
+    return replace(
         run,
         machine=Machine(tuple(gpu if at == number else other for at, other in enumerate(run.machine.gpus))),
-        processes=tuple(dataclasses.replace(p, failure=failure) if p is process else p for p in run.processes),
+        processes=tuple(replace(p, failure=failure) if p is process else p for p in run.processes),
     )
 
 

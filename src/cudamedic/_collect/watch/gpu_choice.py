@@ -23,16 +23,12 @@ def pick(count: int, gpus: Sequence[Gpu], variables: Mapping[str, str]) -> GpuCh
     if not mask.order_is_certain:
         raise CannotRunError("CUDA may number these different cards in its own way: set CUDA_DEVICE_ORDER=PCI_BUS_ID")
     visible = [(cuda_index, gpus[index]) for cuda_index, index in enumerate(mask.nvml_indices)]
-    usable = sorted((pair for pair in visible if _takes_a_job(pair[1])), key=lambda pair: -(pair[1].free_bytes or 0))
+    usable = [(at, gpu) for at, gpu in visible if not gpu.error and gpu.free_bytes is not None and not gpu.is_closed]
+    usable.sort(key=lambda pair: -(pair[1].free_bytes or 0))
     if len(usable) < count:
         within = "" if mask.text is None else f" within CUDA_VISIBLE_DEVICES={mask.text}"
-        raise CannotRunError(
-            f"cannot pick {wording.counted(count, 'GPU')}: {len(usable) or 'none'} can be used{within}"
-        )
+        wanted = wording.counted(count, "GPU")
+        raise CannotRunError(f"cannot pick {wanted}: {len(usable) or 'none'} can be used{within}")
     indices, chosen = zip(*usable[:count], strict=True)
     names_uuids = (mask.text or "").startswith("GPU-")
     return GpuChoice(chosen, indices, ",".join((names_uuids and gpu.uuid) or str(gpu.nvml_index) for gpu in chosen))
-
-
-def _takes_a_job(gpu: Gpu) -> bool:
-    return gpu.error is None and gpu.free_bytes is not None and not gpu.is_closed

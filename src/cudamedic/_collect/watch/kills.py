@@ -3,12 +3,13 @@
 import re
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..._core.facts import Process
 from ..._core.facts.watching import HostKill
-from ..machine.host import read_host, read_text
+from ..machine.host import read_host
+from ..system import read_text
 
 # In the words of torchrun, `mp.spawn` and the DataLoader.
 _TOLD = re.compile(
@@ -19,8 +20,7 @@ _LOST_WORKER = re.compile(r"DataLoader worker .* exited unexpectedly|in rebuild_
 _SHELL_CODES = range(129, 160)
 
 
-@dataclass(frozen=True)
-class Counts:
+class Counts(NamedTuple):
     in_group: int
     on_machine: int
 

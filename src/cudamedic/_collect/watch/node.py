@@ -47,11 +47,10 @@ class NodeFolder:
         launch = _launch(variables) if sys.platform != "win32" else []
         self.is_shared = bool(launch)
         self._lock = -1
-        self.folder = (
-            self._join([*launch, name(variables), *command])
-            if launch
-            else self._exits.enter_context(scratch.scratch_folder())
-        )
+        if launch:
+            self.folder = self._join([*launch, name(variables), *command])
+        else:
+            self.folder = self._exits.enter_context(scratch.scratch_folder())
 
     def _join(self, words: list[str]) -> Path:
         import fcntl

@@ -1,8 +1,6 @@
 """Looks at the machine before the job starts. It imports no torch and opens no context."""
 
-import dataclasses
 import json
-import subprocess
 from collections.abc import Mapping
 
 from ..._core.facts.machine import Driver, Interpreter, Toolkit, Torch, TorchCheck
@@ -10,6 +8,7 @@ from ..._core.facts.machine_survey import Survey
 from ..._core.hardware.releases import architectures_of, parse_version
 from ..machine.host import read_host
 from ..machine.mask import read_mask
+from ..system import output_of
 
 _SECONDS = 10
 _READ_VERSION = """
@@ -23,26 +22,17 @@ print(json.dumps([folder, is_wheel, *map(about.get, ("__version__", "cuda", "hip
 
 def quick_survey(python: str | None, driver: Driver, variables: Mapping[str, str]) -> Survey:
     """`python` is the job's, if that is known."""
+    host, mask = read_host(variables), read_mask(variables, driver.gpus)
     interpreter = Interpreter(python or "python", "", "pip", has_torch=True)
-    survey = Survey(
-        read_host(variables),
-        driver,
-        mask=read_mask(variables, driver.gpus),
-        python=interpreter,
-        trial=TorchCheck(),
-        toolkit=Toolkit(),
-        library_path=(),
-    )
-    return dataclasses.replace(survey, trial=TorchCheck(_torch(python, survey.host.is_arm) if python else None))
+    trial = TorchCheck(_torch(python, host.is_arm) if python else None)
+    return Survey(host, driver, mask, interpreter, trial, Toolkit(), library_path=())
 
 
 def _torch(python: str, is_on_arm: bool) -> Torch | None:
+    said = output_of([python, "-B", "-c", _READ_VERSION], _SECONDS)
     try:
-        done = subprocess.run(
-            [python, "-B", "-c", _READ_VERSION], capture_output=True, timeout=_SECONDS, stdin=subprocess.DEVNULL
-        )
-        folder, is_wheel, version, cuda, rocm = json.loads(done.stdout.splitlines()[-1])
-    except (OSError, subprocess.TimeoutExpired, ValueError, IndexError):
+        folder, is_wheel, version, cuda, rocm = json.loads(said.splitlines()[-1])
+    except (ValueError, IndexError):
         return None
     runtime = parse_version(cuda) if cuda else None
     # The table is of the official wheels, and a build from conda or from source may serve other cards.

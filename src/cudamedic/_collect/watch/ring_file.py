@@ -18,11 +18,8 @@ class RingFile:
         if self._file is None:
             return
         offsets = range(0, os.fstat(self._file).st_size - index_ring.RING_BYTES + 1, index_ring.RING_BYTES)
-        found = [
-            breach
-            for offset in offsets
-            for breach in index_ring.breaches(os.pread(self._file, index_ring.RING_BYTES, offset))
-        ]
+        rings = (os.pread(self._file, index_ring.RING_BYTES, offset) for offset in offsets)
+        found = [breach for ring in rings for breach in index_ring.breaches(ring)]
         for pid, breach in {b.check.pid: b for b in sorted(found, key=lambda b: -b.check.number)}.items():
             draft = folder / f"{pid}.breach.new"
             draft.write_text(json.dumps(dataclasses.asdict(index_ring.as_assertion(breach))))

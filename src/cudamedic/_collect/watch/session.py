@@ -18,19 +18,16 @@ from ..._core.facts.watching import WATCH_VARIABLE, RealRun, Standstill, WatchSe
 from ..._core.findings import Finding
 from ..launch import gather, signals
 from ..launch.target import Target
-from ..machine.host import read_host, with_holders_named
-from ..machine.nvml import read_driver
 from . import gpu_choice, kills, node, preflight, ring_file
-from .assembling import assemble, look_at_gpus
+from .assembling import assemble, look_at_driver
 from .stalls import Stalls
 
-_NVML_SECONDS = 5
 _LOOKS_PER_STALL = 10
 _MAX_LOOK_SECONDS = 3.0
 _GRACE_SECONDS = 1.0  # for the node's other tasks to record how they failed
 _SIGNAL_DELAY_SECONDS = 0.2  # the job may hear a signal before we do
 _STOP_PATIENCE_SECONDS = 120.0  # a job that lives longer has got over the signal
-_STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU")
+_STOP_SIGNALS = {getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU")}
 
 
 @dataclass(frozen=True)
@@ -82,7 +79,7 @@ class _Session:
         with self._harmless("the job runs unwatched"):
             self._prepare()
         with self._harmless("the GPUs were not looked at"):
-            self._driver = with_holders_named(read_driver(_NVML_SECONDS), read_host(self._variables))
+            self._driver = look_at_driver()
         if self._options.gpus_to_pick:
             self._pick()
         with self._harmless("the GPUs were not looked at"):
@@ -100,9 +97,8 @@ class _Session:
     def _prepare(self) -> None:
         self._kills_before = kills.count()
         self._rings = self._exits.enter_context(contextlib.closing(ring_file.RingFile()))
-        self._node = self._exits.enter_context(
-            contextlib.closing(node.NodeFolder(self._target.command, self._variables))
-        )
+        self._node = node.NodeFolder(self._target.command, self._variables)
+        self._exits.callback(self._node.close)
         options, folder = self._options, self._node.folder
         self._stalls = Stalls(folder, options.stall_seconds) if options.stall_seconds else None
         settings = WatchSettings(str(folder), self._rings.path, options.is_deep, options.stall_seconds)
@@ -145,10 +141,11 @@ class _Session:
         processes = [ring_file.with_breach(process, folder) for process in gather.read_processes(folder)]
         host_kill = kills.since(self._kills_before)
         fatal_signal = kills.fatal_signal(exit_code, processes, host_kill)
-        recent = [
-            (number, when) for number, when in heard if _is_stop(number) and time.time() - when < _STOP_PATIENCE_SECONDS
-        ]
-        stop_signal, stop_time = recent[0] if recent else (fatal_signal if _is_stop(fatal_signal) else 0, math.inf)
+        since = time.time() - _STOP_PATIENCE_SECONDS
+        recent = [(number, when) for number, when in heard if number in _STOP_SIGNALS and when > since]
+        stop_signal, stop_time = (
+            recent[0] if recent else (fatal_signal if fatal_signal in _STOP_SIGNALS else 0, math.inf)
+        )
         real = RealRun(
             node.name(self._variables),
             self._options.is_deep,
@@ -160,9 +157,5 @@ class _Session:
         )
         ending = Ending(exit_code, seconds, bool(real.stop_signal), stop_time=stop_time - _SIGNAL_DELAY_SECONDS)
         is_starved = any(process.fatal_out_of_memory for process in processes)
-        gpus = look_at_gpus() if is_starved else self._driver.gpus
+        gpus = look_at_driver().gpus if is_starved else self._driver.gpus
         self._display.ended(assemble(processes, ending, real, gpus, gather.read_crash(folder), self._driver.gpus))
-
-
-def _is_stop(number: int) -> bool:
-    return number in {getattr(signal, name, None) for name in _STOP_SIGNALS}

@@ -5,6 +5,8 @@ from typing import Literal
 
 from ..hardware.releases import Version
 
+ComputeMode = Literal["default", "exclusive", "prohibited"]
+
 
 @dataclass(frozen=True)
 class GpuProcess:
@@ -24,7 +26,7 @@ class Gpu:
     total_bytes: int | None = None
     capacity_bytes: int | None = None  # the total, less the driver's reserve where that is known
     free_bytes: int | None = None
-    compute_mode: Literal["default", "exclusive", "prohibited"] | None = None
+    compute_mode: ComputeMode | None = None
     has_mig: bool = False
     holders: tuple[GpuProcess, ...] | None = None
     error: str | None = None  # why NVML could not reach it

@@ -53,14 +53,13 @@ def _card(
     multiprocessors: int,
     source: str = "lowest total in public logs",
 ) -> Card:
-    context_bytes = estimate_context_bytes(capability, multiprocessors)
     return Card(
         key,
         name,
         capability,
         capacity_bytes=capacity_mib * MIB,
         multiprocessors=multiprocessors,
-        context_bytes=context_bytes,
+        context_bytes=estimate_context_bytes(capability, multiprocessors),
         source=source,
         advertised_bytes=advertised_gib * GIB,
     )

@@ -58,11 +58,8 @@ def _s3(method: str, query: dict[str, list[str]], headers: dict[str, str]) -> An
 
 def _azure(method: str, query: dict[str, list[str]], headers: dict[str, str]) -> Answer:
     operation = query.get("comp", [""])[0]
-    if (
-        method == "DELETE"
-        or operation == "batch"
-        or ("x-ms-copy-source" in headers and "x-ms-blob-type" not in headers)
-    ):
+    is_copy = "x-ms-copy-source" in headers and "x-ms-blob-type" not in headers
+    if method == "DELETE" or operation == "batch" or is_copy:
         status = 202
     else:
         status = 200 if operation in ("metadata", "properties", "tier") else 201

@@ -1,6 +1,7 @@
 """Lets the clients of object stores that are not written in Python read. Their requests cannot be seen one by one."""
 
 import functools
+import os
 from typing import Any
 
 from ..._core.patching import Function, arguments_by_name, wrap_on_import
@@ -61,12 +62,4 @@ class _ReadingClient:
         from .requests import note
 
         note(self._state, journal.REQUEST, f"{name} of s3://{bucket}/{key}")
-        return _DiscardingStream() if name == "put_object" else None
-
-
-class _DiscardingStream:
-    def write(self, data: bytes) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+        return open(os.devnull, "wb") if name == "put_object" else None

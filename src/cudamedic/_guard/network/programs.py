@@ -1,6 +1,7 @@
 """Reads from a command line whether the program only fetches, or would change something elsewhere."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -23,7 +24,7 @@ _ANSWER = '{"ok": true}'
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da)?sh")
 
 # The letters of the short options that take a value, from the manuals of curl 8 and wget 1.21.
-_CURL_VALUES, _WGET_VALUES = "AbcCdDeEFHKmoPQrtTuUwxXyYz", "aABDeiIlnoOPQRtTUwX"
+CURL_VALUES, WGET_VALUES = "AbcCdDeEFHKmoPQrtTuUwxXyYz", "aABDeiIlnoOPQRtTUwX"
 _CURL_BODY = re.compile(r"-[dF]|--(data(-\w+)?|form(-string)?|json)")
 _URL = re.compile(r"(https?|s?ftps?)://.+")
 
@@ -59,16 +60,8 @@ def options(words: Sequence[str], letters_with_values: str) -> list[tuple[str, s
     return found
 
 
-def curl_options(words: Sequence[str]) -> list[tuple[str, str]]:
-    return options(words, _CURL_VALUES)
-
-
-def wget_options(words: Sequence[str]) -> list[tuple[str, str]]:
-    return options(words, _WGET_VALUES)
-
-
 def _curl(name: str, words: list[str]) -> Command:
-    given = curl_options(words)
+    given = options(words, CURL_VALUES)
     names = {option for option, _ in given}
     if names & {"-K", "--config", "-Q", "--quote", "--mail-rcpt"}:
         return _UNKNOWN
@@ -79,7 +72,7 @@ def _curl(name: str, words: list[str]) -> Command:
 
 
 def _wget(name: str, words: list[str]) -> Command:
-    given = wget_options(words)
+    given = options(words, WGET_VALUES)
     method = "POST" if any(option in ("--post-data", "--post-file") for option, _ in given) else "GET"
     return _request([value for option, value in given if option == "--method"] or [method], words, [])
 
@@ -110,7 +103,8 @@ def _cloud(name: str, words: list[str]) -> Command:
     if _API_WRITE.fullmatch(verb):
         return Command(change=f"{name} {verb}", output="{}\n")
     rest = words[words.index(verb) + 1 :]
-    remotes = [word for before, word in zip(["", *rest], rest, strict=False) if _is_remote(word, before)]
+    operands = [word for before, word in itertools.pairwise(["", *rest]) if before != "--endpoint-url"]
+    remotes = list(filter(_REMOTE.fullmatch, operands))
     if not remotes:
         return _UNKNOWN
     # Options may take values, so operands cannot be counted. A download starts remote or ends local.
@@ -119,10 +113,6 @@ def _cloud(name: str, words: list[str]) -> Command:
     if verb in _COPIES and (ends_local or remotes == rest[:1]):
         return _READ
     return Command(change=f"{name} {verb} to {remotes[-1].partition('?')[0]}")  # the query may hold a token
-
-
-def _is_remote(word: str, before: str) -> bool:
-    return bool(_REMOTE.fullmatch(word)) and before != "--endpoint-url"
 
 
 def _git(name: str, words: list[str]) -> Command | None:

@@ -56,11 +56,11 @@ def _reads_stdin(arguments: Sequence[str]) -> bool:
 def _print(program: str, arguments: Sequence[str], output: str) -> None:
     file, status = "-", ""
     if program == "curl":
-        given = dict(programs.curl_options(arguments))
+        given = dict(programs.options(arguments, programs.CURL_VALUES))
         file = given.get("-o") or given.get("--output") or "-"
         status = given.get("-w") or given.get("--write-out") or ""
     elif program == "wget":
-        given = dict(programs.wget_options(arguments))
+        given = dict(programs.options(arguments, programs.WGET_VALUES))
         file = given.get("-O") or given.get("--output-document") or os.devnull
     if file == "-":
         sys.stdout.write(output)

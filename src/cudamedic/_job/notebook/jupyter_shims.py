@@ -40,7 +40,7 @@ def prepare(folder: str, shell: object) -> None:
         "IPython": {"get_ipython": lambda: None, "version_info": (0, 0), "__version__": "0.0"},
         "IPython.display": displaying,
     }
-    InertPackage("IPython", members).install()
+    sys.meta_path.append(InertPackage("IPython", members))
     when_imported("IPython", lambda ipython: _lend_shell(ipython, shell))
     when_imported("IPython.display", lambda module: assign(module, "clear_output", _nothing))
     when_imported("tqdm.notebook", _use_text_bars)
@@ -94,7 +94,7 @@ def stand_in_for_colab(cell: ast.Module, on_limit: Callable[[LimitKind, str], No
         f"{_COLAB}.files": {"upload": upload},
         f"{_COLAB}.userdata": {"get": get_secret},
     }
-    InertPackage(_COLAB, members).install()
+    sys.meta_path.append(InertPackage(_COLAB, members))
 
 
 def close_figures() -> None:

@@ -46,15 +46,13 @@ class Inert:
 class InertPackage:
     """Imports a package that is not installed, and any module in it. `members` are the names that do something.
 
-    Only the user's own code can import it first: a library that asks must learn that it is missing.
+    Only the user's own code can import it first: a library that asks must learn that it is missing. It goes last in
+    `sys.meta_path`, so that a real one is found first.
     """
 
     def __init__(self, name: str, members: dict[str, dict[str, Any]]) -> None:
         self._name = name
         self._members = members
-
-    def install(self) -> None:
-        sys.meta_path.append(self)  # last, so that a real one is found first
 
     def find_spec(self, name: str, _path: Sequence[str] | None, _target: ModuleType | None = None) -> ModuleSpec | None:
         is_inside = name.startswith(f"{self._name}.") and getattr(sys.modules[self._name], "__loader__", None) is self

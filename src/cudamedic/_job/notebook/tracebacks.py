@@ -8,7 +8,6 @@ import sys
 import threading
 import traceback
 import warnings
-from types import TracebackType
 from typing import Any
 
 from ..._core.patching import assign
@@ -28,7 +27,7 @@ def install() -> None:
         return _WARNING.sub(lambda found: f"{found[1]}, {_where(found)}", format_warning(*arguments, **keywords))
 
     assign(warnings, "formatwarning", format_with_cell)
-    assign(sys, "excepthook", _on_exception)
+    assign(sys, "excepthook", lambda _kind, error, _traceback: show(error))
     assign(threading, "excepthook", _on_thread_exception)
 
 
@@ -45,10 +44,6 @@ def show(error: BaseException) -> None:
 def _where(found: re.Match[str]) -> str:
     place = syntax.place(found[1], int(found[2]))
     return f"cell {place.cell}, line {place.shown_line}" if place.cell else f"line {place.line}"
-
-
-def _on_exception(_kind: type[BaseException], error: BaseException, _traceback: TracebackType | None) -> None:
-    show(error)
 
 
 def _on_thread_exception(event: threading.ExceptHookArgs) -> None:

@@ -107,11 +107,8 @@ class PeakCounters:
         looks = self.looks(cuda_index)
         rises = [after - before for (_, before), (_, after) in itertools.pairwise(looks)]
         total_bytes = sum(rises)
-        if (
-            len(rises) < _MIN_RISES
-            or min(rises[-_MIN_RISES:]) <= 0
-            or max(rises) > _MAX_SHARE_OF_ONE_RISE * total_bytes
-        ):
+        is_rising = len(rises) >= _MIN_RISES and min(rises[-_MIN_RISES:]) > 0
+        if not is_rising or max(rises) > _MAX_SHARE_OF_ONE_RISE * total_bytes:
             return None
         bytes_per_step, steps = total_bytes // (looks[-1][0] - looks[0][0]), self._meter.steps
         return Growth(cuda_index, bytes_per_step, steps, bytes_per_step * steps, None, None) if bytes_per_step else None

@@ -38,9 +38,8 @@ def assertion_of(caught: Caught) -> facts.Assertion:
     if module is None:
         return fact
     layer = models.describe(module)
-    fact = replace(
-        fact, context=replace(fact.context, module=layer, phase="forward", is_evaluating=not module.training)
-    )
+    context = replace(fact.context, module=layer, phase="forward", is_evaluating=not module.training)
+    fact = replace(fact, context=context)
     weight: Any = module._parameters.get("weight")
     if fact.subject and weight is not None and tuple(weight.shape) == fact.subject.shape:
         return replace(fact, subject=replace(fact.subject, holder=facts.Holder(layer, "weight", "parameter")))

@@ -131,9 +131,8 @@ class WatchProbe:
     def _inspect(
         self, error: BaseException, positions: list[frames.Position], failure: _facts.Failure
     ) -> _facts.Failure:
-        from ..probe.failures.details import (
-            FailureDetails,  # it brings the executor's modules, which a healthy job never needs
-        )
+        # It brings the executor's modules, which a healthy job never needs.
+        from ..probe.failures.details import FailureDetails
         from ..probe.ranks import unused
 
         if any(sign in failure.message for sign in _UNFINISHED_REDUCTION) and (rank := self._current_rank()):

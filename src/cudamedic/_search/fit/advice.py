@@ -90,9 +90,8 @@ def smallest_card(evaluator: Evaluator, trial: Trial, load: Load, headroom_perce
 
     def has_room(card: Card) -> bool:
         contexts = (dataclasses.replace(use, context_bytes=card.context_bytes) for use in load.uses)
-        return (
-            tensor_bytes + sum(use.context_high_bytes for use in contexts) <= machines[card].gpus[0].card.capacity_bytes
-        )
+        needed_bytes = tensor_bytes + sum(use.context_high_bytes for use in contexts)
+        return needed_bytes <= machines[card].gpus[0].card.capacity_bytes
 
     for card in sorted(filter(has_room, CARDS), key=lambda card: card.capacity_bytes)[:_CARDS_TRIED]:
         change = dataclasses.replace(trial.change, label=f"{trial.change.label}, on {card.name}")

@@ -1,8 +1,7 @@
 """Rehearses the job with each change that could save memory, and ranks the changes by what they saved."""
 
-import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._core.facts.trials import AppliedRemedy, Blocks, JobSurvey, ModelUse, TrialSettings
 from ..._core.hardware.cards import Card
@@ -46,27 +45,24 @@ def measure_remedies(evaluator: Evaluator, as_written: Trial, load: Load) -> tup
 
 def _judged(plan: _Plan, trial: Trial, as_written: Trial, before: Load) -> Remedy:
     kind, after = plan.remedy.kind, trial.load
-    remedy = Remedy(
-        kind, _TITLES[kind], "failed", f"the job fails with it: {trial.error}", plan.code, plan.changes_results
-    )
+    failure = f"the job fails with it: {trial.error}"
+    remedy = Remedy(kind, _TITLES[kind], "failed", failure, plan.code, plan.changes_results)
     if after is None:
         return remedy
     saved_bytes = before.needed_bytes - after.needed_bytes
     if kind == "expandable-segments":
         saved_bytes += before.slack_bytes - after.slack_bytes
     makes_it_fit = as_written.outcome != "fits" and trial.outcome == "fits"
-    remedy = dataclasses.replace(
-        remedy, saved_bytes=saved_bytes, needed_bytes=after.needed_bytes, makes_it_fit=makes_it_fit
-    )
+    remedy = replace(remedy, saved_bytes=saved_bytes, needed_bytes=after.needed_bytes, makes_it_fit=makes_it_fit)
     if makes_it_fit or saved_bytes >= _WORTHWHILE_SHARE * before.needed_bytes:
         if kind == "expandable-segments" and not makes_it_fit and after.share > 1:
             why = f"it frees {roughly(saved_bytes)} between the tensors, but the tensors themselves do not fit"
-            return dataclasses.replace(remedy, effect="no-help", explanation=why)
-        return dataclasses.replace(remedy, effect="helps", explanation=plan.cost)
+            return replace(remedy, effect="no-help", explanation=why)
+        return replace(remedy, effect="helps", explanation=plan.cost)
     why = f"it saves only {roughly(saved_bytes)}" if saved_bytes > 0 else "it saves nothing at the peak"
     if -saved_bytes >= _WORTHWHILE_SHARE * before.needed_bytes:
         why = f"it takes {roughly(-saved_bytes)} more"
-    return dataclasses.replace(remedy, effect="no-help", explanation=why)
+    return replace(remedy, effect="no-help", explanation=why)
 
 
 def _plans(survey: JobSurvey, card: Card, load: Load) -> Iterator[tuple[str, _Plan | str]]:
@@ -143,9 +139,8 @@ def _fused_optimizer(survey: JobSurvey, load: Load) -> _Plan | str:
     name = survey.optimizers[0]
     if name in _FUSED_OPTIMIZERS:
         cost = "the update needs no temporary copy of the weights, and is the same but for rounding"
-        return _Plan(
-            AppliedRemedy("fused-optimizer", "fused"), f"optimizer = torch.optim.{name}(..., fused=True)", cost
-        )
+        code = f"optimizer = torch.optim.{name}(..., fused=True)"
+        return _Plan(AppliedRemedy("fused-optimizer", "fused"), code, cost)
     cost = f"{name} has no fused form, but can update one weight at a time, which is a little slower"
     return _Plan(AppliedRemedy("fused-optimizer", "single"), f"optimizer = {name}(..., foreach=False)", cost)
 

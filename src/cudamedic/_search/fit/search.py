@@ -43,11 +43,8 @@ class SettingSearch:
         return self.trials[value]
 
     def _keep(self, value: int, trial: Trial) -> None:
-        if (
-            trial.outcome == "fits"
-            and self._as_written.survey.first_step_elements
-            and not trial.survey.first_step_elements
-        ):
+        has_lost_step = self._as_written.survey.first_step_elements and not trial.survey.first_step_elements
+        if trial.outcome == "fits" and has_lost_step:
             report = dataclasses.replace(trial.report, summary="no training step runs")
             trial = dataclasses.replace(trial, outcome="failed", load=None, report=report)
         self.trials[value] = trial
@@ -137,15 +134,10 @@ class SettingSearch:
         span = self._range()
         good, bad = bracket(self._samples(), span)
         if self._has_no_effect():
-            return (
-                "no-effect",
-                f"it does not change the job's memory between {min(self.trials):,} and {max(self.trials):,}",
-            )
-        multiples = (
-            f"; only multiples of {span.step} were tried, since other values fail"
-            if span.step != self._span.step
-            else ""
-        )
+            tried = f"{min(self.trials):,} and {max(self.trials):,}"
+            return "no-effect", f"it does not change the job's memory between {tried}"
+        is_coarser = span.step != self._span.step
+        multiples = f"; only multiples of {span.step} were tried, since other values fail" if is_coarser else ""
         if good and bad is None:
             if span.high < self._span.high:
                 return "dataset", f"the dataset has only {wording.counted(span.high, 'sample')}{multiples}"

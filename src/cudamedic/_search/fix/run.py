@@ -1,8 +1,8 @@
 """Runs a whole `fix`: rehearses, patches one fault after another, and writes the files if it is asked to."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 
 from ..._collect.launch.job_setup import Options
 from ..._collect.launch.target import Target
@@ -32,36 +32,34 @@ _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 _TRACED = TrialSettings(is_traced=True)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Mended:
     report: FixReport
     diff: bytes  # in the files' own encodings
     write_error: str | None = None
 
 
-@dataclasses.dataclass
+@dataclass
 class Mender:
     runner: TrialRunner
     target: Target
     options: Options
     on_trial: Callable[[str, str], None]
     rehearsals: int = 0
-    steps: list[ConfirmedPatch] = dataclasses.field(default_factory=list)
-    rejected: list[Rejection] = dataclasses.field(default_factory=list)
-    obstacles: dict[str, str] = dataclasses.field(default_factory=dict)
+    steps: list[ConfirmedPatch] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
+    obstacles: dict[str, str] = field(default_factory=dict)
 
     def rehearse(self, version: Version, *, is_silent: bool = True) -> State:
         run = self._run(version, _TRACED, is_silent)
         starved = run.starved_process
         fact = starved.fatal_out_of_memory if starved else None
         if starved and fact and not starved.died_of_memory:  # the error was raised, so its need is still unknown
-            unlimited = self._run(version, dataclasses.replace(_TRACED, is_unlimited=True), True)
+            unlimited = self._run(version, replace(_TRACED, is_unlimited=True), True)
             gpu = starved.visible_gpus[fact.cuda_index]
             for counterpart in [each for each in unlimited.processes if any(use.gpu == gpu for use in each.gpus)][:1]:
-                measured = dataclasses.replace(
-                    starved, needs=counterpart.gpus, needs_are_complete=counterpart.failure is None
-                )
-                run = dataclasses.replace(run, processes=tuple(measured if p is starved else p for p in run.processes))
+                measured = replace(starved, needs=counterpart.gpus, needs_are_complete=counterpart.failure is None)
+                run = replace(run, processes=tuple(measured if p is starved else p for p in run.processes))
         version.show_to_rules(_files_of(run))
         return State(version, run, diagnose(run))
 
@@ -71,7 +69,7 @@ class Mender:
 
     def _run_reference(self, version: Version, forgets_freed_graphs: bool) -> Run:
         is_unlimited = not self.options.exact_values  # exact values, with no limit, would fill the host's memory
-        settings = dataclasses.replace(
+        settings = replace(
             _TRACED, is_unlimited=is_unlimited, is_reference=True, forgets_freed_graphs=forgets_freed_graphs
         )
         return self._run(version, settings, True)
@@ -86,9 +84,8 @@ class Mender:
         references = References(self._run_reference)
         while len(self.steps) < _MAX_PATCHES:
             findings = [state.error] if state.error else state.report.findings
-            finding = next(
-                (each for each in findings if each.cause not in given_up and is_within_reach(each, state.run)), None
-            )
+            remaining = (each for each in findings if each.cause not in given_up)
+            finding = next((each for each in remaining if is_within_reach(each, state.run)), None)
             if finding is None:
                 return
             search = PatchSearch(state, finding, self.rehearse, self._fault, self.on_trial, references)
@@ -122,7 +119,7 @@ def fix(
     admits_unsafe: bool = False,
 ) -> Mended:
     """Raises MisuseError if one of the job's files does not parse. Only the first rehearsal's output is shown."""
-    guarded = dataclasses.replace(options, keep_writes=False)
+    guarded = replace(options, keep_writes=False)
     try:
         with trial_runner(target, guarded) as runner:
             mender = Mender(runner, target, guarded, on_trial)
@@ -167,15 +164,15 @@ def _conclude(first: State, mender: Mender, *, applies: bool, admits_unsafe: boo
     )
     diff = last.version.diff_from(first.version)
     report = FixReport(
-        **{each.name: getattr(last.report, each.name) for each in dataclasses.fields(Report)},
-        diff=_readable(diff),
+        **{each.name: getattr(last.report, each.name) for each in fields(Report)},
+        diff=diff.decode(errors="replace"),
         patches=patches,
         rejected=tuple(mender.rejected),
         rehearsals=mender.rehearsals,
     )
     notes = (*mender.obstacles.values(), *_notes(last, is_applied=is_applied), *report.notes, *_what_remains(report))
     summary = _summary(last.report, patches, taken)
-    return Mended(dataclasses.replace(report, command="fix", summary=summary, notes=notes), diff, write_error)
+    return Mended(replace(report, command="fix", summary=summary, notes=notes), diff, write_error)
 
 
 def _what_remains(report: FixReport) -> Iterator[str]:
@@ -194,7 +191,7 @@ def _patch(step: ConfirmedPatch, before: Version, *, is_applied: bool) -> Patch:
     return Patch(
         finding=step.finding,
         description=step.description,
-        diff=_readable(step.after.version.diff_from(before)),
+        diff=step.after.version.diff_from(before).decode(errors="replace"),
         changes_results=not step.effect.is_harmless,
         confirmation=step.confirmation,
         compared_values=step.effect.compared_values,
@@ -202,10 +199,6 @@ def _patch(step: ConfirmedPatch, before: Version, *, is_applied: bool) -> Patch:
         effect=step.effect.kind,
         effect_reason=step.effect.reason,
     )
-
-
-def _readable(diff: bytes) -> str:
-    return diff.decode(errors="replace")
 
 
 def _notes(last: State, *, is_applied: bool) -> Iterator[str]:
@@ -236,8 +229,8 @@ def _keep_writes(mended: Mended, runner: TrialRunner, target: Target, options: O
     report = mended.report
     if report.verdict == "fail" or not all(patch.applied for patch in report.patches):
         note = "`--keep-writes` kept nothing: the job in your files is not one that was confirmed"
-        return dataclasses.replace(mended, report=dataclasses.replace(report, notes=(note, *report.notes)))
+        return replace(mended, report=replace(report, notes=(note, *report.notes)))
     syntax.forget()
     kept = diagnose(runner.run(target, options, TrialSettings(), is_silent=True)[0])
-    report = dataclasses.replace(report, notes=kept.notes, held_back=kept.held_back, rehearsals=report.rehearsals + 1)
-    return dataclasses.replace(mended, report=report)
+    report = replace(report, notes=kept.notes, held_back=kept.held_back, rehearsals=report.rehearsals + 1)
+    return replace(mended, report=report)

@@ -24,8 +24,6 @@ _MAX_TRIMMED_EDITS = 4
 
 @dataclass(frozen=True)
 class ConfirmedPatch:
-    """A confirmed patch."""
-
     finding: Finding
     chain: tuple[Candidate, ...]
     after: State
@@ -120,12 +118,8 @@ class PatchSearch:
                 yield chain, after, judgement.reason
                 continue
             self.rejected.append(Rejection(_described(chain), objection))
-            in_the_way = judgement.in_the_way
-            if (
-                in_the_way
-                and len(chain) < _MAX_EDITS_IN_A_ROW
-                and self._symptom(after, in_the_way) != self._symptom(state, finding)
-            ):
+            in_the_way = judgement.in_the_way if len(chain) < _MAX_EDITS_IN_A_ROW else None
+            if in_the_way and self._symptom(after, in_the_way) != self._symptom(state, finding):
                 yield from self._confirmed(after, in_the_way, chain)
 
     def _versions(self, state: State, finding: Finding) -> Iterator[tuple[Candidate, Version]]:
