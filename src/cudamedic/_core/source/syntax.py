@@ -9,14 +9,13 @@ import linecache
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import MisuseError
 from ..facts import Place
 from ..tracebacks import is_ours
-from .notebook import is_notebook, live_cells
+from .notebook import is_notebook, live_cells, translating
 
 if TYPE_CHECKING:
     from .notebook.joining import Notebook
@@ -89,12 +88,7 @@ def place_at(line: tuple[str, int] | None) -> Place | None:
 @functools.lru_cache(maxsize=64)
 def parse(file: str) -> ast.Module | None:
     source = "".join(lines(file))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python has already shown the job its invalid escapes
-            return ast.parse(source) if source else None
-    except (SyntaxError, ValueError, RecursionError):
-        return None
+    return translating.parse(source) if source else None
 
 
 def spans(node: ast.AST, line: int) -> bool:
