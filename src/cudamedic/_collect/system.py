@@ -29,7 +29,8 @@ def output_of(command: list[str], seconds: float) -> str:
 def family_of(pid: int) -> list[psutil.Process]:
     """A process and its descendants, parents first. Empty if it has gone."""
     try:
-        return [process := psutil.Process(pid), *process.children(recursive=True)]
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
     except psutil.Error:
         return []
 

@@ -186,7 +186,7 @@ class Guard:
         summary = self._sum_up()
         self._saved.restore()
         self._gatekeeper.forget()
-        return replace(summary, trackers_off=_unique((*self._trackers_at_save, *trackers_off)))
+        return replace(summary, trackers_off=_unique((*self._trackers_at_save, *summary.trackers_off)))
 
     def _trees(self) -> list[tuple[str, str]]:
         return [(str(self._state / "upper"), "/"), (str((self._state / "shm").resolve()), layers.SHM)]

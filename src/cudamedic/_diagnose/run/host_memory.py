@@ -33,5 +33,5 @@ def _stop(run: Run) -> str | None:
 
 def _dropped(run: Run, kind: LimitKind) -> str | None:
     limit = next((limit for limit in run.limits if limit.kind == kind), None)
-    what = limit and _DROPPED[kind].format(place=wording.at_if_known(limit.place), name=limit.name)
+    what = _DROPPED[kind].format(place=wording.at_if_known(limit.place), name=limit.name) if limit else None
     return what and f"{what}; `--values exact` keeps them, given the RAM"
