@@ -6,10 +6,7 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 
 from ...._core import wording
-from ...edits import edits
-from ...edits.code import Code
-from ...edits.edits import Candidate, Edit
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Edit, Fault, edits
 from ..shared import logits_edits
 
 

@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.hardware.releases import architectures_of, dotted, has_kernels, parse_version
-from ..shared.log_claim import CHECK_MACHINE, PROVEN, STRONG, Claim
+from ..shared.log_claim import CHECK_MACHINE, PROVEN, STRONG, Claim, Fix, Log, Message
 from ..shared.log_install import capability, suitable_wheel
 from ..shared.log_symptoms import suspect, symptom
 

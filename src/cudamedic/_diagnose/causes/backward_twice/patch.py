@@ -6,9 +6,7 @@ import libcst as cst
 
 from ...._core.facts import Place
 from ...._core.source import variables
-from ...edits import edits, tensors
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Fault, edits, tensors
 from ..shared import retained_edits
 
 

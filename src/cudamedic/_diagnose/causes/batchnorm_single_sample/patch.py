@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import devices, edits, loaders, settings
-from ...edits.code import Code
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Fault, devices, edits, loaders, settings
 
 
 def candidates(fault: Fault) -> Iterator[Candidate]:

@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.wording import counted
-from ..shared.log_claim import CHECK_MACHINE, ENVIRONMENT, Claim
+from ..shared.log_claim import CHECK_MACHINE, ENVIRONMENT, Claim, Fix, Log, Message
 
 
 def rule(message: Message, log: Log) -> Claim | None:

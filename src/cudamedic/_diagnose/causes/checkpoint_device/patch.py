@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...edits import devices
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Fault, devices
 
 
 def candidates(fault: Fault) -> Iterator[Candidate]:

@@ -1,8 +1,6 @@
 import re
 
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import LIKELY, PROVEN, Claim
+from ..shared.log_claim import LIKELY, PROVEN, Claim, Fix, Log, Message
 
 _REBUILD = Fix("build the model with the settings that the checkpoint was trained with, such as its number of classes")
 _NEW_HEAD = Fix(

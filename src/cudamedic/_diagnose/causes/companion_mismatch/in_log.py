@@ -1,9 +1,7 @@
 import re
 
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.hardware.releases import companion_series, dotted
-from ..shared.log_claim import CHECK_MACHINE, PROVEN, STRONG, Claim
+from ..shared.log_claim import CHECK_MACHINE, PROVEN, STRONG, Claim, Fix, Log, Message
 from ..shared.log_install import same_wheel
 
 _TORCH_SYMBOL = r"undefined symbol: (?:_Z\w{0,6}(?:2at|3c10|5torch|6caffe2)|THP|aoti_torch|torch_)"

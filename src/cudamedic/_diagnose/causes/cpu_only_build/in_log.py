@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import Claim
+from ..shared.log_claim import Claim, Fix, Log, Message
 from ..shared.log_install import says_no_cuda, suitable_wheel
 
 _NO_BACKEND = r"Could not run 'aten::[\w.]+' with arguments from the 'CUDA' backend.{0,900}backends: \[CPU, (?!CUDA)"

@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import PROVEN, STRONG, Claim, rehearsal
+from ..shared.log_claim import PROVEN, STRONG, Claim, Fix, Log, Message, rehearsal
 
 
 def rule(message: Message, log: Log) -> Claim | None:

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import devices, edits, loaders, tensors
-from ...edits.code import Code
-from ...edits.edits import Candidate, Edit
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Edit, Fault, devices, edits, loaders, tensors
 
 _NEED_WORKERS = ("persistent_workers", "prefetch_factor", "multiprocessing_context", "timeout")
 _STARTERS = ("Process", "Pool", "ProcessPoolExecutor")

@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import CHECK_MACHINE, ENVIRONMENT, LIKELY, STRONG, Claim
+from ..shared.log_claim import CHECK_MACHINE, ENVIRONMENT, LIKELY, STRONG, Claim, Fix, Log, Message
 
 _RELOAD = Fix(
     "stop your CUDA programs and reload the `nvidia_uvm` module, which a suspend often breaks; or reboot",

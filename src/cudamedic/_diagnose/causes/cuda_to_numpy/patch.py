@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import edits, gradient_path, tensors
-from ...edits.code import Code
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Fault, edits, gradient_path, tensors
 from ..shared.retained_edits import additions, to_cpu
 
 

@@ -1,8 +1,6 @@
 import re
 
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import Claim
+from ..shared.log_claim import Claim, Fix, Log, Message
 
 
 def rule(message: Message, log: Log) -> Claim | None:

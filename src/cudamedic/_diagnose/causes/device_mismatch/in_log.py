@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.wording import listed
-from ..shared.log_claim import LIKELY, PROVEN, Claim, rehearsal
+from ..shared.log_claim import LIKELY, PROVEN, Claim, Fix, Log, Message, rehearsal
 from ..shared.log_symptoms import suspect
 from ..shared.log_tensors import compared_types, devices, has_weights_on_cpu, left_behind, mixes_devices
 

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import devices, edits, loaders, tensors
-from ...edits.code import Code
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Fault, devices, edits, loaders, tensors
 from ..shared.placement import Misplaced
 
 _SPELLINGS_TO_TRY = 2

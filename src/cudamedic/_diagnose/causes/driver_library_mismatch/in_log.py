@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import CHECK_MACHINE, LIKELY, PROVEN, Claim
+from ..shared.log_claim import CHECK_MACHINE, LIKELY, PROVEN, Claim, Fix, Log, Message
 
 _REBOOT = Fix("reboot the machine, which loads the kernel module of the driver that is now installed", needs_root=True)
 

@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.hardware.releases import decode_cuda, dotted, driver_floor, driver_runs, parse_version
-from ..shared.log_claim import CHECK_MACHINE, LIKELY, PROVEN, STRONG, Claim
+from ..shared.log_claim import CHECK_MACHINE, LIKELY, PROVEN, STRONG, Claim, Fix, Log, Message
 from ..shared.log_install import driver_cuda, says_no_cuda, suitable_wheel
 
 

@@ -1,9 +1,7 @@
 import re
 
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.wording import listed
-from ..shared.log_claim import CHECK_MACHINE, ENVIRONMENT, STRONG, Claim
+from ..shared.log_claim import CHECK_MACHINE, ENVIRONMENT, STRONG, Claim, Fix, Log, Message
 from ..shared.log_tensors import compared_types, mixes_devices
 
 _PHRASES = (

@@ -7,10 +7,7 @@ from collections.abc import Iterator, Sequence
 import libcst as cst
 
 from ...._core.facts import Tensor
-from ...edits import edits, tensors
-from ...edits.code import Code
-from ...edits.edits import Candidate, Edit
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Edit, Fault, edits, tensors
 from .in_run import odd_one
 
 _METHODS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}

@@ -1,8 +1,6 @@
 import re
 
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import LIKELY, PROVEN, Claim
+from ..shared.log_claim import LIKELY, PROVEN, Claim, Fix, Log, Message
 from ..shared.log_memory import memory_claim
 
 

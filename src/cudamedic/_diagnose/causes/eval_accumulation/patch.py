@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...edits import edits
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Fault, edits
 from ..shared import retained_edits
 
 

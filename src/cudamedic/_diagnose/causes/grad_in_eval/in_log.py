@@ -1,8 +1,6 @@
 import re
 
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import LIKELY, STRONG, Claim
+from ..shared.log_claim import LIKELY, STRONG, Claim, Fix, Log, Message
 from ..shared.log_memory import budget, memory_claim
 
 _EVALUATION = r"(?i)^(\w*_)?(eval\w*|valid\w*|val|test\w*|predict\w*|infer\w*)(_\w*)? "

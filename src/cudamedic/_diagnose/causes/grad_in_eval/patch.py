@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import edits, gradient_path
-from ...edits.code import Code
-from ...edits.edits import Candidate, Edit
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Edit, Fault, edits, gradient_path
 
 _NO_GRAD = "torch.no_grad()"
 

@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import PROVEN, STRONG, Claim
+from ..shared.log_claim import PROVEN, STRONG, Claim, Fix, Log, Message
 from ..shared.log_symptoms import suspect
 
 # Other Xid numbers, such as 13, 31 and 43, are mostly a program's own faults.

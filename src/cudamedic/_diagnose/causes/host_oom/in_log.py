@@ -1,8 +1,6 @@
 import re
 
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import ANY_FAILURE, PROVEN, Claim
+from ..shared.log_claim import ANY_FAILURE, PROVEN, Claim, Fix, Log, Message
 
 _SURE = (
     *("DefaultCPUAllocator: can't allocate memory", "DefaultCPUAllocator: not enough memory", "you tried to allocate"),

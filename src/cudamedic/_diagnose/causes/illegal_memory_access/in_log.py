@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import PROVEN, Claim
+from ..shared.log_claim import PROVEN, Claim, Fix, Log, Message
 from ..shared.log_symptoms import suspect
 
 _FIXES = (

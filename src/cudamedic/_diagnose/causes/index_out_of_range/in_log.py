@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import LIKELY, PROVEN, Claim
+from ..shared.log_claim import LIKELY, PROVEN, Claim, Fix, Log, Message
 from ..shared.log_symptoms import ASSERTION_ADVICE, asserted, shown_source, suspect, symptom
 
 _CONDITIONS = (

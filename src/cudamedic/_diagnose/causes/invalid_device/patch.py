@@ -5,10 +5,7 @@ from collections.abc import Callable, Iterator
 
 import libcst as cst
 
-from ...edits import edits, settings
-from ...edits.code import Code
-from ...edits.edits import Candidate, Edit
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Edit, Fault, edits, settings
 
 Renumber = Callable[[int], int]
 

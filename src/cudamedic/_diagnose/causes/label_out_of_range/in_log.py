@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import PROVEN, STRONG, Claim
+from ..shared.log_claim import PROVEN, STRONG, Claim, Fix, Log, Message
 from ..shared.log_symptoms import ASSERTION_ADVICE, asserted, shown_source, suspect, symptom
 
 _FIXES = (

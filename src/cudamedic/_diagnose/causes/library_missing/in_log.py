@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.hardware.releases import parse_version
-from ..shared.log_claim import CHECK_MACHINE, LIKELY, PROVEN, Claim
+from ..shared.log_claim import CHECK_MACHINE, LIKELY, PROVEN, Claim, Fix, Log, Message
 from ..shared.log_install import cuda_library, same_wheel
 
 _DLL = (

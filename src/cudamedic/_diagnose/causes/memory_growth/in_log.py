@@ -2,9 +2,8 @@ import itertools
 import re
 
 from ...._core.facts.log import Log, Message, Trend
-from ...._core.findings import Fix
 from ...._core.wording import counted
-from ..shared.log_claim import LIKELY, STRONG, Claim
+from ..shared.log_claim import LIKELY, STRONG, Claim, Fix
 from ..shared.log_memory import memory_claim
 
 _MIN_READINGS = 4

@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.wording import counted
-from ..shared.log_claim import CHECK_MACHINE, ENVIRONMENT, PROVEN, STRONG, Claim
+from ..shared.log_claim import CHECK_MACHINE, ENVIRONMENT, PROVEN, STRONG, Claim, Fix, Log, Message
 from ..shared.log_install import says_no_cuda
 
 

@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.hardware.releases import choose_wheel, dotted, parse_version
-from ..shared.log_claim import CHECK_MACHINE, STRONG, Claim
+from ..shared.log_claim import CHECK_MACHINE, STRONG, Claim, Fix, Log, Message
 
 _PAIRS = (
     r"detected CUDA version \((?P<nvcc>\d+\.\d+)\) mismatches.{0,80}PyTorch \((?P<torch>\d+\.\d+)",

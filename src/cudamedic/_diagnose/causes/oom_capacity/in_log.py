@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.sizes import GIB, format_size
-from ..shared.log_claim import LIKELY, PROVEN, STRONG, Claim
+from ..shared.log_claim import LIKELY, PROVEN, STRONG, Claim, Fix, Log, Message
 from ..shared.log_memory import NOT_FRAGMENTATION, budget, is_first_touch, memory_claim
 from ..shared.log_symptoms import suspect
 

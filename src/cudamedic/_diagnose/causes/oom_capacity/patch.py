@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...edits import edits, settings
-from ...edits.code import Code
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Fault, edits, settings
 
 
 def candidates(fault: Fault) -> Iterator[Candidate]:

@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.sizes import GIB, format_size
-from ..shared.log_claim import LIKELY, PROVEN, STRONG, Claim, card_bytes
+from ..shared.log_claim import LIKELY, PROVEN, STRONG, Claim, Fix, Log, Message, card_bytes
 from ..shared.log_memory import memory_claim
 
 _FIXES = (

@@ -1,8 +1,6 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.sizes import format_size
 from ...._core.wording import listed
-from ..shared.log_claim import LIKELY, STRONG, Claim
+from ..shared.log_claim import LIKELY, STRONG, Claim, Fix, Log, Message
 from ..shared.log_memory import budget, full_gpus, is_first_touch, memory_claim, usage
 from ..shared.log_symptoms import suspect
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...edits import edits, loaders
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Fault, edits, loaders
 
 
 def candidates(fault: Fault) -> Iterator[Candidate]:

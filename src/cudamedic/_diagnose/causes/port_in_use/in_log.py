@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import Claim
+from ..shared.log_claim import Claim, Fix, Log, Message
 
 
 def rule(message: Message, log: Log) -> Claim | None:

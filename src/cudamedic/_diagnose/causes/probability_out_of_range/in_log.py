@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import Claim
+from ..shared.log_claim import Claim, Fix, Log, Message
 from ..shared.log_symptoms import asserted, shown_source, suspect, symptom
 
 _BCE = (

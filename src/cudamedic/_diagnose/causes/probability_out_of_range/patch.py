@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...edits.edits import Candidate
-from ...edits.fault import Fault
+from ...edits import Candidate, Fault
 from ..shared import logits_edits
 
 

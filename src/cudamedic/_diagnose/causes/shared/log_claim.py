@@ -1,4 +1,4 @@
-"""What a rule for logs answers. Each `in_log.rule(message, log)` gives a `Claim` on that message, or None."""
+"""What a rule for logs takes and answers. Each `in_log.rule(message, log)` gives a `Claim` on that message, or None."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from ...._core.facts.log import Log, Message
 from ...._core.findings import Fix
 from .. import IDS
+
+__all__ = ["Claim", "Fix", "Log", "Message"]  # every rule needs these four
 
 # Weights rank rival claims. They are judgements from public reports, not measured odds.
 PROVEN = 100

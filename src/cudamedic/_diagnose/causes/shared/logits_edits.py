@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from ...edits import edits, tensors
-from ...edits.code import Code
-from ...edits.edits import Candidate, Edit
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Edit, Fault, edits, tensors
 
 _FOR_LOGITS = {"BCELoss": "BCEWithLogitsLoss", "binary_cross_entropy": "binary_cross_entropy_with_logits"}
 _RESHAPES = ("view", "squeeze", "reshape", "flatten", "unsqueeze", "view_as", "float", "contiguous")

@@ -6,10 +6,7 @@ import libcst as cst
 
 from ...._core.facts.memory import Growth
 from ...._core.source import variables
-from ...edits import edits, gradient_path, tensors
-from ...edits.code import Code
-from ...edits.edits import Candidate, Edit
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Edit, Fault, edits, gradient_path, tensors
 from . import retained as retained_facts
 
 

@@ -1,7 +1,5 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
 from ...._core.sizes import GIB, format_size
-from ..shared.log_claim import LIKELY, STRONG, Claim
+from ..shared.log_claim import LIKELY, STRONG, Claim, Fix, Log, Message
 from ..shared.log_memory import Occupancy, budget, full_gpus, is_first_touch, is_loading_checkpoint, memory_claim, usage
 
 _PIN = Fix(

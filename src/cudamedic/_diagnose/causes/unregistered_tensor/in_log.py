@@ -1,6 +1,4 @@
-from ...._core.facts.log import Log, Message
-from ...._core.findings import Fix
-from ..shared.log_claim import Claim, rehearsal
+from ..shared.log_claim import Claim, Fix, Log, Message, rehearsal
 from ..shared.log_tensors import left_behind, mixes_devices
 
 _FIXES = (

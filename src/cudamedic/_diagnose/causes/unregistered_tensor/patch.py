@@ -5,10 +5,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from ...._core.facts import Holder, Tensor
-from ...edits import devices, edits, tensors
-from ...edits.code import Code
-from ...edits.edits import Candidate, Edit
-from ...edits.fault import Fault
+from ...edits import Candidate, Code, Edit, Fault, devices, edits, tensors
 from ..device_mismatch import patch as device_mismatch
 from ..shared.placement import Misplaced
 
