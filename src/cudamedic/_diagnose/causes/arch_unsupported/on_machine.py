@@ -25,12 +25,7 @@ def rule(survey: Survey) -> Finding | None:
     served = [gpu for index, gpu in survey.visible() if index not in lacking]
     # A job on `cuda:0` is not harmed by an old second card, unless cuDNN refuses to start beside it.
     stops_every_job = 0 in lacking or any(step.cuda_index == 0 for step in failures)
-    return Finding(
-        CAUSE.id,
-        f"torch {torch.version} has no kernels for the {cards}",
-        None,
-        evidence=(*evidence, *quote(failures)),
-        fixes=(suitable_wheel(survey), *use_gpus(survey, served, "or use only what this wheel serves")),
-        severity="error" if stops_every_job else "warning",
-        wrong_advice=("trusting `torch.cuda.is_available()`: it counts the cards, and does not try them",),
-    )
+    headline = f"torch {torch.version} has no kernels for the {cards}"
+    wrong = "trusting `torch.cuda.is_available()`: it counts the cards, and does not try them"
+    fixes = [suitable_wheel(survey), *use_gpus(survey, served, "or use only what this wheel serves")]
+    return CAUSE.on_machine(headline, evidence + quote(failures), fixes, wrong, is_error=stops_every_job)

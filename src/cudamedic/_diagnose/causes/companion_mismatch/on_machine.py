@@ -43,14 +43,8 @@ def rule(survey: Survey) -> Finding | None:
     if not headlines:
         return None
     is_proven = bool(failures) or has_impostor
-    return Finding(
-        CAUSE.id,
-        ", and ".join(headlines),
-        None,
-        evidence=tuple(evidence),
-        fixes=tuple(fixes),
-        severity="error" if is_proven else "warning",
-        confidence="proven" if is_proven else "likely",
+    return CAUSE.on_machine(
+        ", and ".join(headlines), evidence, fixes, is_error=is_proven, confidence="proven" if is_proven else "likely"
     )
 
 

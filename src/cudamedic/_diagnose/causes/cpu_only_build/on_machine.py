@@ -16,5 +16,5 @@ def rule(survey: Survey) -> Finding | None:
         fixes = [Fix("use Apple's GPU, or run CUDA jobs on another machine", 'device = torch.device("mps")')]
     elif survey.host.system == "Windows":
         evidence.append("on Windows a plain `pip install torch` gives this build")
-    wrong = ("installing the CUDA toolkit: it adds nothing to a torch that was built without CUDA",)
-    return Finding(CAUSE.id, headline, None, None, tuple(evidence), tuple(fixes), wrong_advice=wrong)
+    wrong = "installing the CUDA toolkit: it adds nothing to a torch that was built without CUDA"
+    return CAUSE.on_machine(headline, evidence, fixes, wrong)

@@ -1,4 +1,3 @@
-import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -6,6 +5,7 @@ from ...._core.facts.machine import Step
 from ...._core.facts.machine_survey import ALLOCATOR_VARIABLES, Survey
 from ...._core.findings import Finding, Fix
 from ...._core.sizes import format_size
+from ..cause import Confidence
 from ..shared.machine_wording import activity, assignment, quote, suitable_wheel
 from . import CAUSE
 
@@ -28,12 +28,8 @@ def unexplained(survey: Survey, failures: Sequence[Step]) -> Finding:
         fixes.insert(0, _READ_THE_LOG)
     if step.outcome == "hung":
         fixes.insert(0, _ALLOW_TIME)
-    finding = _likely(f"{activity(step)} {verb}", quote(failures), fixes)
-    return dataclasses.replace(finding, confidence="possible") if step.outcome == "hung" else finding
-
-
-def _likely(headline: str, evidence: Sequence[str], fixes: Sequence[Fix], *wrong: str) -> Finding:
-    return Finding(CAUSE.id, headline, None, None, (*evidence,), (*fixes,), confidence="likely", wrong_advice=wrong)
+    confidence: Confidence = "possible" if step.outcome == "hung" else "likely"
+    return CAUSE.on_machine(f"{activity(step)} {verb}", quote(failures), fixes, confidence=confidence)
 
 
 def _restart(survey: Survey) -> Fix:
@@ -54,7 +50,7 @@ def _allocator(survey: Survey) -> Finding | None:
     fixes = [Fix("write each setting as `key:value`, with commas between them", assignment(survey, name, mended))]
     fixes = (fixes if mended != text else []) + [Fix("remove the settings", assignment(survey, name, None))]
     evidence = (*quote([failure]), "without the variable that does not happen, so the rest was checked without it")
-    return Finding(CAUSE.id, f"torch rejects `{name}={text}`", None, None, evidence, tuple(fixes))
+    return CAUSE.on_machine(f"torch rejects `{name}={text}`", evidence, fixes)
 
 
 def _address_space(survey: Survey) -> Finding | None:
@@ -68,7 +64,8 @@ def _address_space(survey: Survey) -> Finding | None:
         Fix("lift the limit", "ulimit -v unlimited; ulimit -d unlimited"),
         Fix("if that is refused, as on a cluster's login node, run on a compute node"),
     )
-    return _likely(headline, [*quote(failures), why], fixes, "reinstalling torch: nothing is wrong with its files")
+    wrong = "reinstalling torch: nothing is wrong with its files"
+    return CAUSE.on_machine(headline, [*quote(failures), why], fixes, wrong, confidence="likely")
 
 
 def _fabric(survey: Survey) -> Finding | None:
@@ -78,7 +75,7 @@ def _fabric(survey: Survey) -> Finding | None:
     text = f"on the host, install Fabric Manager at the driver's own version ({survey.driver.version}), and start it"
     fix = Fix(text, "sudo systemctl enable --now nvidia-fabricmanager", needs_root=True)
     headline = "CUDA waits for a service of the driver, usually Fabric Manager on a machine with NVSwitch"
-    return _likely(headline, quote(failures), [fix], _NOT_THE_PATHS)
+    return CAUSE.on_machine(headline, quote(failures), [fix], _NOT_THE_PATHS, confidence="likely")
 
 
 def _nvml(survey: Survey) -> Finding | None:
@@ -93,7 +90,7 @@ def _nvml(survey: Survey) -> Finding | None:
         fixes.insert(0, Fix(text))
     evidence = (f"NVML, the library behind nvidia-smi: {driver.error}", *quote(survey.failures(during=("start",))))
     headline = "the driver is installed, but does not answer"
-    return Finding(CAUSE.id, headline, None, None, evidence, tuple(fixes), wrong_advice=(_NOT_THE_PATHS,))
+    return CAUSE.on_machine(headline, evidence, fixes, _NOT_THE_PATHS)
 
 
 def _uvm(survey: Survey) -> Finding | None:
@@ -111,7 +108,7 @@ def _uvm(survey: Survey) -> Finding | None:
         text = "when no job uses the GPUs, reload the module, or else reboot"
         fix = Fix(text, "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm", needs_root=True)
         headline = "CUDA will not start though the driver answers, as when a suspend has upset `nvidia_uvm`"
-        return _likely(headline, quote(failures), [fix], _NOT_THE_PATHS)
+        return CAUSE.on_machine(headline, quote(failures), [fix], _NOT_THE_PATHS, confidence="likely")
     # Until CUDA first starts the node is often absent, and `nvidia-modprobe` then makes it.
     cannot_be_made = survey.runtime is None and bool(host.kernel_module_version) and not host.has_nvidia_modprobe
     if host.has_uvm_node or not (failures or cannot_be_made):
@@ -119,13 +116,7 @@ def _uvm(survey: Survey) -> Finding | None:
     package = "" if host.has_nvidia_modprobe else "install the `nvidia-modprobe` package, then "
     then = " on the host, and recreate the container" if host.is_container else ""
     fix = Fix(f"{package}load the module and make its node{then}", "sudo nvidia-modprobe -c 0 -u", needs_root=True)
-    return Finding(
-        CAUSE.id,
-        "the `nvidia_uvm` module, which CUDA needs and nvidia-smi does not, is missing",
-        None,
-        evidence=("/dev/nvidia-uvm does not exist", *quote(failures)),
-        fixes=(fix,),
-        severity="error" if failures else "warning",
-        confidence="proven" if failures else "possible",
-        wrong_advice=(_NOT_THE_PATHS,),
-    )
+    headline = "the `nvidia_uvm` module, which CUDA needs and nvidia-smi does not, is missing"
+    evidence = ["/dev/nvidia-uvm does not exist", *quote(failures)]
+    confidence: Confidence = "proven" if failures else "possible"
+    return CAUSE.on_machine(headline, evidence, [fix], _NOT_THE_PATHS, is_error=bool(failures), confidence=confidence)

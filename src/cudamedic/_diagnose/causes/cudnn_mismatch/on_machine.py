@@ -32,17 +32,11 @@ def rule(survey: Survey) -> Finding | None:
     elif len(sources) > 1 and (foreign := [source for source in sources if _is_foreign(survey, source)]):
         # The wheels of 2.12 and 2.13 lack a file, which a system copy then supplies (pytorch/pytorch#188892).
         fix = Fix(f"uninstall the cuDNN in {wording.listed(foreign)}; with torch 2.12 or 2.13, upgrading helps too")
-    return Finding(
-        CAUSE.id,
-        "parts of two cuDNNs are loaded together"
-        if len(sources) > 1
-        else "the cuDNN that is loaded is not torch's own",
-        None,
-        evidence=tuple(evidence),
-        fixes=(fix,),
-        severity="error" if failures else "warning",
-        wrong_advice=("`torch.backends.cudnn.enabled = False`: it hides the fault, and makes convolutions slow",),
+    headline = (
+        "parts of two cuDNNs are loaded together" if len(sources) > 1 else "the cuDNN that is loaded is not torch's own"
     )
+    wrong = "`torch.backends.cudnn.enabled = False`: it hides the fault, and makes convolutions slow"
+    return CAUSE.on_machine(headline, evidence, [fix], wrong, is_error=bool(failures))
 
 
 def _is_foreign(survey: Survey, folder: str) -> bool:

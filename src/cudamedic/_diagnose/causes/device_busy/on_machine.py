@@ -2,6 +2,7 @@ from ...._core import wording
 from ...._core.facts.machine_survey import Survey
 from ...._core.findings import Finding, Fix
 from ...._core.wording import holders
+from ..cause import Confidence
 from ..shared.machine_wording import gpu_name, quote, use_gpus
 from . import CAUSE
 
@@ -23,12 +24,6 @@ def rule(survey: Survey) -> Finding | None:
     if closed:
         command = f"sudo nvidia-smi -i {','.join(str(gpu.nvml_index) for gpu in closed.values())} -c DEFAULT"
         fixes.append(Fix("if the machine is your own, let processes share the GPU", command, needs_root=True))
-    return Finding(
-        CAUSE.id,
-        f"{names} will not accept another process",
-        None,
-        evidence=(*evidence, *quote(failures)),
-        fixes=tuple(fixes),
-        severity="error" if 0 in indices else "warning",
-        confidence="proven" if closed and failures else "likely",
-    )
+    headline = f"{names} will not accept another process"
+    confidence: Confidence = "proven" if closed and failures else "likely"
+    return CAUSE.on_machine(headline, evidence + quote(failures), fixes, is_error=0 in indices, confidence=confidence)

@@ -25,5 +25,5 @@ def rule(survey: Survey) -> Finding | None:
     if stale := [path for path in folders if "compat" in path.split("/")]:
         fixes.insert(0, drop_from_library_path(survey, stale))
     headline = "the driver's libraries are of another version than its loaded kernel module"
-    wrong = ("reinstalling torch or the CUDA toolkit: both halves belong to the driver",)
-    return Finding(CAUSE.id, headline, None, None, tuple(evidence), tuple(fixes), wrong_advice=wrong)
+    wrong = "reinstalling torch or the CUDA toolkit: both halves belong to the driver"
+    return CAUSE.on_machine(headline, evidence, fixes, wrong)

@@ -28,7 +28,7 @@ def rule(survey: Survey) -> Finding | None:
         wrong.append(f"installing a driver inside {'the container' if host.is_container else 'WSL'}: it is the host's")
     rehearse = Fix("with no GPU, check a job on a virtual one", "cudamedic rehearse --gpu t4 your_script.py")
     fixes = (*_fixes(survey), *([rehearse] if host.system == "Linux" and not host.has_nvidia_card else []))
-    return Finding(CAUSE.id, headline, None, None, tuple(evidence), fixes, wrong_advice=tuple(wrong))
+    return CAUSE.on_machine(headline, evidence, fixes, *wrong)
 
 
 def _fixes(survey: Survey) -> list[Fix]:
@@ -63,4 +63,4 @@ def _without_cuda(survey: Survey) -> Finding | None:
     elif survey.host.is_wsl:
         fix = Fix("remove any Linux NVIDIA driver from WSL, and update the one in Windows", needs_root=True)
     headline = "nvidia-smi would work, but the driver's CUDA library cannot be found"
-    return Finding(CAUSE.id, headline, None, None, tuple(quote(failures)), (fix,))
+    return CAUSE.on_machine(headline, quote(failures), [fix])

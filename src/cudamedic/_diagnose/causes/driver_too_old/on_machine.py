@@ -34,5 +34,5 @@ def rule(survey: Survey) -> Finding | None:
     elif shadows := [folder.path for folder in survey.library_path if "libcuda" in folder.libraries]:
         evidence.append("LD_LIBRARY_PATH puts another `libcuda` before the driver's own")
         fixes.insert(0, drop_from_library_path(survey, shadows))
-    wrong = ("installing another CUDA toolkit: torch brings its own runtime, and the toolkit is not the driver",)
-    return Finding(CAUSE.id, headline, None, None, (*evidence, *quote(failures)), tuple(fixes), wrong_advice=wrong)
+    wrong = "installing another CUDA toolkit: torch brings its own runtime, and the toolkit is not the driver"
+    return CAUSE.on_machine(headline, [*evidence, *quote(failures)], fixes, wrong)

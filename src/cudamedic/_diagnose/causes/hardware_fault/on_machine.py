@@ -17,12 +17,7 @@ def rule(survey: Survey) -> Finding | None:
             "reboot once the GPUs' jobs have ended; if it comes back, have the card, its power and its cooling checked"
         ),
     )
-    return Finding(
-        CAUSE.id,
-        "a GPU gives faulty results" if failures else f"the driver has lost GPU {lost[0].nvml_index}",
-        None,
-        evidence=tuple(evidence),
-        fixes=fixes,
-        severity="warning" if survey.proven_gpus and not failures else "error",
-        confidence="likely",
+    headline = "a GPU gives faulty results" if failures else f"the driver has lost GPU {lost[0].nvml_index}"
+    return CAUSE.on_machine(
+        headline, evidence, fixes, is_error=bool(failures) or not survey.proven_gpus, confidence="likely"
     )

@@ -1,6 +1,7 @@
 from ...._core.facts.machine_survey import Survey
 from ...._core.findings import Finding, Fix
 from ...._core.sizes import GIB, format_size
+from ..cause import Confidence
 from ..shared.machine_wording import quote
 from . import CAUSE
 
@@ -24,12 +25,7 @@ def rule(survey: Survey) -> Finding | None:
         fix = Fix("close other programs, or enlarge the paging file")
     available, limit = (format_size(size or 0) for size in (host.memory_available_bytes, host.memory_limit_bytes))
     room = f"{available} of RAM is available, of {limit}"
-    return Finding(
-        CAUSE.id,
-        f"only {room}" if is_short else "the host refused memory to torch, or killed it",
-        None,
-        evidence=(*quote(failures), "a job that outgrows it is killed with no traceback" if is_short else room),
-        fixes=(fix,),
-        severity="error" if failures else "warning",
-        confidence="likely" if is_short else "possible",
-    )
+    headline = f"only {room}" if is_short else "the host refused memory to torch, or killed it"
+    evidence = [*quote(failures), "a job that outgrows it is killed with no traceback" if is_short else room]
+    confidence: Confidence = "likely" if is_short else "possible"
+    return CAUSE.on_machine(headline, evidence, [fix], is_error=bool(failures), confidence=confidence)

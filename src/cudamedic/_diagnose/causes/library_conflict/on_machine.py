@@ -20,7 +20,7 @@ def _stub(survey: Survey) -> Finding | None:
     fix = Fix("remove the `stubs` folder from /etc/ld.so.conf.d, and run `ldconfig`", needs_root=True)
     evidence = (*(f"the copy that was loaded is {file}" for file in stubs), *quote(failures))
     headline = "the toolkit's stub of `libcuda` is found before the driver's real one"
-    return Finding(CAUSE.id, headline, None, None, evidence, (drop_from_library_path(survey, paths) if paths else fix,))
+    return CAUSE.on_machine(headline, evidence, [drop_from_library_path(survey, paths) if paths else fix])
 
 
 def _wrong_copy(survey: Survey) -> Finding | None:
@@ -37,12 +37,7 @@ def _wrong_copy(survey: Survey) -> Finding | None:
     fixes = [drop_from_library_path(survey, [folder.path for folder in suspects])] if suspects else []
     if not survey.host.has_virtual_gpus and (preloaded := survey.host.variables.get("LD_PRELOAD")):
         fixes.append(Fix(f"do without LD_PRELOAD, which forces {preloaded} on every program", "unset LD_PRELOAD"))
-    return Finding(
-        CAUSE.id,
-        "torch finds a wrong copy of one of its libraries",
-        None,
-        evidence=tuple(evidence),
-        fixes=(*fixes, suitable_wheel(survey)),
-        confidence="proven" if named else "likely",
-        wrong_advice=("clearing all of LD_LIBRARY_PATH: that can hide the driver too",) if suspects else (),
-    )
+    headline = "torch finds a wrong copy of one of its libraries"
+    wrong = ["clearing all of LD_LIBRARY_PATH: that can hide the driver too"] if suspects else []
+    fixes.append(suitable_wheel(survey))
+    return CAUSE.on_machine(headline, evidence, fixes, *wrong, confidence="proven" if named else "likely")

@@ -21,13 +21,13 @@ def rule(survey: Survey) -> Finding | None:
         fixes.append(Fix(text, assignment(survey, "LD_LIBRARY_PATH", mended)))
     if not failures:
         headline = "LD_LIBRARY_PATH lacks a colon, so the libraries of two of its folders are not found"
-        return Finding(CAUSE.id, headline, None, None, (*evidence,), (*fixes,), severity="warning") if fused else None
+        return CAUSE.on_machine(headline, evidence, fixes, is_error=False) if fused else None
     name = re.search(
         r"([^\s/\\\"']+\.(?:so[.0-9*\[\]-]*|dll))[\"']?(?:: cannot| not found| or one of)", failures[0].message
     )
     fixes.append(suitable_wheel(survey))
     if survey.host.system == "Windows":
         fixes.append(Fix("install Microsoft's Visual C++ runtime, from https://aka.ms/vs/17/release/vc_redist.x64.exe"))
-    wrong = ("pointing LD_LIBRARY_PATH at another toolkit: torch needs the versions that its own packages bring",)
+    wrong = "pointing LD_LIBRARY_PATH at another toolkit: torch needs the versions that its own packages bring"
     headline = f"torch cannot load {f'`{name[1]}`' if name else 'one of its libraries'}"
-    return Finding(CAUSE.id, headline, None, None, tuple(evidence), tuple(fixes), wrong_advice=wrong)
+    return CAUSE.on_machine(headline, evidence, fixes, wrong)

@@ -32,5 +32,5 @@ def rule(survey: Survey) -> Finding | None:
             fixes = [Fix("start the container with its GPUs", "docker run --gpus all ...")]
     if "SLURM_JOB_ID" in host.variables or (host.has_slurm and not gpus):
         fixes = [Fix("ask Slurm for a GPU, and leave CUDA_VISIBLE_DEVICES as Slurm sets it", "srun --gres=gpu:1 ...")]
-    wrong = ("reinstalling torch or the driver: they are not at fault",)
-    return Finding(CAUSE.id, headline, None, None, (*evidence, *quote(failures)), tuple(fixes), wrong_advice=wrong)
+    wrong = "reinstalling torch or the driver: they are not at fault"
+    return CAUSE.on_machine(headline, [*evidence, *quote(failures)], fixes, wrong)

@@ -34,7 +34,7 @@ def rule(survey: Survey) -> Finding | None:
     if survey.toolkit.shell_nvcc and survey.toolkit.nvcc:
         evidence.append(f"torch uses {survey.toolkit.nvcc}, not the {survey.toolkit.shell_nvcc} that the shell finds")
     fixes = tuple(fix for obstacle in found for fix in obstacle.fixes)
-    return Finding(CAUSE.id, found[0].text, None, None, evidence=tuple(evidence), fixes=fixes, severity="warning")
+    return CAUSE.on_machine(found[0].text, evidence, fixes, is_error=False)
 
 
 def _builders(survey: Survey) -> list[str]:

@@ -3,6 +3,7 @@ from ...._core.facts.machine_survey import COMPUTATIONS, Survey, is_too_full_to_
 from ...._core.findings import Finding, Fix
 from ...._core.sizes import format_size
 from ...._core.wording import holders
+from ..cause import Confidence
 from ..shared.machine_wording import gpu_name, quote, use_gpus
 from . import CAUSE
 
@@ -33,16 +34,10 @@ def rule(survey: Survey) -> Finding | None:
     wait = Fix(
         "wait, or ask your scheduler for a GPU of your own; if a notebook of yours holds it, shut its kernel down"
     )
-    return Finding(
-        CAUSE.id,
-        shares[0],
-        None,
-        evidence=tuple(evidence),
-        fixes=(*use_gpus(survey, best, text), wait),
-        severity="error" if 0 in full else "warning",
-        confidence="proven" if survey.mask.order_is_certain else "likely",
-        wrong_advice=("`torch.cuda.empty_cache()`: it frees only the calling process's own memory",),
-    )
+    wrong = "`torch.cuda.empty_cache()`: it frees only the calling process's own memory"
+    fixes = [*use_gpus(survey, best, text), wait]
+    confidence: Confidence = "proven" if survey.mask.order_is_certain else "likely"
+    return CAUSE.on_machine(shares[0], evidence, fixes, wrong, is_error=0 in full, confidence=confidence)
 
 
 def _is_nearly_full(gpu: Gpu) -> bool:

@@ -16,6 +16,4 @@ def rule(survey: Survey) -> Finding | None:
     sharing = Fix("or share tensors by name", 'torch.multiprocessing.set_sharing_strategy("file_system")')
     headline = f"a process may open only {limit} files, where {_USUAL_LIMIT} or more is usual"
     evidence = ("each tensor from a DataLoader worker keeps a file open for as long as it lives",)
-    return Finding(
-        CAUSE.id, headline, None, None, evidence, fixes=(fix, sharing), severity="warning", confidence="likely"
-    )
+    return CAUSE.on_machine(headline, evidence, [fix, sharing], is_error=False, confidence="likely")

@@ -21,4 +21,4 @@ def rule(survey: Survey) -> Finding | None:
     headline = f"/dev/shm has only {format_size(free_bytes)} free, of {format_size(total_bytes)}"
     evidence = ("DataLoader workers pass their batches through it, and die of a bus error when it is full",)
     fixes = (fix, Fix("or load without workers, which is slower", "DataLoader(..., num_workers=0)"))
-    return Finding(CAUSE.id, headline, None, None, evidence, fixes, severity="warning", confidence="likely")
+    return CAUSE.on_machine(headline, evidence, fixes, is_error=False, confidence="likely")
