@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "._api.commands": ("env", "fit", "rehearse"),
+        # What `%load_ext cudamedic` calls.
+        "._api.ipython.extension": ("load_ipython_extension", "unload_ipython_extension"),
         "._api.picking": ("pick_gpu",),
         "._api.reading": ("explain", "load_report"),
         "._api.splitter": ("BatchSplitter",),
@@ -59,16 +61,3 @@ else:
 
     def __dir__():
         return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})
-
-
-def load_ipython_extension(shell: object) -> None:
-    """What `%load_ext cudamedic` calls."""
-    from ._api.ipython import extension
-
-    extension.load_ipython_extension(shell)
-
-
-def unload_ipython_extension(shell: object) -> None:
-    from ._api.ipython import extension
-
-    extension.unload_ipython_extension(shell)

@@ -5,11 +5,12 @@ kernel, on a second thread, or once CUDA has started; in a fresh process it all 
 """
 
 import codecs
+import functools
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, cast
 
@@ -144,8 +145,10 @@ def _call(arguments: Sequence[str], verbose: bool) -> tuple[int, str]:
     line = [sys.executable, "-c", _START, str(Path(__file__).absolute().parents[2]), *arguments]
     tail = ""
     with subprocess.Popen(line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as child:
+        assert child.stdout
+        chunks = iter(functools.partial(os.read, child.stdout.fileno(), 1 << 16), b"")
         try:
-            for text in _output(child):
+            for text in codecs.iterdecode(chunks, "utf-8", "replace"):
                 tail = (tail + text)[-_TAIL_CHARACTERS:]
                 if verbose:
                     print(text, end="", file=sys.stderr, flush=True)
@@ -153,12 +156,6 @@ def _call(arguments: Sequence[str], verbose: bool) -> tuple[int, str]:
             _stop(child)
             raise
     return child.returncode, tail
-
-
-def _output(child: "subprocess.Popen[bytes]") -> Iterator[str]:
-    assert child.stdout
-    descriptor = child.stdout.fileno()
-    return codecs.iterdecode(iter(lambda: os.read(descriptor, 1 << 16), b""), "utf-8", "replace")
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:

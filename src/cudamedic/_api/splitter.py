@@ -70,6 +70,8 @@ class BatchSplitter:
         it divides by, such as the piece's number of counted tokens. On any error, the gradients are left as they were.
         Running out of memory is raised only if a single sample does not fit.
         """
+        import torch
+
         from .gradients import Attempt
 
         if reduction not in ("mean", "sum") or (weight and reduction == "sum"):
@@ -94,7 +96,8 @@ class BatchSplitter:
                 self.size, self._copies_to_host = size, copies_to_host
                 return loss
             # Only here, past the `except`, has the error let go of its frames and their tensors.
-            _free_memory()
+            gc.collect()  # an error that DataParallel has passed on is in a cycle with its frames
+            torch.cuda.empty_cache()
             if spans[0].stop > 1:
                 size = math.ceil(spans[0].stop / 2)
             else:
@@ -175,10 +178,3 @@ def _is_shortage(error: BaseException) -> bool:
 
     is_worded_so = isinstance(error, RuntimeError) and any(words in str(error) for words in _SHORTAGES)
     return isinstance(error, torch.cuda.OutOfMemoryError) or is_worded_so
-
-
-def _free_memory() -> None:
-    import torch
-
-    gc.collect()  # an error that DataParallel has passed on is in a cycle with its frames
-    torch.cuda.empty_cache()

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 
@@ -29,17 +30,11 @@ def fix(request: Request, applies: bool, unsafe: bool, json_file: str | None, ht
     from .._search.fix import run  # LibCST is slow to import
 
     page = Page(stderr=True)
-    page.write(
-        f"looking for a patch for {request.target.name} on {request.machine}", label="cudamedic: ", label_style="bold"
-    )
+    opening = f"looking for a patch for {request.target.name} on {request.machine}"
+    page.write(opening, label="cudamedic: ", label_style="bold")
+    show_trial = functools.partial(fix_report.show_trial, page)
     with _output_on_stderr():
-        mended = run.fix(
-            request.target,
-            request.options,
-            lambda description, outcome: fix_report.show_trial(page, description, outcome),
-            applies=applies,
-            admits_unsafe=unsafe,
-        )
+        mended = run.fix(request.target, request.options, show_trial, applies=applies, admits_unsafe=unsafe)
     report = mended.report
     fix_report.show_patches(report, page)
     if "-" not in (json_file, html_file):  # such a report has the diff in it

@@ -1,16 +1,16 @@
 """The `cudamedic` command, and the one place where an error becomes a line and an exit code."""
 
 import importlib
+import io
 import os
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 
 from .._core.errors import CannotRunError, ExitCode, MisuseError
 from .._core.version import __version__
 from .._render.terminal import printable
-from . import streams
 
 _COMMANDS = ["rehearse", "fit", "fix", "emulate", "watch", "explain", "env", "gpus", "causes"]
 
@@ -39,7 +39,7 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
-    streams.make_safe()
+    _make_streams_safe()
     try:
         sys.exit(cli.main(sys.argv[1:] or ["--help"], prog_name="cudamedic", standalone_mode=False) or ExitCode.OK)
     except click.ClickException as error:
@@ -59,3 +59,29 @@ def main() -> NoReturn:
 def _leave(message: str, code: ExitCode) -> NoReturn:
     click.echo(f"cudamedic: {printable(message)}", err=True)
     sys.exit(code)
+
+
+class _Forgiving(io.FileIO):
+    """Drops what nobody reads any longer. A full disk is forgiven only where there is no other place to say so."""
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if isinstance(error, BrokenPipeError) or self.fileno() == 2:
+                return len(data)
+            raise
+
+
+def _make_streams_safe() -> None:
+    """So that one that is closed or broken neither changes the exit code nor loses the report's files."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # the next file to be opened would take its number, and the job's output
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        stream = getattr(sys, name)
+        if stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            buffer = io.BufferedWriter(_Forgiving(descriptor, "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, "backslashreplace", line_buffering=True))

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from .._core.hardware.host_memory import Pool
+
 
 def read_text(file: Path, max_characters: int = 1 << 20) -> str:
     """Empty if it cannot be read."""
@@ -43,3 +45,8 @@ def kill(processes: Iterable[psutil.Process]) -> list[int]:
             process.kill()
             killed.append(process.pid)
     return killed
+
+
+def whole_machine() -> Pool:
+    memory = psutil.virtual_memory()
+    return Pool(memory.total, memory.available)

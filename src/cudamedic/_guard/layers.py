@@ -85,11 +85,10 @@ def _remove_if_abandoned(folder: Path) -> None:
         return
     lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # it raises if the folder is in use
+        remove_tree(folder)
+    finally:
         os.close(lock)
-    else:
-        release_shm_folder(folder, lock)
 
 
 class SavedOverlay:

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from product import write
 
 from cudamedic._collect.machine.host import read_host
-from cudamedic._collect.machine.library_path import read_library_path
 from cudamedic._collect.machine.mask import confirmed, read_mask
 from cudamedic._collect.machine.nvml import read_driver
+from cudamedic._collect.machine.survey import read_library_path
 from cudamedic._collect.machine.toolkit import read_toolkit
 from cudamedic._core.facts.machine import Device, Gpu, GpuProcess
 from cudamedic._core.sizes import GIB

@@ -12,15 +12,11 @@ _MIN_BYTES = 16 * MIB
 _MIN_SHARE = 0.05  # of the memory that tensors hold
 _NAMES_SHOWN = 5
 
+STILL_LOST = "this only follows from {}. Every use of the GPU will fail until you restart the kernel"
 RESTART = (
     "this process cannot use the GPU again, so mend the fault and then restart the kernel "
     "(Jupyter: Kernel > Restart; Colab: Runtime > Restart session). Running the cell again will not help"
 )
-
-
-def still_lost(cell: int | None) -> str:
-    since = f"the error in In[{cell}]" if cell else "an earlier error"
-    return f"this only follows from {since}. Every use of the GPU will fail until you restart the kernel"
 
 
 def _matters(size_bytes: int, holdings: HeldMemory) -> bool:

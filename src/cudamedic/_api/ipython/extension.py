@@ -3,6 +3,7 @@
 It keeps only numbers between cells: an exception, or a frame, would keep tensors alive.
 """
 
+import ast
 import html
 import io
 import re
@@ -12,13 +13,13 @@ from typing import Any
 
 from ..._core.findings import Finding
 from ..._core.sizes import format_size
+from ..._core.source.notebook import live_cell_number
 from ..._core.tracebacks import runs_library
 from ..._diagnose.causes import script_error
 from ..._render import terminal
 from ..in_process import InProcessProbe
 from . import advice, leftovers
 from .leftovers import HeldMemory
-from .timed import TimedCells
 
 _MAGIC = "cudamedic"
 _SEEN = "_cudamedic_has_seen"  # an attribute of the exception, which cannot be referred to weakly
@@ -27,6 +28,7 @@ _FROM_CUDA = re.compile(r"CUDA|CU(BLAS|DNN|SOLVER|SPARSE|FFT)_|cuDNN|NCCL")
 _BOX = "white-space: pre-wrap; border-left: 4px solid #d9822b; padding: 0.5em 1em"
 
 _extensions: dict[int, "_Extension"] = {}  # by the shell's id
+_NAMELESS = ("<timed exec>", "<timed eval>")
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -62,7 +64,7 @@ class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._observer = InProcessProbe()
-        self._timed_cells = TimedCells(shell)
+        self._timed_cells = _TimedCells(shell)
         self._before = HeldMemory()  # as the last cell left them, if its traceback reached a GPU
         self._watches_traceback = True
         self._has_lost_gpu = False
@@ -119,7 +121,8 @@ class _Extension:
                 self._has_lost_gpu, self._lost_in_cell = True, cell
                 message.page.write(advice.RESTART, label="restart: ")
         elif self._has_lost_gpu and _FROM_CUDA.search(str(error)):
-            message.page.write(advice.still_lost(self._lost_in_cell), label="restart: ")
+            since = f"the error in In[{self._lost_in_cell}]" if self._lost_in_cell else "an earlier error"
+            message.page.write(advice.STILL_LOST.format(since), label="restart: ")
         if self._has_lost_gpu:
             return
         # By the time that a later cell runs out of memory, its own traceback has taken this one's place.
@@ -156,3 +159,33 @@ def _is_inside_a_cell() -> bool:
         runs_library(frame, "IPython.core.interactiveshell", "InteractiveShell.run_code")
         for frame, _ in traceback.walk_stack(sys._getframe(1))
     )
+
+
+class _TimedCells:
+    """Gives the body of a `%%time` cell a name and lines of its own.
+
+    IPython compiles every such body as `<timed exec>` and keeps no source, so a loop there would have no place.
+    """
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._compiler_class: Any = type(shell.compile)
+
+    def start(self) -> None:
+        compile_code, transform = self._compiler_class.__call__, self._shell.transform_cell
+
+        def __call__(compiler: Any, tree: Any, file: str, *arguments: Any, **keywords: Any) -> Any:
+            body = sys._getframe(1).f_locals.get("cell") if file in _NAMELESS else None  # `%time` has none
+            if isinstance(body, str) and isinstance(tree, ast.AST):
+                blank_lines = body[: len(body) - len(body.lstrip())].count("\n")  # which IPython drops
+                source = "# %%time\n" + "\n" * blank_lines + transform(body)
+                callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+                running_cell = next(filter(None, map(live_cell_number, callers)), 0)
+                file = compiler.cache(source, running_cell, raw_code=source)
+                ast.increment_lineno(tree, 1 + blank_lines)
+            return compile_code(compiler, tree, file, *arguments, **keywords)
+
+        self._shell.compile.__class__ = type("Compiler", (self._compiler_class,), {"__call__": __call__})
+
+    def stop(self) -> None:
+        self._shell.compile.__class__ = self._compiler_class

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from ..._core.source.notebook import live_cells
+from ..._core.source.notebook import live_cell_number
 from ..._core.tracebacks import chain, entries
 from ..._job.probe import frames
 
@@ -60,7 +60,7 @@ def measure(shell: Any) -> HeldMemory:
     ]
     variables = [(name, size) for name, value in names if (size := reach.new_bytes([value]))]
     by_cell = {number: size for number, value in outputs.items() if (size := reach.new_bytes([value]))}
-    numbers = (live_cells.number_of(frame.f_code.co_filename) for frame in _failed_frames())
+    numbers = (live_cell_number(frame.f_code.co_filename) for frame in _failed_frames())
     return HeldMemory(
         total_bytes,
         tuple(sorted(variables, key=lambda pair: -pair[1])),

@@ -40,10 +40,6 @@ class _Contents:
     has_module: bool = True
 
 
-def choose_python(python: str | None) -> str:
-    return make_choice(python).python
-
-
 def make_choice(python: str | None) -> PythonChoice:
     """The one that was named; or cudamedic's own, if it has torch; or else the user's, as after `pipx install`."""
     if python is not None:

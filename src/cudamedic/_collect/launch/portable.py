@@ -58,13 +58,7 @@ class PortableJob:
                 family = set(filter(psutil.Process.is_running, family))
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._first.wait(_LOOK_SECONDS)
-            _kill_with_descendants(family)
-
-
-def _kill_with_descendants(processes: set[psutil.Process]) -> None:
-    for process in list(processes):
-        with contextlib.suppress(psutil.Error):
-            processes.update(process.children(recursive=True))
-    kill(processes)
-    # Windows cannot remove the scratch folder while one of them has a file open there.
-    psutil.wait_procs(list(processes), _PATIENCE_SECONDS if sys.platform == "win32" else 0)
+            family.update(*[family_of(process.pid) for process in family if process.is_running()])
+            kill(family)
+            # Windows cannot remove the scratch folder while one of them has a file open there.
+            psutil.wait_procs(list(family), _PATIENCE_SECONDS if sys.platform == "win32" else 0)

@@ -79,8 +79,9 @@ class Reaper:
         deadline = time.monotonic() + _ORPHAN_PATIENCE_SECONDS
         with contextlib.suppress(psutil.Error):
             reaper = psutil.Process(self._pid)
-            while time.monotonic() < deadline and (orphans := sorted(reaper.children(), key=_birth)[1:]):
-                kill(orphans)  # their own children are adopted in turn
+            while time.monotonic() < deadline and len(children := reaper.children()) > 1:
+                children.sort(key=lambda child: (child.create_time(), child.pid))
+                kill(children[1:])  # their own children are adopted in turn
                 time.sleep(_POLL_SECONDS)
 
     def wait(self) -> int:
@@ -93,10 +94,6 @@ class Reaper:
             return int(result or -signal.SIGKILL)
         except ValueError:
             raise MisuseError(f"cannot start the job: {result}") from None
-
-
-def _birth(process: psutil.Process) -> tuple[float, int]:
-    return process.create_time(), process.pid
 
 
 def _keep(job: Job, orders: int, result: int) -> NoReturn:

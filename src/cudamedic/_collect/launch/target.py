@@ -11,7 +11,7 @@ from ..._core.errors import MisuseError
 from ..._core.facts.trials import TRIAL_VARIABLE
 from ..._core.paths import SITE
 from ..._core.source.notebook import RUNNER, is_notebook, joining
-from .interpreter import check_interpreter, choose_python, find_python
+from .interpreter import check_interpreter, find_python, make_choice
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def parse_target(words: Sequence[str], python: str | None) -> Target:
         if _is_python(words[1]):
             check_interpreter(shutil.which(words[1], path=target.environment(os.environ).get("PATH")) or words[1])
         return target
-    interpreter = choose_python(python)
+    interpreter = make_choice(python).python
     if words[0] == "-m":
         if len(words) == 1:
             raise MisuseError("no module after `-m`")

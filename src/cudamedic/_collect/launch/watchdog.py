@@ -14,6 +14,7 @@ import psutil
 from ..._core.hardware import host_memory
 from ..._core.hardware.host_memory import Pool
 from ..._core.sizes import GIB, format_size
+from ..system import whole_machine
 
 _SHORTEST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -35,7 +36,7 @@ class Watchdog:
         started = time.monotonic()
         if started < self._next_look or self._limit_bytes == math.inf:
             return ""
-        pools = list(host_memory.pools(self._root)) or [Pool((ram := psutil.virtual_memory()).total, ram.available)]
+        pools = list(host_memory.pools(self._root)) or [whole_machine()]
         spare_bytes: float = min(pool.available_bytes - pool.reserve_bytes for pool in pools)
         if spare_bytes < 0 or self._limit_bytes is not None:  # only then, since it reads every process of the machine
             held_bytes, room = self._measure(pools)

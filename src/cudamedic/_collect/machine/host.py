@@ -12,9 +12,9 @@ import psutil
 
 from ..._core.facts.machine import Driver, GpuProcess, Host
 from ..._core.facts.machine_survey import ALLOCATOR_VARIABLES
-from ..._core.hardware.host_memory import Pool, cgroup_pools
+from ..._core.hardware.host_memory import cgroup_pools
 from ..launch.host_problems import address_space_bytes
-from ..system import read_text
+from ..system import read_text, whole_machine
 
 _VARIABLES = (
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "CUDA_LAUNCH_BLOCKING"),
@@ -28,18 +28,18 @@ _DISPLAY_CLASS = "0x03"
 
 
 def read_host(variables: Mapping[str, str], root: Path = Path("/")) -> Host:
-    memory = psutil.virtual_memory()
+    memory = whole_machine()
     host = Host(
         platform.system(),
         platform.machine(),
         has_virtual_gpus="CUDAMEDIC_MACHINE" in variables,
-        memory_limit_bytes=memory.total,
-        memory_available_bytes=memory.available,
+        memory_limit_bytes=memory.total_bytes,
+        memory_available_bytes=memory.available_bytes,
         variables={name: variables[name] for name in _VARIABLES if name in variables},
     )
     if host.system != "Linux":
         return host
-    pools = [Pool(memory.total, memory.available), *cgroup_pools(root)]
+    pools = [memory, *cgroup_pools(root)]
     module = re.search(r"\s([0-9]{3}\.[0-9.]+)\s", read_text(root / "proc/driver/nvidia/version"))
     shm_total_bytes, shm_free_bytes = _space(root / "dev/shm")
     open_file_limit, open_file_ceiling = (None if n < 0 else n for n in psutil.Process().rlimit(psutil.RLIMIT_NOFILE))

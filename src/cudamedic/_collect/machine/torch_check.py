@@ -76,7 +76,12 @@ def _run(python: str, variables: Mapping[str, str], plan: Event, step_seconds: f
         try:
             exit_code = _wait(child, told, step_seconds)
         finally:
-            _end(child)
+            if child.poll() is None:
+                kill(family_of(child.pid))  # since `python` may be a wrapper
+                with contextlib.suppress(
+                    subprocess.TimeoutExpired
+                ):  # one that is stuck in the driver is not waited for
+                    child.wait(2)
         events = [json.loads(line) for line in read_text(told).split("\n")[:-1]]
         if exit_code is None:
             return [*events, {"ended": "hung", "message": f"no answer in {step_seconds:g} seconds"}]
@@ -93,15 +98,6 @@ def _wait(child: "subprocess.Popen[bytes]", told: Path, step_seconds: float) -> 
             break
         time.sleep(_POLL_SECONDS)
     return child.returncode
-
-
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    """With its descendants, since `python` may be a wrapper. One that is stuck in the driver is not waited for."""
-    if child.poll() is not None:
-        return
-    kill(family_of(child.pid))
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        child.wait(2)
 
 
 def _ending(exit_code: int) -> str:

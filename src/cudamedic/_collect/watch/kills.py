@@ -28,10 +28,8 @@ class Counts(NamedTuple):
 def count(root: Path = Path("/")) -> Counts:
     """Slurm keeps its limit on a group above the task's, but a kill is counted in the victim's own group."""
     groups = re.findall(r"^\d+:(memory|):/(.*)", read_text(root / "proc/self/cgroup"), re.MULTILINE)
-    files = (
-        root / "sys/fs/cgroup" / kind / group / ("memory.oom_control" if kind else "memory.events")
-        for kind, group in groups
-    )
+    folders = ((root / "sys/fs/cgroup" / kind / group, kind) for kind, group in groups)
+    files = (folder / ("memory.oom_control" if kind else "memory.events") for folder, kind in folders)
     return Counts(sum(map(_kills, files)), _kills(root / "proc/vmstat"))
 
 

@@ -48,18 +48,17 @@ class WatchDisplay(Protocol):
 
 def watch(target: Target, options: WatchOptions, display: WatchDisplay) -> int:
     """The job's exit code, or the negative of the signal that killed it."""
-    with contextlib.ExitStack() as exits:
-        return _Session(target, options, display, exits).run()
+    session = _Session(target, options, display)
+    with session.exits:
+        return session.run()
 
 
 class _Session:
-    def __init__(
-        self, target: Target, options: WatchOptions, display: WatchDisplay, exits: contextlib.ExitStack
-    ) -> None:
+    def __init__(self, target: Target, options: WatchOptions, display: WatchDisplay) -> None:
         self._target = target
         self._options = options
         self._display = display
-        self._exits = exits
+        self.exits = contextlib.ExitStack()
         self._variables = target.environment(os.environ)
         self._driver = Driver("failed")
         self._node: node.NodeFolder | None = None
@@ -84,7 +83,7 @@ class _Session:
             self._pick()
         with self._harmless("the GPUs were not looked at"):
             self._warn()
-        forwarder = self._exits.enter_context(signals.Forwarder())
+        forwarder = self.exits.enter_context(signals.Forwarder())
         started = time.monotonic()
         job = forwarder.start(self._target.command, self._variables)
         look_seconds = min(self._options.stall_seconds / _LOOKS_PER_STALL, _MAX_LOOK_SECONDS) or math.inf
@@ -96,9 +95,9 @@ class _Session:
 
     def _prepare(self) -> None:
         self._kills_before = kills.count()
-        self._rings = self._exits.enter_context(contextlib.closing(ring_file.RingFile()))
+        self._rings = self.exits.enter_context(contextlib.closing(ring_file.RingFile()))
         self._node = node.NodeFolder(self._target.command, self._variables)
-        self._exits.callback(self._node.close)
+        self.exits.callback(self._node.close)
         options, folder = self._options, self._node.folder
         self._stalls = Stalls(folder, options.stall_seconds) if options.stall_seconds else None
         settings = WatchSettings(str(folder), self._rings.path, options.is_deep, options.stall_seconds)

@@ -6,7 +6,7 @@ and ECC. A context's size is an estimate. docs/cards.md gives the sources and th
 
 import difflib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import MisuseError
 from ..sizes import GIB, MIB, format_size, parse_size
@@ -119,19 +119,11 @@ def known_card(text: str) -> Card | None:
 def generic_card(capacity_bytes: int) -> Card:
     """A capability 8.0 card of any size, with an A100's multiprocessors per GiB, up to an A100's 108."""
     multiprocessors = min(108, max(8, 108 * capacity_bytes // (40 * GIB)))
-    # A card far smaller than any real one is still meant to run something.
-    context_bytes = min(estimate_context_bytes((8, 0), multiprocessors), capacity_bytes // (8 * MIB) * MIB)
     size = format_size(capacity_bytes)
-    key = size.replace(" ", "")
-    return Card(
-        key,
-        f"Generic {size} GPU",
-        capability=(8, 0),
-        capacity_bytes=capacity_bytes,
-        multiprocessors=multiprocessors,
-        context_bytes=context_bytes,
-        source="as given",
-    )
+    card = _card(size.replace(" ", ""), f"Generic {size} GPU", (8, 0), 0, 0, multiprocessors, "as given")
+    # A card far smaller than any real one is still meant to run something.
+    context_bytes = min(card.context_bytes, capacity_bytes // (8 * MIB) * MIB)
+    return replace(card, capacity_bytes=capacity_bytes, context_bytes=context_bytes)
 
 
 def find_card(text: str) -> Card:

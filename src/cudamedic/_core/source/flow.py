@@ -48,9 +48,9 @@ def reaches(sources: Iterable[Place], stack: tuple[Place, ...], *, are_loops: bo
     return any(_reads(block) & affected for block in (*blocks[-1:], *tested))
 
 
-def feeding(where: Place, limit: int = 12) -> list[Place]:
+def feeding(where: Place) -> list[Place]:
     """A line, then the assignments above it that it depends on, the nearest first."""
-    return follow([where], _assignments_read_at, limit)
+    return follow([where], _assignments_read_at, limit=12)
 
 
 def _assignments_read_at(place: Place) -> Iterator[Place]:

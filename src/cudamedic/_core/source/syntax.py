@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from ..errors import MisuseError
 from ..facts import Place
 from ..tracebacks import is_ours
-from .notebook import is_notebook, live_cells, translating
+from .notebook import is_notebook, live_cell_number, translating
 
 if TYPE_CHECKING:
     from .notebook.joining import Notebook
@@ -78,7 +78,7 @@ def place(file: str, line: int, function: str = "") -> Place:
         written = "".join(section.cell.lines[line - section.lines_before - 1 :][:1])
         return Place(file, line, written.strip(), function, section.cell.number, section.lines_before)
     text = "".join(lines(file)[line - 1 : line]) if line else ""
-    return Place(file, line, text.strip(), function, live_cells.number_of(file))
+    return Place(file, line, text.strip(), function, live_cell_number(file))
 
 
 def place_at(line: tuple[str, int] | None) -> Place | None:

@@ -131,10 +131,6 @@ def _submission(name: str, words: list[str]) -> Command:
     return Command(change=" ".join([name, *script]), output=f"{'1' if '--parsable' in words else said[name]}\n")
 
 
-def _uv(name: str, words: list[str]) -> Command:
-    return Command(only_reads="publish" not in words, vouches_for_children=False)  # `uv run` may start the job itself
-
-
 _CLOUD_TOOLS = ("aws", "azcopy", "gcloud", "gsutil", "rclone", "s3cmd", "s5cmd")
 _SCHEDULERS = ("sbatch", "qsub", "bsub")
 _ONLY_READING = ("aria2c", "apt", "apt-get", "squeue", "sinfo", "sacct", "qstat", "bjobs")
@@ -144,7 +140,8 @@ _READERS: dict[str, Callable[[str, list[str]], Command | None]] = {
     "wget": _wget,
     "git": _git,
     "git-lfs": lambda name, words: _git(name, ["lfs", *words]),
-    "uv": _uv,
+    # `uv run` may start the job itself.
+    "uv": lambda name, words: Command(only_reads="publish" not in words, vouches_for_children=False),
     "scontrol": lambda name, words: Command(only_reads="show" in words),
     **dict.fromkeys(_CLOUD_TOOLS, _cloud),
     **dict.fromkeys(_SCHEDULERS, _submission),

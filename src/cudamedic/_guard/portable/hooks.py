@@ -82,11 +82,10 @@ class _Listing(contextlib.AbstractContextManager["_Listing"]):
     def __next__(self) -> _Entry:
         return next(self._entries)
 
-    def __exit__(self, *_: Any) -> None:
+    def close(self, *_: Any) -> None:
         pass
 
-    def close(self) -> None:
-        pass
+    __exit__ = close
 
 
 class _Hooks:

@@ -62,14 +62,11 @@ def _waits() -> tuple[Wait, ...]:
     return tuple(_wait(thread.name, running[thread.ident or 0]) for thread in threads)
 
 
-def _is_plumbing(frame: FrameType) -> bool:
-    return frames.is_closure(frame) or any(runs_library(frame, *function) for function in _PLUMBING)
-
-
 def _wait(name: str, innermost: FrameType) -> Wait:
     stack = [frame for frame in frames.upwards(innermost) if not is_ours(frame.f_code.co_filename)][::-1]
     own = [at for at, frame in enumerate(stack) if frames.is_users[frame.f_code.co_filename]]
-    below = [frame for frame in stack[own[-1] + 1 if own else 0 :] if not _is_plumbing(frame)]
+    below = [frame for frame in stack[own[-1] + 1 if own else 0 :] if not frames.is_closure(frame)]
+    below = [frame for frame in below if not any(runs_library(frame, *function) for function in _PLUMBING)]
     collective = next((frame for frame in below if frame.f_code.co_filename.endswith("distributed_c10d.py")), None)
     called = collective or next(iter(below if own else below[::-1]), None)
     call = f"{called.f_globals.get('__name__')}.{called.f_code.co_name}" if called else ""

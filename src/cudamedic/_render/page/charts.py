@@ -16,12 +16,13 @@ STEPS_THAT_ARE_LEGIBLE = 5  # a longer run gets a close-up too
 _TICKS = 5
 _MIN_LABEL_SPACING = 46
 _SHARE_WORTH_A_LIMIT = 0.2  # below that, drawing the limit would flatten the data
+Ticks = list[tuple[float, str]]  # a position on an axis, and its label
 
 
 @dataclass(frozen=True)
 class Axes:
-    y_ticks: list[tuple[float, str]]
-    x_ticks: list[tuple[float, str]]
+    y_ticks: Ticks
+    x_ticks: Ticks
     limit_y: float | None
 
 
@@ -38,9 +39,7 @@ class Plot:
     marks: list[tuple[float, float, Point]]
 
 
-def _vertical(
-    highest_bytes: int, limit_bytes: int
-) -> tuple[Callable[[float], float], list[tuple[float, str]], float | None]:
+def _vertical(highest_bytes: int, limit_bytes: int) -> tuple[Callable[[float], float], Ticks, float | None]:
     shows_limit = highest_bytes >= _SHARE_WORTH_A_LIMIT * limit_bytes
     top_bytes = max(highest_bytes, limit_bytes if shows_limit else 0, _TICKS) * 1.06
 
@@ -52,8 +51,8 @@ def _vertical(
     return y, ticks, y(limit_bytes) if shows_limit else None
 
 
-def _spaced(labels: Sequence[tuple[float, str]]) -> list[tuple[float, str]]:
-    kept: list[tuple[float, str]] = []
+def _spaced(labels: Sequence[tuple[float, str]]) -> Ticks:
+    kept: Ticks = []
     for x, text in labels:
         if not kept or (x - kept[-1][0] >= _MIN_LABEL_SPACING and text != kept[-1][1]):
             kept.append((x, text))

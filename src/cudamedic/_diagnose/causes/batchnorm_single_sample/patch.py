@@ -38,13 +38,9 @@ def _when_training(fault: Fault, loader: Code) -> str | None:
     """The value for `drop_last`. A line that makes the loaders for evaluation too must leave them all their samples."""
     data = {name.text for given in loader.operands[1:] for name in given.find(cst.Name)}
     around = (code.part(getattr(code.node, "for_in", code.node)) for code in loader.ancestors())
-    rounds = [
-        each
-        for each in around
-        if each.is_a(cst.For, cst.CompFor)
-        and data & {name.text for name in each.part(each.node.target).unpacked()}
-        and not each.part(each.node.iter).calls("range", "split")
-    ]
+    loops = [each for each in around if each.is_a(cst.For, cst.CompFor)]
+    over_data = [each for each in loops if data & {name.text for name in each.part(each.node.target).unpacked()}]
+    rounds = [each for each in over_data if not each.part(each.node.iter).calls("range", "split")]
     has_callers = loader.function_name != "" and len(fault.calls(loader.function_name)) > 1
     shuffles = loader.keyword("shuffle")
     if not (rounds or has_callers):

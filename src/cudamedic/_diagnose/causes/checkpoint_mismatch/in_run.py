@@ -28,7 +28,8 @@ def rule(run: Run) -> Finding | None:
         return Finding(CAUSE.id, headline, failure.place, None, (wording.message(failure),), (fix,))
     if not re.search(r"Error\(s\) in loading state_dict|Expected state_dict to be dict-like", failure.message):
         return None
-    missing, unexpected = (_keys(kind, failure.message) for kind in ("Missing", "Unexpected"))
+    lines = (re.search(rf"{kind} key\(s\) in state_dict: (.*)", failure.message) for kind in ("Missing", "Unexpected"))
+    missing, unexpected = (re.findall(r'"([^"]+)"', line[1]) if line else [] for line in lines)
     sizes = _SIZE.findall(failure.message)
     evidence = [f"`{key}` is [{saved}] in the checkpoint, and [{own}] in the model" for key, saved, own in sizes]
     del evidence[_MAX_NAMED:]
@@ -38,11 +39,6 @@ def rule(run: Run) -> Finding | None:
     stack = failure.context.stack
     origin = wording.first_line([place.file for place in stack], r"torch\.save\(") if not sizes else None
     return Finding(CAUSE.id, headline, failure.place, origin, tuple(evidence), (fix,), wrong_advice=(_NOT_STRICT,))
-
-
-def _keys(kind: str, message: str) -> list[str]:
-    line = re.search(rf"{kind} key\(s\) in state_dict: (.*)", message)
-    return re.findall(r'"([^"]+)"', line[1]) if line else []
 
 
 def _explain(missing: list[str], unexpected: list[str], sizes: list[tuple[str, str, str]]) -> tuple[str, Fix]:

@@ -22,9 +22,10 @@ def candidates(fault: Fault) -> Iterator[Candidate]:
         kept = {code: _kept_in(fault, code) for code in found if code.value.container}
         if kept and all(kept.values()):
             items = list(dict.fromkeys(item for code in found for item in kept.get(code, [code])))
-            for call in (_plain, to_cpu):
-                changes = [tensors.here(item, call(item)) for item in items]
-                yield Candidate(f"store {tensors.names(items)} on the CPU, for NumPy", changes)
+            stores = f"store {tensors.names(items)} on the CPU, for NumPy"
+            as_numbers = [tensors.here(item, to_cpu(item) if item.value.dimensions else "item()") for item in items]
+            yield Candidate(stores, as_numbers)
+            yield Candidate(stores, [tensors.here(item, to_cpu(item)) for item in items])
         yield Candidate(description, [tensors.here(code, to_cpu(code)) for code in found])
         if not any(code.method_call and code.method_call.callee == "numpy" for code in found):
             births = list(dict.fromkeys(map(fault.birth_of, found)))
@@ -60,10 +61,6 @@ def _lost_writes(fault: Fault, given: list[Code]) -> str | None:
                 f"{tensors.names([code])}: write to the tensor itself, or copy it with `.cpu()` if that is meant"
             )
     return None
-
-
-def _plain(code: Code) -> str:
-    return to_cpu(code) if code.value.dimensions else "item()"
 
 
 def _kept_in(fault: Fault, container: Code) -> list[Code]:

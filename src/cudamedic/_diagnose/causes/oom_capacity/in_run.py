@@ -76,7 +76,7 @@ def _fixes(short: Shortfall) -> list[Fix]:
         text = "evaluation runs with autograd on, and keeps every activation; `model.eval()` does not switch that off"
         fixes.append(Fix(text, "with torch.no_grad():"))
     if _scales_with_input(short):
-        fixes += _unmeasured_input(short) if short.inventory else _smaller_input(short)
+        fixes += _smaller_input(short)
         if fact.batch and not fact.context.uses_autocast and short.gpu.card.capability >= (7, 0):
             fixes.append(Fix("mixed precision keeps most activations at half the size", 'with torch.autocast("cuda"):'))
     else:
@@ -92,14 +92,12 @@ def _fixes(short: Shortfall) -> list[Fix]:
     return fixes
 
 
-def _unmeasured_input(short: Shortfall) -> list[Fix]:
-    what = "the batch or the sequences" if short.fact.batch and short.fact.batch.is_sequence else "the batch"
-    text = f"make {what} smaller. The run stopped here, so it cannot say by how much, but this does, with no GPU"
-    return [Fix(text, "cudamedic fit SCRIPT")]
-
-
 def _smaller_input(short: Shortfall) -> list[Fix]:
     batch, share = short.fact.batch, min(_input_share(short), _USABLE_SHARE)
+    if short.inventory:
+        what = "the batch or the sequences" if batch and batch.is_sequence else "the batch"
+        text = f"make {what} smaller. The run stopped here, so it cannot say by how much, but this does, with no GPU"
+        return [Fix(text, "cudamedic fit SCRIPT")]
     if batch is None:
         return [Fix(f"keep at most {share:.0%} of these tensors on the GPU at a time: leave the data on the CPU")]
     trains = not short.fact.context.is_evaluating

@@ -48,7 +48,7 @@ def same_wheel(log: Log, companions: Sequence[str] = ("torchvision",)) -> Fix:
     return Fix(text, wheel.install_command("pip", companions))
 
 
-def cuda_library(message: Message, followed_by: str = "") -> str | None:
+def cuda_library(message: Message, followed_by: str) -> str | None:
     """The CUDA library that a loader's error names. The driver's own libraries and NCCL's plug-ins do not count."""
     found = message.find(f"({_CUDA_LIBRARY}){followed_by}")
     return found[1] if found else None

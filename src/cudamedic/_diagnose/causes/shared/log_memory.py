@@ -113,7 +113,3 @@ def is_first_touch(message: Message) -> bool:
     last = message.frames[-1].place if message.frames else None
     moves = last is not None and any(call in last.source for call in (".cuda(", ".to(", "device="))
     return moves or message.passes_through(r"_lazy_new|_lazy_init|set_device|mem_get_info|\bscatter\b|^_cuda ")
-
-
-def is_loading_checkpoint(message: Message) -> bool:
-    return message.passes_through(r"^(_cuda_)?_?deserialize|restore_location|^_legacy_load|torch\.load\(")

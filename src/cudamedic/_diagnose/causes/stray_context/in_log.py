@@ -1,6 +1,6 @@
 from ...._core.sizes import GIB, format_size
 from ..shared.log_claim import LIKELY, STRONG, Claim, Fix, Log, Message
-from ..shared.log_memory import Occupancy, budget, full_gpus, is_first_touch, is_loading_checkpoint, memory_claim, usage
+from ..shared.log_memory import Occupancy, budget, full_gpus, is_first_touch, memory_claim, usage
 
 _PIN = Fix(
     "choose the GPU before any other CUDA call, so that a bare `.cuda()` means it too", "torch.cuda.set_device(device)"
@@ -31,13 +31,14 @@ def rule(message: Message, log: Log) -> Claim | None:
         return memory_claim(message, log, headline, [_PIN, _LOAD], weight)
     full = next((gpu for gpu in full_gpus(log) if gpu.nvml_index == 0), None)
     failed_gpu = message.shortage.gpu
+    is_loading = message.passes_through(r"^(_cuda_)?_?deserialize|restore_location|^_legacy_load|torch\.load\(")
     is_on_first = (full and not failed_gpu) or failed_gpu == 0
     if elsewhere and len(log.setup.named_devices) == 1 and is_on_first and log.setup.visible_devices is None:
         headline = f"the job is meant for `{elsewhere}`, but something in it goes to GPU 0, which is full"
-        fixes = [_LOAD, _PIN] if is_loading_checkpoint(message) else [_PIN, _MASK]
+        fixes = [_LOAD, _PIN] if is_loading else [_PIN, _MASK]
         weight = STRONG + 5 if full or (card and card.is_crowded) else 50
         return memory_claim(message, log, headline, fixes, weight, [usage(full)] if full else [], _ADVICE)
-    if is_loading_checkpoint(message):
+    if is_loading:
         headline = "`torch.load` puts the checkpoint back on the GPU that saved it, which has no room"
         is_unwanted = card is None or "cpu" in log.setup.named_devices or (message.rank and failed_gpu == 0)
         return memory_claim(message, log, headline, [_LOAD, _PIN], STRONG if is_unwanted else 55, (), _ADVICE)
