@@ -4,8 +4,8 @@ It goes by names alone, so it errs towards yes. It does not see what a library d
 """
 
 import ast
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ..facts import Place
@@ -18,19 +18,25 @@ Flow = tuple[set[str], set[str]]  # if any of the first names is affected, so ar
 _MUTATORS = {*ADDERS, "put", "write"}
 
 
-def follow(starts: Iterable[T], step: Callable[[T], Iterable[T]], limit: float = math.inf) -> list[T]:
+def follow(starts: Collection[T], step: Callable[[T], Iterable[T]], limit: int | None = None) -> list[T]:
     """These, and all that steps lead to from them: each once, the nearest first, and no more than `limit`."""
-    trail = list(starts)
+    trail, seen = list(starts), set(starts)
     for current in trail:
-        for following in step(current):
-            if len(trail) < limit and following not in trail:
-                trail.append(following)
+        new = [each for each in dict.fromkeys(step(current)) if each not in seen]
+        seen.update(new)
+        trail += new
+        if limit and len(trail) >= limit:
+            return trail[:limit]
     return trail
 
 
 def spread(names: set[str], flows: Sequence[Flow]) -> set[str]:
     """These names, and all that they lead to."""
-    return set(follow(names, lambda name: set().union(*(writes for reads, writes in flows if name in reads))))
+    leads_to: dict[str, set[str]] = defaultdict(set)
+    for reads, writes in flows:
+        for name in reads:
+            leads_to[name] |= writes
+    return set(follow(names, leads_to.__getitem__))
 
 
 def reaches(sources: Iterable[Place], stack: tuple[Place, ...], *, are_loops: bool = False) -> bool:
@@ -62,10 +68,8 @@ def _assignments_read_at(place: Place) -> Iterator[Place]:
 
 def reads_after(tree: ast.Module, line: int, variable: str) -> Iterator[ast.AST]:
     """Where a variable is read below a line, in the same function, until it is given another value."""
-    scope = [
-        tree,
-        *(node for node in ast.walk(tree) if isinstance(node, syntax.FUNCTIONS) and syntax.spans(node, line)),
-    ][-1]
+    functions = (node for node in ast.walk(tree) if isinstance(node, syntax.FUNCTIONS))
+    scope = [tree, *(function for function in functions if syntax.spans(function, line))][-1]
     wanted = ast.parse(f"({variable})", mode="eval").body
     for statement, is_optional in _statements_below(scope, line):
         targets = [node for target in getattr(statement, "targets", ()) for node in ast.walk(target)]
