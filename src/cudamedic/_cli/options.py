@@ -69,7 +69,7 @@ _REHEARSAL_OPTIONS = (
         default="auto",
         help="auto (the default) skips a large job's heavy arithmetic; exact computes everything.",
     ),
-    click.option("--full", is_flag=True, help="Cut no loop short."),
+    click.option("--full", is_flag=True, help="Rehearse every step: no replay and no jump."),
     click.option("--keep-writes", is_flag=True, help="Let the job's file writes stand, if nothing was cut or skipped."),
     click.option(
         "--allow-host",

@@ -89,6 +89,34 @@ class HeldBack:
 
 
 @dataclass(frozen=True)
+class Steps:
+    rehearsed: int
+    replayed: int
+    jumped: int
+    total: int | None
+
+
+@dataclass(frozen=True)
+class DatasetCoverage:
+    location: Place | None
+    samples_read: int
+    samples: int | None
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of the job a rehearsal saw."""
+
+    reached_end: bool
+    steps: Steps
+    optimizer_steps: int
+    evaluations: int
+    checkpoints: int
+    datasets: tuple[DatasetCoverage, ...]
+    never_ran: tuple[Place, ...]
+
+
+@dataclass(frozen=True)
 class Node:
     """The part of a job that one `watch` saw, so that `explain` can tell which part failed first."""
 
@@ -113,4 +141,5 @@ class Report:
     notes: tuple[str, ...] = ()
     not_checked: tuple[str, ...] = ()
     held_back: tuple[HeldBack, ...] | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
+    coverage: Coverage | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})
     node: Node | None = field(default=None, kw_only=True, metadata={"omit_if_none": True})

@@ -79,7 +79,8 @@ class JobSetup:
         settings = ProbeSettings(
             str(self.facts),
             not options.exact_values,
-            cuts_loops=not options.full,
+            fast_forwards=not options.full,
+            seconds_allowed=options.time_limit or DEFAULT_TIME_LIMIT_SECONDS,
             writes_are_real=options.keep_writes,
             only_measures=only_measures,
             world_size=options.world_size,

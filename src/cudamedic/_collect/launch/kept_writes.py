@@ -13,12 +13,13 @@ _UNANSWERED = ("datagram", "signal", "vacant")  # holding these back tells the j
 
 def why_not_real(run: Run, *, pretends_ranks: bool) -> str:
     """The reason with its remedy, or nothing."""
-    cuts = [cut for process in run.processes for cut in process.cuts]
     reasons = {}  # each with the option that removes it
-    if cuts or any(process.stop or process.has_forced_conditions for process in run.processes):
-        place = next((cut.place for cut in cuts if cut.place), None)
-        where = f"the loop at {os.path.basename(place.file)}:{place.shown_line}" if place else "a loop"
-        reasons[f"{where} was cut short, and any list that it fills was padded with repeats"] = "--full"
+    for process in run.processes:
+        if jump := next(iter(process.progress.jumps), None):
+            where = f"{os.path.basename(jump.place.file)}:{jump.place.shown_line}"
+            reasons = {f"iterations of the loop at {where} were jumped over": "--full"}
+        elif process.stop or process.progress.reused_batches:
+            reasons = reasons or {"a part of the job was left out": "--full"}
     if uncomputed := next((limit for limit in run.limits if limit.kind in (*UNCOMPUTED, LimitKind.CALL)), None):
         return f"`{uncomputed.name[:120]}` cannot be computed on a virtual GPU"
     if run.skipped_values:

@@ -5,13 +5,13 @@ from .context import Holder, Module, Place, StackContext, Tensor
 from .faults import Assertion, Failure, LabelRange
 from .limits import Limit
 from .memory import Batch, GpuUse, OutOfMemory
-from .process import Cut, Process, Stop
+from .process import Process
+from .progress import Stop
 from .settings import ProbeSettings
 
 __all__ = [
     "Assertion",
     "Batch",
-    "Cut",
     "Failure",
     "GpuUse",
     "Holder",

@@ -91,6 +91,7 @@ class Failure:
     package: str = ""  # the one whose code raised it
     out_of_memory: OutOfMemory | None = None  # if that is what it is, or what led to it
     is_guards_doing: bool = False
+    met_tracked_counter: bool = False  # a library may have refused the type of a counter that was tracked for a jump
     is_our_bug: bool = False
     ended_only_a_thread: bool = False
     caught_at: Place | None = None  # set if the job caught it there, but did no more work
@@ -142,6 +143,6 @@ class Assertion:
     dataset_labels: LabelRange | None = None
     head: Module | None = None  # the layer that made the scores
     sample: Sample | None = None  # the one that holds `value`
-    unmet_because: str = ""  # "cut" or "skipped", if the value was found in the job's data and no kernel met it
+    is_foreseen: bool = False  # the value was found in the job's data, and skipped values kept it from the kernel
     non_finite: NonFinite | None = None  # if `value` is that
     is_real: bool = False  # a real GPU met it

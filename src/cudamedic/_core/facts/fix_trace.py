@@ -55,7 +55,7 @@ class Result:
     name: str  # the weight's position, or the checkpoint's key
     turn: int  # which of the evaluations, steps or checkpoints it is, from 1
     digest: Digest
-    position: tuple[int, ...]  # empty until a loop is cut, and then the same only in runs that were cut alike
+    position: tuple[int, ...]  # empty until a jump, and then the same only in runs that jumped alike
     follows_halves: bool  # the job had computed in 16 bits by then
 
 

@@ -30,12 +30,6 @@ class Referrer:
     items: int = 0
     trimmed_at: Place | None = None  # a line that takes items out, or starts it afresh
     package: str = ""  # if it is a library's variable
-    is_trimmed_outside_loop: bool = False  # that line lies outside the loop that adds to it
-
-    @property
-    def is_unbounded(self) -> bool:
-        """Within one run of its loop."""
-        return self.max_items is None and (self.trimmed_at is None or self.is_trimmed_outside_loop)
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,15 @@
 """All that one process records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .context import Place
 from .faults import Assertion, Corruption, Failure
 from .fix_trace import FixTrace
 from .limits import Limit
 from .memory import GpuUse, OutOfMemory
+from .progress import Progress, Stop
 from .ranks import Rank
 from .watching import Watched
-
-
-@dataclass(frozen=True)
-class Cut:
-    place: Place | None
-    what: str  # "loop" or "DataLoader"
-    ran: int
-    length: int | None
-    gave_last: bool
-    trains: bool = False
-    unseen_growth_bytes: int = 0  # what the skipped rounds would have added
-    sizes_vary: bool = False
-    stack: tuple[Place, ...] = ()  # the user's lines that were asking for the next round
-
-
-@dataclass(frozen=True)
-class Stop:
-    """The probe ended the process, because its loops could not be cut."""
-
-    place: Place | None
-    time: float
-    is_endless_loop: bool
-    growth_bytes_per_round: int = 0  # set if memory grew at a rate that would fill the card
-    growth_fills_known_loop: bool = False  # before a loop of known length ends
-    is_in_evaluation: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +22,7 @@ class Process:
     mask: str | None = None  # CUDA_VISIBLE_DEVICES
     visible_gpus: tuple[int, ...] = ()
     operators: int = 0
-    whole_steps: int = 0  # backward passes that ended, and rounds of loops that ran a model without one
+    whole_steps: int = 0  # backward passes that ended, and iterations of loops that ran a model without one
     place: Place | None = None  # the line that it was last seen at
     has_ended: bool = False
     skipped_values: bool = False
@@ -65,9 +41,7 @@ class Process:
     corruption: Corruption | None = None
     out_of_memory: OutOfMemory | None = None  # the last one, which the job may have survived
     died_of_memory: bool = False  # nothing could catch it, so the process went on only to be measured
-    cuts: tuple[Cut, ...] = ()
-    has_forced_conditions: bool = False  # such as `step % 1000 == 0`, in a loop that was about to be cut
-    untaken_branches: tuple[Place, ...] = ()
+    progress: Progress = field(default_factory=Progress)
     stop: Stop | None = None
     limits: tuple[Limit, ...] = ()
     rank: Rank | None = None

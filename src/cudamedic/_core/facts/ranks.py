@@ -38,15 +38,6 @@ class Stall:
 
 
 @dataclass(frozen=True)
-class UnevenLoop:
-    """A loop that holds collectives, was cut, and is longer on some ranks."""
-
-    place: Place | None
-    lengths: tuple[int, ...]  # on each rank, with -1 for unknown
-    is_followed: bool  # the longer ranks still ran more rounds than the shortest
-
-
-@dataclass(frozen=True)
 class UnusedLayer:
     """A module some of whose parameters got no gradient, which DistributedDataParallel waits for."""
 
@@ -76,7 +67,4 @@ class Rank:
     last_collective: Collective | None = None
     stall: Stall | None = None
     unused: Unused | None = None
-    uneven_loops: tuple[UnevenLoop, ...] = ()
-    has_cut_alone: bool = False
-    may_be_out_of_step: bool = False
     pretended_receipt: Place | None = None  # the first line that took values which only a pretended rank has

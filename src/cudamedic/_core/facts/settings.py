@@ -19,7 +19,8 @@ class ProbeSettings:
 
     folder: str  # where each process keeps its facts
     skips_heavy_values: bool
-    cuts_loops: bool
+    fast_forwards: bool
+    seconds_allowed: float = 300.0  # the time limit, by which a jump is judged to be needed
     writes_are_real: bool = False  # so the job must not be run past the point where it would have died
     only_measures: bool = False  # the GPUs have no limit, and the question is how much the job needs
     world_size: int = 0  # if set, this process is one rank of so many, and the others are only pretended

@@ -220,3 +220,13 @@ def attribute_assignment(file: str, class_name: str, attribute: str) -> Place | 
                 if numbers := _assignments(method, f"{owner}.{attribute}"):
                     return place(file, numbers[0], method.name)
     return None
+
+
+def breaks(loop: ast.For | ast.While) -> list[ast.Break]:
+    """Those that leave this loop, and not one within it."""
+    found, nodes = [], list[ast.AST](loop.body)
+    for node in nodes:
+        if isinstance(node, ast.Break):
+            found.append(node)
+        nodes += node.orelse if isinstance(node, (ast.For, ast.While)) else ast.iter_child_nodes(node)
+    return found

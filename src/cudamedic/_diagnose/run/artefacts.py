@@ -1,14 +1,15 @@
 """Asks whether a failure could be the rehearsal's own doing, so that it is not blamed on the job.
 
-A cut loop leaves lists short and branches untaken, and a skipped value reads as a placeholder. An ordinary exception is
+A jump leaves lists short, and a skipped value reads as a placeholder. An ordinary exception is
 doubted if it is of a kind that such things cause, and its line uses a name that they can have reached.
 """
 
 import re
 
 from ..._core import wording
-from ..._core.facts import Assertion, Cut, Failure, Place, Process
+from ..._core.facts import Assertion, Failure, Place, Process
 from ..._core.facts.limits import LimitKind
+from ..._core.facts.progress import Jump
 from ..._core.facts.run import Run
 from ..._core.source import syntax
 from ..._core.source.flow import reaches
@@ -70,7 +71,9 @@ def our_limit(run: Run) -> str | None:
 
 def artefact(process: Process, failure: Failure) -> str | None:
     """The options that would clear the rehearsal of having caused an ordinary exception, or None if it is clear."""
-    loops = [place for cut in process.cuts for place in cut.stack]
+    loops = [place for jump in process.progress.jumps for place in jump.stack]
+    if failure.met_tracked_counter:
+        return "--full"
     if failure.missing_file and _CHECKPOINT.search(failure.missing_file) and process.whole_steps:
         return (
             " ".join((["--full"] if loops else []) + (["--values exact"] if process.placeholder_reads else [])) or None
@@ -85,10 +88,10 @@ def artefact(process: Process, failure: Failure) -> str | None:
     return " ".join(options) or None
 
 
-def follows_from_cut(assertion: Assertion, cuts: list[Cut]) -> bool:
-    """Whether the indices, or what they index, were gathered by a loop that was cut, as a feature bank is."""
+def follows_from_jump(assertion: Assertion, jumps: list[Jump]) -> bool:
+    """Whether the indices, or what they index, were gathered by a loop that jumped, as a feature bank is."""
     here = assertion.context.stack
-    ended = [place for cut in cuts if not cut.trains for place in cut.stack if not _is_within(here, place)]
+    ended = [place for jump in jumps for place in jump.stack if not _is_within(here, place)]
     made = (tensor.origin for tensor in (assertion.values, assertion.subject) if tensor and tensor.origin)
     return any(reaches(ended, (place,), are_loops=True) for place in (*here[-1:], *made))
 

@@ -5,14 +5,10 @@ import re
 from collections.abc import Iterator
 
 from ..._core import wording
-from ..._core.facts import Cut, Stop
 from ..._core.facts.limits import UNCOMPUTED, LimitKind
 from ..._core.facts.run import Run
 from ..._core.findings import HeldBack
-from ..._core.sizes import format_size
 from ..causes.arch_unsupported import in_run as arch_unsupported
-from ..causes.memory_growth.in_run import training_growth
-from ..causes.shared import retained
 from . import held_back as held_back_notes
 from . import limits
 
@@ -20,11 +16,8 @@ _CACHE = re.compile(r"/\.?cache/(fontconfig|matplotlib|pip)/|/\.(triton|nv)/")  
 _SMALL_BATCH = 4
 
 
-def notes(run: Run, causes: list[str]) -> Iterator[str]:
-    """`causes` are those of the report's findings."""
+def notes(run: Run) -> Iterator[str]:
     yield from (limit.name for limit in run.limits if limit.kind == LimitKind.UNTRIED_TORCH)
-    if "memory-growth" not in causes:
-        yield from dict.fromkeys(_small_growths(run))
     if run.skipped_values:
         yield "some values were skipped, so the losses and metrics that the job printed are not real"
     for process in run.processes[:1]:
@@ -84,29 +77,11 @@ def not_checked(run: Run) -> Iterator[str]:
             "faults that depend on the skipped values: nan, inf, bad probabilities, and indices or branches that the "
             "model's outputs decide"
         ) + (" (`--values exact` computes them)" if is_by_choice else "")
-    cuts = {(cut.place, cut.what): cut for process in run.processes for cut in process.cuts}
-    yield from map(_cut, cuts.values())
-    for process in run.processes:
-        if process.stop and not process.died_of_memory:
-            yield _stop(process.stop)
-    if (cuts or run.skipped_values) and run.failed_process is None:
-        for place in dict.fromkeys(place for process in run.processes for place in process.untaken_branches):
-            yield f"the branch at {wording.at(place)}, which never ran: `{place.source[:80]}`"
     if run.ending.was_stopped and run.starved_process is None:
         last_seen = run.processes[0].place if run.processes else None
         yield f"everything after the point where the job was stopped{wording.at_if_known(last_seen)}"
     yield from limits.not_checked(run)
     yield from _memory_gaps(run)
-
-
-def _small_growths(run: Run) -> Iterator[str]:
-    for growth in filter(None, map(training_growth, run.gpu_uses)):
-        place, referrer = wording.at_if_known(retained.kept_at(growth)), growth.referrer
-        if referrer and referrer.max_items is None and not referrer.trimmed_at:
-            yield (
-                f"`{referrer.name}`{place} keeps {wording.roughly(growth.bytes_per_round)} more on the GPU with "
-                "every step"
-            )
 
 
 def _memory_gaps(run: Run) -> Iterator[str]:
@@ -116,37 +91,11 @@ def _memory_gaps(run: Run) -> Iterator[str]:
         if process.guessed_sizes:
             lines = wording.some([wording.at(place) for place in process.guessed_sizes])
             yield f"the memory that depends on skipped values, which decide the sizes of tensors at {lines}"
-        if process.sequence_lengths and (process.cuts or process.stop):
+        if process.sequence_lengths and (process.progress.jumps or process.progress.reused_batches or process.stop):
             shortest, longest = process.sequence_lengths
             yield (
                 f"the memory for longer inputs: those seen ran from {shortest:,} to {longest:,}, and more were skipped"
             )
         for use in process.gpus:
-            growth = training_growth(use)
-            if growth and growth.referrer and growth.referrer.trimmed_at:
-                yield (
-                    f"how large `{growth.referrer.name}` gets: it still grew by "
-                    f"{wording.roughly(growth.bytes_per_round)} "
-                    f"a step, and {wording.at(growth.referrer.trimmed_at)} is taken to bound it"
-                )
             if use.peak_allocated_bytes and use.peak is None and process.has_ended:
                 yield f"what the memory of GPU {use.gpu} is for: the allocator's history could not be followed"
-
-
-def _cut(cut: Cut) -> str:
-    noun = "batches" if cut.what == "DataLoader" else "rounds"
-    ran = f"{cut.ran:,} of {cut.length:,} {noun}" if cut.length is not None else f"{cut.ran:,} {noun}"
-    where = wording.at_if_known(cut.place)
-    text = f"the rest of the {cut.what}{where}: it was cut to {ran}{', the last among them' if cut.gave_last else ''}"
-    if cut.sizes_vary:
-        text += "; their sizes vary, so the largest may not have been seen"
-    if cut.unseen_growth_bytes:
-        text += f"; the others would add about {format_size(cut.unseen_growth_bytes)} of GPU memory"
-    return f"{text} (`--full` cuts nothing)"
-
-
-def _stop(stop: Stop) -> str:
-    where = wording.at_if_known(stop.place)
-    if stop.is_endless_loop:
-        return f"the code after the `while True`{where}, which was never reached: the loop has no `break`"
-    return f"the code that was never reached: the job was ended{where}, in a long loop that could not be cut"

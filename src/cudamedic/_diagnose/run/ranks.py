@@ -29,8 +29,8 @@ def our_limit(run: Run) -> str | None:
     if run.failed_process is None and (stall is None or stall.kind == "left") and _was_a_rank_killed(run):
         return "a rank was killed by SIGKILL, perhaps because this machine ran out of memory: try `--world-size`"
     if stall and stall.kind != "same-gpu":
-        if _may_follow_from_cut(ranks, stall):
-            return "the ranks disagreed on a collective after a loop was cut, which may be why: rehearse with `--full`"
+        if any(process.progress.jumps for process in run.processes) and not _is_made_by_torch(stall):
+            return "the ranks disagreed on a collective after a jump, which may be why: rehearse with `--full`"
         if _may_follow_from_placeholder(run, stall):
             return "the ranks disagreed on a collective that skipped values lead to: rehearse with `--values exact`"
     receipt = next((rank.pretended_receipt for rank in ranks if rank.pretended_receipt), None)
@@ -44,12 +44,9 @@ def _was_a_rank_killed(run: Run) -> bool:
     return any(failure.kind in LAUNCHER_FAILURES and _KILLED.search(failure.message) for failure in failures)
 
 
-def _may_follow_from_cut(ranks: list[Rank], stall: Stall) -> bool:
-    """A loop that not all ranks cut alike leaves what it gathered short on some of them."""
-    names = {call.name for call in stall.calls}
-    differ_in_size = stall.kind == "mismatch" and (len(names) == 1 or names == {"send", "recv"})
-    may_be_short = differ_in_size and not any(call.made_by for call in stall.calls)
-    return any(rank.may_be_out_of_step or (may_be_short and rank.has_cut_alone) for rank in ranks)
+def _is_made_by_torch(stall: Stall) -> bool:
+    """The job's own collectives may carry what a loop has collected, which a jump leaves short."""
+    return any(call.made_by for call in stall.calls)
 
 
 def _may_follow_from_placeholder(run: Run, stall: Stall) -> bool:
@@ -119,9 +116,3 @@ def not_checked(run: Run) -> Iterator[str]:
         )
     if any(rank.uses_nccl for rank in joined):
         yield "NCCL's own buffers, which take some hundreds of MiB of each GPU, and the network between real machines"
-    for loop in {loop.place: loop for rank in joined for loop in rank.uneven_loops if not loop.is_followed}.values():
-        place = wording.at_if_known(loop.place)
-        yield (
-            f"whether all ranks leave the loop{place} together: it holds collectives, and its length is not the same "
-            "on all of them (`--full` shows it)"
-        )

@@ -5,14 +5,13 @@ import dataclasses
 from ..._core import wording
 from ..._core.facts.run import Run
 from ..._core.findings import Finding, Fix, Report, Verdict
-from ..._core.sizes import format_size
 from ..causes import arch_unsupported, rules
 from ..causes.script_error.in_run import signal_name
-from . import artefacts, held_back, host_memory, host_problems, notebooks, on_cpu, ranks
+from . import artefacts, coverage, held_back, host_memory, host_problems, notebooks, on_cpu, ranks
 from . import notes as run_notes
 from .memory import memory
 
-# A loop that was cut, or a placeholder, can lead to these.
+# A jump, or a placeholder, can lead to these.
 _MAY_BE_ARTEFACTS = ("script-error", "shape-mismatch", "batchnorm-single-sample", "no-grad-path")
 
 
@@ -32,11 +31,11 @@ def diagnose(run: Run) -> Report:
     ):
         verdict, summary = "inconclusive", reason
     else:
-        verdict, summary = "pass", _passed(run) + _warned(findings)
-    not_checked = [gap for source in (run_notes, held_back, ranks) for gap in source.not_checked(run)]
+        verdict, summary = "pass", coverage.passed(run) + _warned(findings)
+    not_checked = [gap for source in (run_notes, coverage, held_back, ranks) for gap in source.not_checked(run)]
     if verdict == "inconclusive":
         not_checked.insert(0, f"whether the job would succeed: {summary}")
-    notes = tuple(run_notes.notes(run, [finding.cause for finding in findings]))
+    notes = tuple(run_notes.notes(run))
     report = Report(
         "rehearse",
         verdict,
@@ -46,6 +45,7 @@ def diagnose(run: Run) -> Report:
         memory=memory(run),
         notes=notes,
         not_checked=tuple(not_checked),
+        coverage=coverage.coverage(run),
     )
     return on_cpu.revise(run, dataclasses.replace(report, held_back=run_notes.held_back(run)))
 
@@ -72,14 +72,14 @@ def apply_rules(run: Run) -> list[Finding]:
 def _doubted(run: Run, finding: Finding) -> Finding:
     process, failure = run.failed_process, run.failure
     if run.assertion:
-        cuts = [cut for process in run.processes for cut in process.cuts]
-        option = "--full" if artefacts.follows_from_cut(run.assertion, cuts) else None
+        jumps = [jump for process in run.processes for jump in process.progress.jumps]
+        option = "--full" if artefacts.follows_from_jump(run.assertion, jumps) else None
     else:
         is_ordinary = finding.cause in _MAY_BE_ARTEFACTS
         option = artefacts.artefact(process, failure) if process and failure and is_ordinary else None
     if option is None:
         return finding
-    reasons = {"--full": "a loop that was cut short", "--values": "values that were skipped"}
+    reasons = {"--full": "iterations that were left out", "--values": "values that were skipped"}
     why = " and ".join(reason for flag, reason in reasons.items() if flag in option)
     return dataclasses.replace(
         finding,
@@ -92,30 +92,18 @@ def _doubted(run: Run, finding: Finding) -> Finding:
 
 def _reason_for_doubt(run: Run, findings: list[Finding]) -> str | None:
     ending = run.ending
-    whole_steps = sum(process.whole_steps for process in run.processes)
-    if ending.was_interrupted:
-        return f"interrupted after {wording.counted(whole_steps, 'step')}, with no error seen so far"
-    if ending.timed_out and not whole_steps:
-        return "the time limit came before one whole step had run on a GPU: raise `--time-limit`"
+    has_used_gpu = any(use.peak_allocated_bytes for use in run.gpu_uses) or on_cpu.has_asked_for_gpu(run)
+    if ending.was_stopped:
+        return coverage.shortfall(run)
     if any(finding.confidence == "possible" for finding in findings):
         return "the job met an error that may be the rehearsal's doing"
-    if ending.exit_code < 0 and not ending.timed_out:
+    if ending.exit_code < 0:
         near = f" (last seen at {wording.at(run.last_place)})" if run.last_place else ""
         hint = ", perhaps because this machine ran out of memory" if signal_name(ending.exit_code) == "SIGKILL" else ""
         return f"the job was killed by {signal_name(ending.exit_code)}{near}{hint}"
     if reason := host_problems.unseen_ending(run):
         return reason
-    if not any(use.peak_allocated_bytes for use in run.gpu_uses) and not on_cpu.has_asked_for_gpu(run):
-        return _why_no_gpu(run)
-    for stop in (process.stop for process in run.processes if process.stop):
-        if stop.growth_bytes_per_round and not any(finding.cause == "memory-growth" for finding in findings):
-            growth = format_size(stop.growth_bytes_per_round)
-            return (
-                f"GPU memory grows by {growth} in each round of a loop, which would fill the card unless it has a bound"
-            )
-        if not whole_steps:
-            return "the job did not finish one whole step within the budget of work: try `--full`"
-    return None
+    return coverage.shortfall(run) if has_used_gpu else _why_no_gpu(run)
 
 
 def _why_no_gpu(run: Run) -> str:
@@ -128,12 +116,3 @@ def _why_no_gpu(run: Run) -> str:
 
 def _warned(findings: list[Finding]) -> str:
     return f"; but see {wording.listed(finding.cause for finding in findings)}, above" if findings else ""
-
-
-def _passed(run: Run) -> str:
-    if run.ending.timed_out:
-        return "no error found before the time limit"
-    if any(process.stop for process in run.processes):
-        return "no error found in the part of the job that ran"
-    is_cut = any(process.cuts for process in run.processes)
-    return f"the job ran to its end{', with its long loops cut,' if is_cut else ''} and no error was found"

@@ -10,23 +10,27 @@ from ..cpu_fallback import install as on_cpu
 from ..cpu_fallback.executor import CpuExecutor
 from ..cpu_fallback.runtime import Runtime
 from ..probe import frames
+from ..probe.loops.iterators import Loops
 from ..probe.recorder import Recorder, flush_output
-from ..probe.work_meter import Meter
+from ..probe.work_meter import Peers
 from .listener import RehearsalListener
 
 
 class CpuListener(RehearsalListener):
     executor: CpuExecutor
 
-    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter) -> None:
+    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, loops: Loops) -> None:
         self._runtime = Runtime(settings.gpus)
-        super().__init__(settings, recorder, meter, self._runtime)
+        super().__init__(settings, recorder, loops, self._runtime)
         self._pid = os.getpid()
 
     def install(self) -> None:
         self.executor = CpuExecutor(self, skips_heavy_values=self._settings.skips_heavy_values)
-        on_cpu.install(self.executor, self._runtime, self._meter.agreements.forbid_cuts)
+        on_cpu.install(self.executor, self._runtime, self._note_peers)
         super().install()
+
+    def _note_peers(self) -> None:
+        self._meter.peers = Peers(None, 0, 0)
 
     def inspect(self, error: BaseException, positions: list[frames.Position], failure: facts.Failure) -> facts.Failure:
         """Here the job's own CPU operators pass through our frames too, which must not hide who called them."""
@@ -41,7 +45,7 @@ class CpuListener(RehearsalListener):
         return super()._collect() if os.getpid() == self._pid else {}
 
     def _is_first_use(self, cuda_index: int) -> bool:
-        if self._meter.first_use_time is not None or os.getpid() != self._pid:
+        if self._meter.has_used_gpu or os.getpid() != self._pid:
             return False
         if os.environ.get("RANK", "0") == "0":
             flush_output()

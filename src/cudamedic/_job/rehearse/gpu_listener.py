@@ -9,13 +9,13 @@ from .. import private_torch
 from ..operators import costs
 from ..operators.intercept import Operator
 from ..probe import frames, ranks
+from ..probe.loops.iterators import Loops
 from ..probe.memory.counters import MemoryCounters
 from ..probe.memory.out_of_memory import OomHandler
 from ..probe.memory.snapshot import Snapshot
 from ..probe.memory.tracker import MemoryTracker
 from ..probe.recorder import Recorder
 from ..probe.tracking.modules import OperatorContext
-from ..probe.work_meter import Meter
 from ..virtual_gpu import install as virtual
 from ..virtual_gpu.driver import VirtualDriver
 from ..virtual_gpu.executor import GpuExecutor
@@ -26,9 +26,10 @@ class GpuListener(RehearsalListener):
     executor: GpuExecutor
     _shortage: OomHandler
 
-    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter) -> None:
+    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, loops: Loops) -> None:
         self._driver = VirtualDriver()
-        super().__init__(settings, recorder, meter, self._driver)
+        super().__init__(settings, recorder, loops, self._driver)
+        meter = loops.meter
         self._counters = MemoryCounters(self._driver)
         self._tracker = MemoryTracker(meter, self.origins, self._counters.update)
         self._shortage = OomHandler(
@@ -89,10 +90,9 @@ class GpuListener(RehearsalListener):
         if self._meter.has_new_inference and context.phase in ("setup", "other"):
             self._tracker.note_call(self._activity.bare_site(context.line))
 
-    def _is_spent(self) -> bool:
+    def _take_stock(self) -> None:
+        super()._take_stock()
         self._counters.refresh()
-        meter = self._meter
-        return meter.is_spent or (meter.growth_fills_known_loop and self._tracker.has_leak() and not meter.is_measuring)
 
     def out_of_memory(self, error: RuntimeError) -> bool:
         goes_on = self._shortage.handle(error, may_go_on=not self._settings.writes_are_real)

@@ -12,15 +12,13 @@ from ..._core.facts import Limit, ProbeSettings, restore
 from ..._core.facts.limits import LimitKind
 from ..._core.facts.trials import PIPES_VARIABLE, TRIAL_VARIABLE, TrialSettings
 from ..._core.import_hooks import when_imported
-from ..._core.source import syntax
 from .. import extensions, selftest
 from ..operators.support import CUDA_BUILD_ADVICE, why_no_cuda, why_too_old, why_unsupported
-from ..probe import frames
 from ..probe.failures.capture import Failures
 from ..probe.loops.hooks import Hooks
 from ..probe.loops.rewrite import HOOKS
 from ..probe.recorder import Recorder
-from ..probe.work_meter import Meter, Site
+from ..probe.work_meter import Meter
 from .run_script import ScriptRunner
 
 if TYPE_CHECKING:
@@ -52,8 +50,8 @@ class _Probe:
         self._meter = Meter()
         self._listener: RehearsalListener | None = None
         self._failures = Failures(self._recorder, self._meter)
-        self._hooks = Hooks(self._meter, self._stop_endless_loop, self._failures.swallowed)
-        self._entry = ScriptRunner(self._failures.record, self._end, cuts_loops=settings.cuts_loops)
+        self._hooks = Hooks(self._meter, self._failures.swallowed)
+        self._entry = ScriptRunner(self._failures.record, self._end)
 
     def install(self) -> None:
         setattr(builtins, HOOKS, self._hooks)
@@ -81,11 +79,7 @@ class _Probe:
     def _begin_trial(self, settings: TrialSettings) -> None:
         from .fit_trial import trial
 
-        def stop() -> None:
-            if self._listener is not None:
-                self._listener.stop(frames.here(), is_endless_loop=False)
-
-        trial.begin(settings, self._settings.folder, self._entry, self._hooks, stop)
+        trial.begin(settings, self._settings.folder, self._entry, self._hooks)
         if settings.is_quick:
             when_imported("torch", self._skip_heavy_values)
         if settings.is_traced:
@@ -135,27 +129,22 @@ class _Probe:
         if limit and limit.kind == LimitKind.SENT_TO_CPU:
             from .cpu_listener import CpuListener
 
-            self._listener = CpuListener(self._settings, self._recorder, self._meter)
+            self._listener = CpuListener(self._settings, self._recorder, self._hooks.loops)
         else:
             from .gpu_listener import GpuListener
 
-            self._listener = GpuListener(self._settings, self._recorder, self._meter)
+            self._listener = GpuListener(self._settings, self._recorder, self._hooks.loops)
         self._listener.install()
         extensions.executor = self._listener.executor
         self._hooks.made = self._listener.origins.made
         self._failures.inspect = self._listener.inspect
         self._failures.follow_wrapped_exceptions(ExceptionWrapper)
 
-    def _stop_endless_loop(self, site: Site) -> None:
-        if self._listener is not None:
-            self._listener.stop(syntax.place(site.file, site.line), is_endless_loop=True)
-
     def _end(self) -> None:
         self._failures.record_swallowed()
         facts = self._recorder.facts
         if self._meter.is_measuring and not facts.has_ended:
-            saw_all_growth = not any(cut.unseen_growth_bytes for cut in self._meter.cuts.values())
-            self._recorder.record(needs_are_complete=facts.failure is None and saw_all_growth)
+            self._recorder.record(needs_are_complete=facts.failure is None)
         if facts.died_of_memory:
             self._recorder.exit(1)
         self._recorder.end()

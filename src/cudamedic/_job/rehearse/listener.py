@@ -1,13 +1,11 @@
 """The probe's ear on an executor: it counts each operator, and records the assertions and failures."""
 
 import os
-import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from ..._core import facts
 from ..._core.facts.limits import UNCOMPUTED, LimitKind
@@ -17,13 +15,13 @@ from ..operators import costs
 from ..operators.assertions import Violation
 from ..operators.intercept import Arguments, Operator
 from ..operators.listener import Listener
-from ..probe import frames
+from ..probe import events, frames
 from ..probe.failures.bad_values import Violations
 from ..probe.failures.details import FailureDetails, Gpus
 from ..probe.failures.frame_reader import Inspector
 from ..probe.failures.nonfinite import NonFinites
-from ..probe.loops import untaken_branches
 from ..probe.loops.batch_shapes import Observations
+from ..probe.loops.iterators import Loops
 from ..probe.loops.loaders import Loaders
 from ..probe.loops.samples import Samples
 from ..probe.memory.out_of_memory import OomHandler
@@ -32,14 +30,12 @@ from ..probe.tracking import module_names
 from ..probe.tracking.autograd import Graphs
 from ..probe.tracking.modules import Activity, OperatorContext
 from ..probe.tracking.tensor_origins import Origins
-from ..probe.work_meter import Meter
 
 _SECONDS_PER_OPERATOR = 100e-6
 _SECONDS_PER_TENSOR = 4e-6
 # What is uploaded was first made on the CPU, out of our sight: decoded, augmented or drawn at random.
 _UPLOADED_BYTES_PER_SECOND = 4e8
 _OPERATORS_BETWEEN_READINGS = 512
-_CPU_TRAINING_CLOCK_SECONDS = 30.0
 
 
 class RehearsalListener(Listener):
@@ -48,36 +44,37 @@ class RehearsalListener(Listener):
     is_rehearsal = wants_blocking_launches = True
     executor: Executor
 
-    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, meter: Meter, gpus: Gpus) -> None:
+    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, loops: Loops, gpus: Gpus) -> None:
         super().__init__()
         self._settings = settings
         self._recorder = recorder
-        self._meter = meter
+        self._meter = meter = loops.meter
         self._gpus = gpus
         self.origins = Origins()
         self._samples = Samples(self.origins)
-        self._loaders = Loaders(meter, self.origins, self._samples, cuts=settings.cuts_loops)
-        self._observations = Observations(self.origins, self._loaders)
+        self.loaders = Loaders(meter, loops, self.origins, self._samples)
+        self._observations = Observations(self.origins, self.loaders)
         self._activity = Activity(meter)
         self._graphs = Graphs(self._activity)
         self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().context())
-        self._violations = Violations(self._inspector, self._loaders, self._samples, self._non_finites)
+        self._violations = Violations(self._inspector, self.loaders, self._samples, self._non_finites)
         self._shortage: OomHandler | None = None
         self.after_operator: list[Callable[[Operator, list[Tensor], OperatorContext], None]] = []
-        self._is_in_backward = False
+        # For replay. Each gets every operator with its inputs and outputs, while it is in the list.
+        self.recorders: list[Callable[[Operator, list[Tensor], list[Tensor]], None]] = []
+        self.on_large_output: Callable[[Operator, Tensor], None] = lambda _operator, _output: None  # in replay
         self._has_seen_batch = False
         self._counted_seconds = 0.0
         self._first_cpu_step_time = 0.0
 
     def install(self) -> None:
-        self._loaders.install()
+        self.loaders.install()
         self._activity.install()
         self._graphs.install()
         self._non_finites.install(self._activity, self.executor.unknowns)
         module_names.note_where_layers_are_made()
         self._recorder.collectors.append(self._collect)
-        if self._settings.cuts_loops:
-            register_optimizer_step_post_hook(self._stop_training_on_cpu)
+        events.backward.around(self._count_step)
 
     def inspect(self, error: BaseException, positions: list[frames.Position], failure: facts.Failure) -> facts.Failure:
         details = FailureDetails(
@@ -95,23 +92,13 @@ class RehearsalListener(Listener):
         )
         return Inspector(frames.current() if positions is None else positions, self.origins, backdrop)
 
-    def _stop_training_on_cpu(self, *_: Any) -> None:
-        """Only loops that use a GPU are cut, so a job that has fallen back to the CPU would run to the time limit."""
-        if self._meter.first_use_time is None:
-            self._first_cpu_step_time = self._first_cpu_step_time or time.monotonic()
-            if time.monotonic() - self._first_cpu_step_time > _CPU_TRAINING_CLOCK_SECONDS:
-                self.stop(frames.here(), is_endless_loop=False)
-
     def _collect(self) -> dict[str, Any]:
         return {
             "mask": os.environ.get("CUDA_VISIBLE_DEVICES"),
             "visible_gpus": tuple(self._gpus.visible()),
             "operators": self._meter.operators,
             "whole_steps": self._meter.whole_steps,
-            "has_forced_conditions": bool(self._meter.novelties),
-            "untaken_branches": untaken_branches.never_taken(self._meter),
             **self._observations.facts(),
-            **({} if self._meter.is_measuring else {"cuts": tuple(self._meter.cuts.values())}),
         }
 
     def allocated(self, tensor: Tensor) -> None:
@@ -123,7 +110,7 @@ class RehearsalListener(Listener):
 
     def _note_use(self, tensor: Tensor) -> None:
         if tensor.is_cuda and tensor.numel() and self._is_first_use(tensor.get_device()):
-            self._meter.first_use_time = self._meter.first_use_time or time.monotonic()
+            self._meter.has_used_gpu = True
             self._recorder.record()
             self._recorder.start_heartbeat()
 
@@ -148,10 +135,12 @@ class RehearsalListener(Listener):
         if operator.name == "copy" and not inputs[-1].is_cuda and self.executor.unknowns.get(inputs[-1]) is None:
             meter.seconds += inputs[-1].nbytes / _UPLOADED_BYTES_PER_SECOND
 
+        for record in self.recorders:
+            record(operator, inputs, outputs)
+        if meter.is_replaying and outputs and outputs[0].nbytes >= costs.MIB:
+            self.on_large_output(operator, outputs[0])
+
         is_in_backward = private_torch.is_in_backward()
-        if self._is_in_backward != is_in_backward:
-            self._is_in_backward = is_in_backward
-            self._turn(is_in_backward)
         context, is_dense = self._activity.context(is_in_backward), costs.is_dense_arithmetic(operator)
         self._note_operator(operator, inputs, outputs, context)
         self._non_finites.note_operator(operator.name, inputs, outputs, context, is_dense=is_dense)
@@ -166,9 +155,7 @@ class RehearsalListener(Listener):
             if is_dense:
                 self._note_arithmetic(inputs, context)
             elif operator.name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:
-                if found := self._violations.foresee(
-                    operator, args, self.executor.unknowns, is_cutting=meter.is_cutting
-                ):
+                if found := self._violations.foresee(operator, args, self.executor.unknowns):
                     self._recorder.record(foreseen_assertion=found)
             else:
                 self._observations.note_operator(operator.name, args, inputs, context.line, self.executor.unknowns)
@@ -182,36 +169,20 @@ class RehearsalListener(Listener):
             self._has_seen_batch = True
             self._observations.note_batch()
 
-    def _turn(self, is_in_backward: bool) -> None:
-        if is_in_backward:
-            self._meter.steps += 1
-        else:
-            self._meter.whole_steps += 1
-            self._has_seen_batch = self._meter.has_new_inference = False
+    def _count_step(self, run_backward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        meter = self._meter
+        if private_torch.is_in_backward() or not meter.has_used_gpu:
+            return run_backward(*args, **kwargs)
+        meter.steps += 1
+        gradients = run_backward(*args, **kwargs)
+        meter.whole_steps += 1
+        self._has_seen_batch = meter.has_new_inference = False
+        return gradients
 
     def _take_stock(self) -> None:
         if budget := self.executor.budget:
             self._meter.seconds += budget.recurring_seconds - self._counted_seconds
             self._counted_seconds = budget.recurring_seconds
-        if self._is_spent() and (self._settings.cuts_loops or self._meter.is_measuring):
-            self.stop(frames.here(), is_endless_loop=False)
-
-    def _is_spent(self) -> bool:
-        return self._meter.is_spent
-
-    def stop(self, place: facts.Place | None, *, is_endless_loop: bool) -> None:
-        meter, site = self._meter, self._activity.last_site
-        is_in_evaluation = site is not None and not site.is_differentiated
-        stop = facts.Stop(
-            place,
-            time.time(),
-            is_endless_loop,
-            meter.unbounded_growth_bytes,
-            meter.growth_fills_known_loop,
-            is_in_evaluation,
-        )
-        self._recorder.record(stop=stop)
-        self._recorder.exit(1 if self._recorder.facts.died_of_memory else 0)
 
     def skipped(self) -> None:
         if not self._recorder.facts.skipped_values:
@@ -225,6 +196,7 @@ class RehearsalListener(Listener):
     def read_unknown(self) -> None:
         self._non_finites.stop()
         self._observations.note_placeholder_read()
+        self._meter.placeholder_reads += 1
 
     def met_limit(self, kind: LimitKind, name: str) -> None:
         self._recorder.record_limit(kind, name)

@@ -24,9 +24,8 @@ RELAYS_ERRORS = True  # see _core/patching.py
 
 
 class ScriptRunner:
-    def __init__(self, on_failure: OnFailure, on_end: Callable[[], None], *, cuts_loops: bool) -> None:
+    def __init__(self, on_failure: OnFailure, on_end: Callable[[], None]) -> None:
         self._exit_hooks = ExitHooks(on_failure, on_end)
-        self._cuts_loops = cuts_loops
         self.edit_tree: EditTree | None = None  # applied to each of the user's modules
         self.edit_last: EditTree | None = None  # likewise, once it has been rewritten
         self.start_main: Callable[[Callable[[], None]], None] = lambda main: main()
@@ -54,9 +53,7 @@ class ScriptRunner:
 
     def _compile_source(self, source: bytes | str | ast.Module, file: str, flags: int) -> CodeType:
         frames.is_users[file] = True
-        return compile_rewritten(
-            source, file, flags, cuts_loops=self._cuts_loops, edit=self.edit_tree, edit_last=self.edit_last
-        )
+        return compile_rewritten(source, file, flags, edit=self.edit_tree, edit_last=self.edit_last)
 
     def _run_notebook(self, *_arguments: Any) -> None:
         from ..notebook.running import Runner

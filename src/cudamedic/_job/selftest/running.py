@@ -76,7 +76,7 @@ def _run(folder: Path, inherited: Mapping[str, str], variables: Mapping[str, str
         "OMP_NUM_THREADS": "1",
     }
     if has_probe := "CUDAMEDIC_PROBE" in environment:
-        settings = ProbeSettings(str(folder), skips_heavy_values=True, cuts_loops=True)
+        settings = ProbeSettings(str(folder), skips_heavy_values=True, fast_forwards=True)
         environment["CUDAMEDIC_PROBE"] = json.dumps(dataclasses.asdict(settings))
     try:
         done = subprocess.run(

@@ -178,7 +178,9 @@ def _outcome(run: Run, report: Report, load: Load | None, is_unlimited: bool) ->
     # A job that catches the error and skips the batch has not fitted either.
     if any(process.out_of_memory for process in run.processes):
         return "too-large"
-    if report.verdict != "pass" or load is None:
+    has_seen_enough = any(process.stop for process in run.processes) and not run.failed_process
+    is_sound = report.verdict == "pass" or (report.verdict == "inconclusive" and has_seen_enough)
+    if not is_sound or load is None:
         return "failed"
     if load.share > 1:
         charged_bytes = sum(map(shortfall.needed_bytes, load.uses))

@@ -81,9 +81,19 @@ def _evidence(run: Run, stall: Stall, sides: list[list[Collective]]) -> Iterator
             yield f"rank {rank.number}: " + (
                 f"its last call was {collectives.what(last)}" if last else "no call at all"
             )
-    for loop in {loop.lengths: loop for rank in run.ranks for loop in rank.uneven_loops}.values():
-        counts = wording.listed(f"{length:,} on rank {rank}" for rank, length in enumerate(loop.lengths))
-        yield f"the loop{f' at {wording.at(loop.place)}' if loop.place else ''} has unequal lengths: {counts}"
+    for place, lengths in _uneven_loops(run).items():
+        counts = wording.listed(f"{length:,} on rank {rank}" for rank, length in sorted(lengths.items()))
+        yield f"the loop at {wording.at(place)} has unequal lengths: {counts}"
+
+
+def _uneven_loops(run: Run) -> dict[Place, dict[int, int]]:
+    """Those that hold collectives, each with its length on every rank. A loop and its loader count as one."""
+    loops: dict[Place, dict[int, int]] = {}
+    for process in run.processes:
+        for loop in process.progress.loops if process.rank else ():
+            loops.setdefault(loop.place, {})[process.rank.number if process.rank else 0] = loop.length
+    uneven = {tuple(lengths.items()): place for place, lengths in loops.items() if len(set(lengths.values())) > 1}
+    return {place: loops[place] for place in uneven.values()}
 
 
 def _branch_on_rank(call: Collective, calls: tuple[Collective, ...]) -> Place | None:
@@ -114,7 +124,7 @@ def _fixes(run: Run, stall: Stall, culprit: Collective, branch: Place | None) ->
         return (Fix(text),)
     steps = {call.steps_done for call in stall.calls}
     steps |= {r.last_collective.steps_done for r in run.ranks if r.number == stall.absent and r.last_collective}
-    if len(steps) > 1 or any(rank.uneven_loops for rank in run.ranks):
+    if len(steps) > 1 or _uneven_loops(run):
         even = "give every rank the same number of batches, and let none skip a batch or leave the loop by itself"
         return (
             Fix(even, "DataLoader(dataset, batch_size, sampler=DistributedSampler(dataset))"),

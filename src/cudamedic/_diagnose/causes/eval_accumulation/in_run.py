@@ -15,18 +15,12 @@ def rule(run: Run) -> Finding | None:
             return None
         outcome = f"and {short.name} is full after {wording.counted(growth.rounds, 'batch', 'batches')}"
         return _finding(growth, outcome, short.moment(), is_error=True)
-    for process, use, room_bytes in retained.uses(run):
+    for _, use, room_bytes in retained.uses(run):
         for growth in (growth for growth in use.growths if growth.call and growth.referrer):
             if _is_for_backward(growth) or (growth.referrer and growth.referrer.max_items):
                 continue
-            if retained.ends_evaluation(process, growth):
-                batches = wording.round_count((room_bytes - use.context_bytes) // growth.bytes_per_round)
-                outcome = f"so GPU {use.gpu} would be full after at most {batches} batches"
-                return _finding(growth, outcome, ["the loop is longer than that"], is_error=True)
-            unseen_bytes = max((cut.unseen_growth_bytes for cut in process.cuts if not cut.trains), default=0)
-            total_bytes = growth.held_bytes + unseen_bytes
-            if total_bytes >= retained.SHARE_THAT_MATTERS * room_bytes:
-                outcome = f"about {wording.roughly(total_bytes)} in all"
+            if growth.held_bytes >= retained.SHARE_THAT_MATTERS * room_bytes:
+                outcome = f"about {wording.roughly(growth.held_bytes)} in all"
                 evidence = [f"that fits in the {format_size(room_bytes)} of GPU {use.gpu}, but grows with the data"]
                 return _finding(growth, outcome, evidence, is_error=False)
     return None

@@ -12,18 +12,14 @@ from . import CAUSE
 def rule(run: Run) -> Finding | None:
     if short := Shortfall.of(run):
         return _failure(short)
-    for process, use, room_bytes in retained.uses(run):
+    for _, use, room_bytes in retained.uses(run):
         idle = use.idle_graph
         if idle is None or not idle.is_in_eval_mode or run.failed_process:
             continue
         growth = next((growth for growth in use.growths if growth.call == idle.place), None)
         kept_at = retained.kept_at(growth) if growth else None
         evidence = retained.how_it_is_kept(growth) if growth else []
-        if growth and retained.ends_evaluation(process, growth):
-            cost = f"{wording.roughly(growth.bytes_per_round)} of every batch, which would fill GPU {use.gpu}"
-            return _finding(idle, cost, kept_at, evidence, is_error=True)
-        unseen_bytes = max((cut.unseen_growth_bytes for cut in process.cuts if growth and not cut.trains), default=0)
-        kept_bytes = idle.kept_bytes + unseen_bytes
+        kept_bytes = idle.kept_bytes
         if kept_bytes - idle.working_bytes >= retained.SHARE_THAT_MATTERS * room_bytes:
             evidence += [_saving(idle, kept_bytes), _effect_on_peak(use, idle)]
             return _finding(idle, f"about {wording.roughly(kept_bytes)}", kept_at, evidence, is_error=False)

@@ -9,10 +9,7 @@ from ...._core.findings import Finding, Fix
 from . import CAUSE
 
 _MARKERS_OF_NO_LABEL = (255, -1, -100)
-_HOW_FOUND = {
-    "cut": "the loop was cut before this label, which was found in the tensor that it slices",
-    "skipped": "the label is that of a box in `targets`; a detector's `num_classes` counts the background, as class 0",
-}
+_HOW_FOUND = "the label is that of a box in `targets`; a detector's `num_classes` counts the background, as class 0"
 
 
 def rule(run: Run) -> Finding | None:
@@ -22,13 +19,7 @@ def rule(run: Run) -> Finding | None:
     finding = _finding(foreseen) if foreseen and not run.failed_process else None
     if foreseen is None or finding is None:
         return None
-    evidence = (_HOW_FOUND[foreseen.unmet_because], *finding.evidence)
-    if (
-        foreseen.unmet_because == "cut" and foreseen.value in _MARKERS_OF_NO_LABEL
-    ):  # the job may be keeping such rows out
-        fixes = (Fix("rehearse again with `--full` to find out whether the loop reaches it"), *finding.fixes)
-        return replace(finding, evidence=evidence, fixes=fixes, severity="warning", confidence="possible")
-    return replace(finding, evidence=evidence, confidence="likely")
+    return replace(finding, evidence=(_HOW_FOUND, *finding.evidence), confidence="likely")
 
 
 def _finding(fact: Assertion) -> Finding | None:
@@ -88,7 +79,7 @@ def _fixes(fact: Assertion, classes: int) -> tuple[Fix, ...]:
         return ignore, renumber
     if fact.value < 0:
         return renumber, ignore
-    if fact.unmet_because == "skipped":
+    if fact.is_foreseen:
         return (widen,)
     if seen.smallest >= 1 and seen.largest == classes:
         return (from_one, widen) if seen.smallest == 1 else (widen, from_one)

@@ -1,5 +1,5 @@
 from ...._core import wording
-from ...._core.facts import GpuUse, Process
+from ...._core.facts import GpuUse
 from ...._core.facts.memory import Growth
 from ...._core.facts.run import Run
 from ...._core.findings import Finding, Fix
@@ -9,9 +9,6 @@ from ..shared import retained
 from ..shared.shortfall import Shortfall, needed_bytes
 from . import CAUSE
 
-# Results that are kept on purpose, without their graphs, matter only if a run of an ordinary length fills the card.
-_ORDINARY_STEPS = 200_000
-
 
 def rule(run: Run) -> Finding | None:
     if short := Shortfall.of(run):
@@ -20,31 +17,21 @@ def rule(run: Run) -> Finding | None:
             return None
         outcome = f"and {short.name} is full at step {growth.rounds + 1:,}"
         return _finding(growth, outcome, short.moment(), is_error=True)
-    findings = (_projected(process, use, room_bytes) for process, use, room_bytes in retained.uses(run))
+    findings = (_projected(run, use, room_bytes) for _, use, room_bytes in retained.uses(run))
     return next(filter(None, findings), None)
 
 
-def training_growth(use: GpuUse) -> Growth | None:
-    return next((growth for growth in use.growths if growth.call is None), None)
-
-
-def _projected(process: Process, use: GpuUse, room_bytes: int) -> Finding | None:
-    growth = training_growth(use)
-    if growth is None or growth.referrer is None:
+def _projected(run: Run, use: GpuUse, room_bytes: int) -> Finding | None:
+    """What a job has outlived is no finding, unless it is graphs, which nobody means to keep."""
+    growth = next((growth for growth in use.growths if growth.call is None), None)
+    referrer = growth.referrer if growth else None
+    if growth is None or referrer is None or referrer.trimmed_at or referrer.max_items is not None:
         return None
-    referrer = growth.referrer
+    if not referrer.holds_graph and not run.ending.was_stopped:
+        return None
     last_step = growth.rounds + max(room_bytes - needed_bytes(use), 0) // growth.bytes_per_round
-    if referrer.max_items is not None and referrer.max_items * growth.rounds / referrer.items < last_step:
-        return None
-    is_within_job = process.stop is not None and process.stop.growth_fills_known_loop
-    if referrer.trimmed_at and not (is_within_job and referrer.is_unbounded):
-        return None
-    if not referrer.holds_graph and not is_within_job and last_step > _ORDINARY_STEPS:
-        return None
     outcome = f"so GPU {use.gpu} would be full at about step {wording.round_count(last_step)}"
     seen = f"{format_size(growth.held_bytes)} had piled up after {wording.counted(growth.rounds, 'step')}"
-    if is_within_job:
-        return _finding(growth, outcome, [f"{seen}, and the loop is longer than the card allows"], is_error=True)
     return _finding(growth, outcome, [f"{seen}; a run that ends sooner fits"], is_error=False)
 
 

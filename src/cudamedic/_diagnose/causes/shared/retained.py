@@ -28,12 +28,6 @@ def fatal_growth(short: Shortfall | None) -> Growth | None:
     return growth if is_large else None
 
 
-def ends_evaluation(process: Process, growth: Growth) -> bool:
-    """Whether the job was stopped in a loop of calls that this growth would not let it finish."""
-    stop, referrer = process.stop, growth.referrer
-    return bool(stop and stop.growth_fills_known_loop and stop.is_in_evaluation and referrer and referrer.is_unbounded)
-
-
 def kept_at(growth: Growth) -> Place | None:
     return (growth.referrer and growth.referrer.place) or growth.made_at
 

@@ -1,16 +1,9 @@
-"""Describes a value that a kernel refuses, or would refuse in the part of a loop that was cut."""
+"""Describes a value that a kernel refuses, or would refuse if skipped values had not hidden it."""
 
-import ast
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
-import torch
-from torch import Tensor
-
 from ...._core import facts
-from ...._core.facts.faults import Sample
-from ...._core.source import syntax, variables
 from ... import extensions
 from ...operators import assertions, host
 from ...operators.assertions import Violation
@@ -19,11 +12,8 @@ from ...operators.skipping.placeholders import Unknowns
 from .. import frames
 from ..loops.loaders import Loaders
 from ..loops.samples import Samples, label_range
-from ..tracking.tensor_origins import Line, is_plain
 from .frame_reader import Inspector
 from .nonfinite import NonFinites
-
-_MOVES = {"to", "cuda", "long", "contiguous"}
 
 
 class Violations:
@@ -34,7 +24,6 @@ class Violations:
         self._loaders = loaders
         self._samples = samples
         self._non_finites = non_finites
-        self._foreseen_lines: set[Line | None] = set()
 
     def describe(self, operator: str, violation: Violation) -> facts.Assertion:
         rule, inspector = violation.rule, self._inspector()
@@ -70,66 +59,18 @@ class Violations:
             non_finite=self._non_finites.source_of(rule.values),
         )
 
-    def foresee(
-        self, operator: Operator, args: Arguments, unknowns: Unknowns, *, is_cutting: bool
-    ) -> facts.Assertion | None:
-        """Check the labels at their source, if a cut or skipped values will keep some of them from the loss."""
+    def foresee(self, operator: Operator, args: Arguments, unknowns: Unknowns) -> facts.Assertion | None:
+        """Check the labels at their source, if skipped values will keep some of them from the loss."""
+        if not extensions.label_sources:
+            return None
         rule = next(assertions.rules_for(operator, args, {}))
-        is_skipped = unknowns.get(rule.values) is not None
-        if not is_skipped:
-            if not is_cutting or (line := frames.user_line(sys._getframe())) in self._foreseen_lines:
-                return None
-            self._foreseen_lines.add(line)
-        annotations = (labels for source in extensions.label_sources for labels in source())
-        for labels in annotations if is_skipped else _sliced_tensors(rule.values):
+        if unknowns.get(rule.values) is None:
+            return None
+        for labels in (labels for source in extensions.label_sources for labels in source()):
             if unknowns.get(labels) is None and (violation := assertions.check(replace(rule, values=labels))):
-                fact = self.describe(operator.name, violation)
-                if is_skipped:
-                    return replace(fact, unmet_because="skipped", sample=None)
-                whole = label_range(torch.utils.data.TensorDataset(labels), violation.first_value, rule.exempt)
-                return replace(fact, unmet_because="cut", dataset_labels=whole, sample=Sample(fact.position[0]))
+                return replace(self.describe(operator.name, violation), is_foreseen=True, sample=None)
         return None
 
 
 def _is_one_hot(position: frames.Position) -> bool:
     return "one_hot" in frames.place_of(*position).source
-
-
-def _sliced_tensors(batch: Tensor) -> Iterator[Tensor]:
-    """The vectors of integers that reach the running line as `labels[batch]`, moved but not otherwise changed."""
-    own = [(frame, line) for frame, line in frames.current() if frames.is_users[frame.f_code.co_filename]]
-    for frame, line in own[-1:]:
-        file = frame.f_code.co_filename
-        calls = [node for node in _expressions(file, line) if isinstance(node, ast.Call) and len(node.args) > 1]
-        for target in (_unmoved(call.args[1]) for call in calls):
-            if isinstance(target, ast.Name):
-                assigned = syntax.assignment_before(file, line, target.id)
-                is_changed = assigned is None or variables.adding([file], target.id)
-                target = None if assigned is None or is_changed else _assigned_value(assigned, target.id)
-            if isinstance(target, ast.Subscript) and (name := syntax.dotted_name(target.value)):
-                value = frames.look_up(frame, name)
-                if is_plain(value) and value.dim() == 1 and not value.is_floating_point():
-                    with host.plain_dispatch():
-                        is_source = torch.isin(host.lower(batch), host.lower(value).long()).all()
-                    if is_source and len(value) > batch.numel():
-                        yield value
-
-
-def _expressions(file: str, line: int) -> list[ast.AST]:
-    return [node for statement in syntax.enclosing(file, line)[-1:] for node in syntax.own_expressions(statement)]
-
-
-def _assigned_value(place: facts.Place, name: str) -> ast.AST | None:
-    statement = syntax.enclosing(place.file, place.line)[-1]
-    if not isinstance(statement, ast.Assign):
-        return None
-    target, value = statement.targets[0], statement.value
-    is_unpacked = isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple)
-    pairs = zip(target.elts, value.elts, strict=False) if is_unpacked else [(target, value)]  # type: ignore[attr-defined]
-    return next((_unmoved(value) for target, value in pairs if syntax.dotted_name(target) == name), None)
-
-
-def _unmoved(node: ast.AST) -> ast.AST | None:
-    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _MOVES:
-        node = node.func.value
-    return node

@@ -1,20 +1,37 @@
-"""The iterators that stand in the user's rewritten loops. `pace` decides when to cut; these carry it out."""
+"""Follows the loops that `rewrite` has hooked. They give the job every item, unless a jump moves them on."""
 
+import ast
+import inspect
 import itertools
-from collections import Counter
+import sys
+import threading
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from types import FrameType, GeneratorType
+from typing import Any, NamedTuple, Protocol
 
-from ..work_meter import Meter, Site
-from .consumers import Taker, find_taker
-from .cut_policy import Pace
+from ...._core.source import syntax
+from ..work_meter import Meter
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
 # A loop that has run this often without using a GPU is left alone from then on, so that plain Python stays quick.
 _IDLE_RUNS = 20
+_MAX_ITEMS_TO_DRAIN = 50_000_000  # of a progress bar, which cannot be moved on in any other way
 
-RawSite = tuple[str, int, bool]
+
+class Site(NamedTuple):
+    file: str
+    line: int
+    can_leave: bool = True  # by its test, a `break`, a `return` or an exit
+
+
+class Follower(Protocol):
+    """Whoever may make a loop jump."""
+
+    def begin_iteration(self, frame: FrameType) -> None: ...
+    def counter(self, value: int, step: int) -> int: ...
+    def close(self, frame: FrameType | None) -> None: ...
 
 
 def length_of(items: Any) -> int | None:
@@ -24,108 +41,176 @@ def length_of(items: Any) -> int | None:
         return None
 
 
-def _indexable(items: Any) -> Any:
-    """The sequence behind a loop, through a progress bar if need be, or None."""
-    if any(base.__name__ == "tqdm" for base in type(items).__mro__):
-        items = items.iterable
-    is_array = type(items).__name__ in ("ndarray", "Tensor")
-    return items if is_array or isinstance(items, (range, list, tuple)) else None
+class Loop:
+    """One run of one loop, or one pass over a loader."""
+
+    def __init__(self, site: Site, steps: int, find_length: Callable[[], int | None]) -> None:
+        self.site = site
+        self.thread = threading.get_ident()
+        self.length: int | None = None
+        self.position = 0  # the iterations that have begun, or have been jumped over
+        self.first_steps = self.steps_at_head = steps
+        self.find_length: Callable[[], int | None] | None = find_length
+        self.skip: Callable[[int], None] | None = None  # drops so many items, if they are only numbers
+        self.is_endless = False  # its items never run out
+        self.is_exhausted = False
+        self.follower: Follower | None = None
 
 
-class _Each:
-    """A `for` loop's items. After a cut come the rounds that stand for the skipped ones, and the last item."""
+class Loops:
+    """The hooks that `rewrite` puts in loops, and the loops that are running."""
 
-    def __init__(self, meter: Meter, site: Site, items: Iterable[Any]) -> None:
-        self._meter = meter
-        self._items = items
+    def __init__(self, meter: Meter) -> None:
+        self.meter = meter
+        self.running: list[Loop] = []  # the outermost first
+        self.gpu_sites: set[Site] = set()
+        self.steps: Callable[[], int] = lambda: 0
+        self.follow: Callable[[Loop], Follower | None] = lambda _loop: None  # asked once a loop has used a GPU
+        self.on_close: list[Callable[[Loop], None]] = []
+        self.lengths: dict[tuple[str, int], Callable[[FrameType], int | None]] = {}  # of libraries' `while` loops
+        self._runs: Counter[tuple[str, int, bool]] = Counter()
+
+    def open(self, site: Site, find_length: Callable[[], int | None]) -> Loop:
+        loop = Loop(site, self.steps(), find_length)
+        self.running.append(loop)
+        return loop
+
+    def close(self, loop: Loop, frame: FrameType | None) -> None:
+        if loop in self.running:
+            self.running.remove(loop)
+            loop.find_length = loop.skip = None
+            if loop.follower:
+                loop.follower.close(frame)
+            for listener in self.on_close if loop.site in self.gpu_sites else ():
+                listener(loop)
+            loop.follower = None
+
+    def begin_iteration(self, loop: Loop, frame: FrameType) -> None:
+        """After one that used a GPU."""
+        self.meter.end_iteration()
+        if loop.follower is None:
+            self.gpu_sites.add(loop.site)
+            for other in list(self.running):
+                if (find := other.find_length) and other.thread == loop.thread:
+                    other.find_length, other.length = None, find()
+            loop.follower = self.follow(loop)
+        if self.meter.steps and self.steps() > loop.first_steps:
+            self.meter.training_loops.add(loop.site[:2])
+        if loop.follower:
+            loop.follower.begin_iteration(frame)
+        loop.steps_at_head = self.steps()
+
+    def _is_idle(self, site: tuple[str, int, bool]) -> bool:
+        self._runs[site] += 1
+        return self._runs[site] > _IDLE_RUNS and site not in self.gpu_sites
+
+    def each(self, site: tuple[str, int, bool], items: Iterable[Any]) -> Iterable[Any]:
+        return items if self._is_idle(site) else _Items(self, Site(*site), items)
+
+    def each_numbered(self, site: Any, number: Any, items: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+        """`enumerate`, whose count moves on with a jump."""
+        if number is not enumerate or self._is_idle(site):
+            return self.each(site, number(items, *args, **kwargs))
+        return _Items(self, Site(*site), items, next(enumerate([None], *args, **kwargs))[0])
+
+    def repeat(self, site: tuple[str, int, bool]) -> Iterable[tuple[()]]:
+        """The iterations of a `while` loop."""
+        iterations = self.each(site, itertools.repeat(()))
+        if isinstance(iterations, _Items) and (length := self.lengths.get(site[:2])):
+            iterations.loop.find_length, iterations.loop.length = None, length(sys._getframe(1))
+        return iterations
+
+    def steps_left(self) -> int | None:
+        """None if some loop that holds steps has no known length."""
+        steps, inner_total, left = self.steps(), 0.0, 0.0
+        for loop in reversed(list(self.running)):
+            ended, begun = loop.position - 1, steps - loop.steps_at_head
+            each = (loop.steps_at_head - loop.first_steps) / ended if ended > 0 else inner_total
+            if loop.thread != threading.main_thread().ident or not each:
+                continue
+            if loop.length is None:
+                return None
+            left = max(left, (loop.length - ended) * each - begun)
+            inner_total = max(inner_total, loop.length * each)
+        return round(left) if inner_total else None
+
+
+class _Items:
+    def __init__(self, loops: Loops, site: Site, items: Iterable[Any], first_number: int | None = None) -> None:
+        self._loops, self._meter = loops, loops.meter
         self._iterator = iter(items)
-        self._operators_seen = meter.operators
-        self._quiet_rounds = 0  # since the pace was last told
-        self.pace = Pace(meter, site, lambda: length_of(items))
+        self._first_number = first_number
+        self._operators_seen = self._meter.operators
+        self._step = 0  # between two items, if they count
+        self.loop = loop = loops.open(site, lambda: length_of(items))
+        is_bar = any(base.__name__ == "tqdm" for base in type(items).__mro__)
+        source = items.iterable if is_bar else items  # type: ignore[attr-defined]
+        loop.is_endless = _is_endless(source)
+        if isinstance(source, range):
+            self._step = source.step
+            if not is_bar:
+                loop.skip = _mover(self._iterator, loop)
+            elif (length_of(source) or sys.maxsize) <= _MAX_ITEMS_TO_DRAIN:
+                loop.skip = _drainer(self._iterator)
+        elif isinstance(source, itertools.count):
+            self._step, loop.skip = int("," not in repr(source)), _drainer(self._iterator)
+        elif loop.is_endless:
+            loop.skip = lambda _count: None  # any of its items can stand for another
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
-        if self._meter.operators == self._operators_seen:
-            item = next(self._iterator)
-            self._quiet_rounds += 1
+        loop = self.loop
+        if self._meter.operators != self._operators_seen and loop.position:
+            self._loops.begin_iteration(loop, sys._getframe(1))
+        self._operators_seen = self._meter.operators
+        loop.is_exhausted = True
+        item = next(self._iterator)
+        loop.is_exhausted = False
+        loop.position += 1
+        if self._step and loop.follower:
+            item = loop.follower.counter(item, self._step)
+        if self._first_number is None:
             return item
-        pace = self.pace
-        pace.begin_rounds(self._quiet_rounds)
-        self._quiet_rounds = 0
-        if pace.is_in_last_round:
-            raise StopIteration
-        if pace.has_used_gpu() and self._may_cut() and pace.should_cut():
-            pace.is_forcing = True
-        item = self._last_item() if pace.is_forcing and not pace.wants_another_round() else next(self._iterator)
-        pace.begin_rounds(1)
-        pace.follow_feeder()
-        self._operators_seen = -1 if pace.is_forcing else self._meter.operators
-        return item
+        number = self._first_number + loop.position - 1
+        return loop.follower.counter(number, 1) if loop.follower else number, item
 
-    def _may_cut(self) -> bool:
-        pace = self.pace
-        return not pace.site.feeds_another or (find_taker(pace) is not Taker.COUNTER and not pace.partners)
-
-    def _last_item(self) -> Any:
-        sequence = _indexable(self._items)
-        item = next(self._iterator)  # if there is none, nothing was skipped
-        self.pace.cut(1, gives_last=sequence is not None)
-        self.pace.begin_last_round()
-        return item if sequence is None else sequence[-1]
-
-    @property
-    def position(self) -> int:
-        """Of the item that was given last."""
-        return self.pace.position + self._quiet_rounds - 1
+    def __del__(self, current_frame: Any = sys._getframe) -> None:  # the default outlives this module's globals
+        if "loop" in vars(self):
+            self._loops.close(self.loop, current_frame().f_back)
 
 
-class Loops:
-    """The hooks that `rewrite` puts in loops."""
+def _mover(numbers: Any, loop: Loop) -> Callable[[int], None]:
+    """The state of a range's iterator is its position before Python 3.12, and a distance to move since."""
+    return lambda count: numbers.__setstate__(count if sys.version_info >= (3, 12) else loop.position + count)
 
-    def __init__(self, meter: Meter, stop: Callable[[Site], None]) -> None:
-        self._meter = meter
-        self._stop = stop
-        self._runs: Counter[RawSite] = Counter()
-        self._idle: set[RawSite] = set()
 
-    def _start(self, site: RawSite) -> Site:
-        self._runs[site] += 1
-        if self._runs[site] >= _IDLE_RUNS and site not in self._meter.gpu_loops:
-            self._idle.add(site)
-        return Site(*site)
+def _drainer(iterator: Iterator[Any]) -> Callable[[int], None]:
+    return lambda count: deque(maxlen=0).extend(itertools.islice(iterator, count))
 
-    def each(self, site: RawSite, items: Iterable[Any]) -> Iterable[Any]:
-        return items if site in self._idle else _Each(self._meter, self._start(site), items)
 
-    def each_numbered(self, site: RawSite, number: Any, items: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-        """`enumerate`, whose count jumps along with a cut."""
-        if number is not enumerate or site in self._idle:
-            return self.each(site, number(items, *args, **kwargs))
-        first = next(enumerate([None], *args, **kwargs))[0]
-        each = _Each(self._meter, self._start(site), items)
-        return map(lambda item: (first + each.position, item), each)  # noqa: C417  (a generator would hold the item)
+def _is_endless(items: Any) -> bool:
+    if isinstance(items, itertools.repeat):
+        return "," not in repr(items)
+    return isinstance(items, (itertools.count, itertools.cycle)) or is_endless_generator(items)
 
-    def repeat(self, site: RawSite, can_leave: bool) -> Iterator[tuple[()]]:
-        """The rounds of a `while` loop."""
-        return itertools.repeat(()) if site in self._idle else self._rounds(self._start(site), can_leave)
 
-    def _rounds(self, site: Site, can_leave: bool) -> Iterator[tuple[()]]:
-        meter = self._meter
-        pace = Pace(meter, site, lambda: None)
-        while not (pace.has_used_gpu() and pace.should_cut()):
-            operators, rounds = meter.operators, 0
-            while meter.operators == operators:
-                rounds += 1
-                yield ()
-            pace.begin_rounds(rounds)
-        pace.is_forcing = True
-        while pace.wants_another_round():
-            pace.begin_rounds(1)
-            yield ()
-        pace.cut(1, gives_last=False)
-        pace.begin_last_round()
-        yield ()
-        if not can_leave:
-            self._stop(site)
+def is_endless_generator(items: Any) -> bool:
+    """Whether it has a `while True` at its top level, which nothing leaves."""
+    if not isinstance(items, GeneratorType) or inspect.getgeneratorstate(items) == inspect.GEN_CLOSED:
+        return False
+    code = items.gi_code
+    lines = [line for _, _, line in code.co_lines() if line]
+    blocks = syntax.enclosing(code.co_filename, max(lines))
+    functions = [block for block in blocks if isinstance(block, ast.FunctionDef) and block.name == code.co_name]
+    return any(isinstance(last := each.body[-1], ast.While) and not can_leave(last) for each in functions[-1:])
+
+
+def can_leave(loop: ast.For | ast.While) -> bool:
+    """Other than by running out of items."""
+    if isinstance(loop, ast.While) and not (isinstance(loop.test, ast.Constant) and loop.test.value):
+        return True
+    calls = (syntax.dotted_name(node.func) or "" for node in ast.walk(loop) if isinstance(node, ast.Call))
+    is_ended = any(isinstance(node, (ast.Return, ast.Raise)) for node in ast.walk(loop))
+    return is_ended or bool(syntax.breaks(loop)) or any(name.endswith(("exit", "quit")) for name in calls)

@@ -1,11 +1,10 @@
-"""Rewrites the syntax tree of the user's modules, mainly so that their loops can be cut. Line numbers stay.
+"""Rewrites the syntax tree of the user's modules so that the probe can follow them. Meaning and line numbers stay.
 
 | written | runs as |
 |---|---|
 | `for x in items` | `for x in hooks.each(site, items)` |
 | `while test` | `for () in hooks.repeat(site)`, with `if not test: break` |
-| `step % 500 == 0` | `hooks.periodic(site, "==", step, 500, 0)`, once some loop is being cut |
-| `if step > 10` | `if hooks.compare(site, ">", ..., step, 10)`, likewise |
+| `sizes[epoch]`, `len(losses)` | the same, but through `hooks.tracker` while there is one |
 | `except Exception: print(...)` | the same, after `hooks.swallowed(...)` |
 | `torch.zeros(3)` | `hooks.made(torch.zeros(3))` |
 
@@ -15,14 +14,17 @@ Left alone: loops in `forward`, which are part of one step, and code that a comp
 import ast
 import copy
 import functools
+import inspect
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any, TypeGuard
+from typing import Any
 
+from ...._core.patching import Function
 from ...._core.source.syntax import dotted_name, parse
 from . import untaken_branches
+from .iterators import can_leave
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -31,7 +33,6 @@ _COMPILERS = {"numba", "taichi", "warp"}
 _COMPILING_DECORATOR = re.compile(r"jit|vectorize|kernel")
 _CATCHES_TORCH = re.compile(r"\b(Base)?Exception\b|RuntimeError|OutOfMemoryError")
 _LOGS = re.compile(r"print|log|warn|write|error|exception|empty_cache|zero_grad|collect")
-_SYMBOLS = {ast.Eq: "==", ast.NotEq: "!=", ast.Gt: ">", ast.GtE: ">=", ast.Lt: "<", ast.LtE: "<=", ast.In: "in"}
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 EditTree = Callable[[ast.Module, str], None]
@@ -42,7 +43,6 @@ def compile_rewritten(
     file: str,
     flags: int = 0,
     *,
-    cuts_loops: bool,
     edit: EditTree | None = None,
     edit_last: EditTree | None = None,
 ) -> CodeType:
@@ -54,9 +54,8 @@ def compile_rewritten(
             tree = source if isinstance(source, ast.Module) else ast.parse(source, file)
             if edit is not None:
                 edit(tree, file)
-            uses_compiler, differences = _outline((parse(file) or tree) if tree is source else tree)
-            if not uses_compiler:
-                tree = _Rewriter(file, cuts_loops, differences).visit(tree)
+            if not _uses_compiler((parse(file) or tree) if tree is source else tree):
+                tree = _Rewriter(file).visit(tree)
                 if edit_last is not None:
                     edit_last(tree, file)
             return compile(ast.fix_missing_locations(tree), file, "exec", flags, dont_inherit=True)
@@ -64,21 +63,25 @@ def compile_rewritten(
         return plain
 
 
+def follow_loops(function: Function) -> list[tuple[str, int]]:
+    """Hook the outermost loops of a library's method, in place. Gives the file and line of each."""
+    function = inspect.unwrap(function)
+    code = function.__code__
+    lines, first_line = inspect.getsourcelines(code)
+    tree = ast.parse(f"class {function.__qualname__.split('.')[-2]}:\n{''.join(lines)}")
+    ast.increment_lineno(tree, first_line - 2)
+    rewriter = _LoopRewriter(code.co_filename, max_depth=1)
+    compiled = compile(ast.fix_missing_locations(rewriter.visit(tree)), code.co_filename, "exec", dont_inherit=True)
+    (of_class,) = (constant for constant in compiled.co_consts if isinstance(constant, CodeType))
+    function.__code__ = next(each for each in of_class.co_consts if getattr(each, "co_name", "") == code.co_name)
+    return rewriter.hooked
+
+
 @functools.lru_cache(maxsize=1)  # each cell of a notebook asks about the same tree
-def _outline(whole: ast.Module) -> tuple[bool, set[frozenset[str]]]:
-    return bool(_COMPILERS & _imported_packages(whole)), _differences(whole)
-
-
-def _imported_packages(tree: ast.AST) -> set[str]:
+def _uses_compiler(tree: ast.AST) -> bool:
     names = [alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module or "" for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    return {name.partition(".")[0] for name in names}
-
-
-def _differences(tree: ast.AST) -> set[frozenset[str]]:
-    """The pairs of operands of the module's subtractions."""
-    subtractions = (node for node in ast.walk(tree) if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub))
-    return {frozenset(map(ast.unparse, (node.left, node.right))) for node in subtractions}
+    return any(name.partition(".")[0] in _COMPILERS for name in names)
 
 
 def _within(nodes: list[Any], not_into: tuple[type, ...]) -> Iterator[ast.AST]:
@@ -113,41 +116,30 @@ def hook_call(name: str, like: ast.AST, *arguments: Any) -> ast.Call:
     return ast.copy_location(ast.Call(_at(like, name), values, []), like)
 
 
-def _once_cutting(original: ast.expr, name: str, *arguments: Any) -> ast.expr:
-    hooked = hook_call(name, original, *copy.deepcopy(arguments))
-    return ast.copy_location(ast.IfExp(_at(original, "meter.is_cutting"), hooked, original), original)
+def _if_tracking(tracked: ast.expr, plain: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.IfExp(_at(plain, "tracker"), tracked, plain), plain)
 
 
-class _Rewriter(ast.NodeTransformer):
-    def __init__(self, file: str, cuts_loops: bool, differences: set[frozenset[str]]) -> None:
-        self._differences = differences
+class _LoopRewriter(ast.NodeTransformer):
+    def __init__(self, file: str, max_depth: float = float("inf")) -> None:
         self._file = file
-        self._cuts_loops = cuts_loops
+        self._max_depth = max_depth
         self._loops: list[ast.For | ast.While] = []  # those around the node being visited
+        self.hooked: list[tuple[str, int]] = []
 
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if any(_COMPILING_DECORATOR.search(ast.unparse(decorator)) for decorator in node.decorator_list):
-            return node
-        outer = self._cuts_loops
-        self._cuts_loops = outer and node.name not in ("forward", "backward", "__getitem__")
-        self.generic_visit(node)
-        self._cuts_loops = outer
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        package, _, function = (dotted_name(node.func) or "").partition(".")
-        return hook_call("made", node, node) if package == "torch" and function and "." not in function else node
-
-    def _visit_loop(self, node: ast.For | ast.While) -> None:
+    def _visit_loop(self, node: ast.For | ast.While) -> tuple[str, int, bool] | None:
+        """Gives its site, if it is to be hooked."""
+        site = self._file, node.lineno, can_leave(node)
         self._loops.append(node)
         self.generic_visit(node)
         self._loops.pop()
+        if len(self._loops) >= self._max_depth or _yields(node):
+            return None
+        self.hooked.append(site[:2])
+        return site
 
     def visit_For(self, node: ast.For) -> ast.AST:
-        self._visit_loop(node)
-        if self._cuts_loops:
-            site = (self._file, node.lineno, _yields(node))
+        if site := self._visit_loop(node):
             items: Any = node.iter
             if _enumerated(items):
                 node.iter = hook_call("each_numbered", items, site, items.func, *items.args)
@@ -157,14 +149,50 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
-        self._visit_loop(node)
-        if not self._cuts_loops or node.orelse or _yields(node):
+        site = self._visit_loop(node)
+        if site is None or node.orelse:
             return node
-        has_break = any(isinstance(inner, ast.Break) for inner in _within(node.body, (*_SCOPES, ast.For, ast.While)))
-        can_leave = has_break or not isinstance(node.test, ast.Constant)
         leave = ast.copy_location(ast.If(ast.UnaryOp(ast.Not(), node.test), [ast.Break()], []), node.test)
-        rounds = hook_call("repeat", node.test, (self._file, node.lineno, False), can_leave)
-        return ast.copy_location(ast.For(ast.Tuple([], ast.Store()), rounds, [leave, *node.body], [], None), node)
+        iterations = hook_call("repeat", node.test, site)
+        return ast.copy_location(ast.For(ast.Tuple([], ast.Store()), iterations, [leave, *node.body], [], None), node)
+
+
+class _Rewriter(_LoopRewriter):
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        decorators = (each.func if isinstance(each, ast.Call) else each for each in node.decorator_list)
+        if any(_COMPILING_DECORATOR.search(dotted_name(decorator) or "") for decorator in decorators):
+            return node
+        outer, returns, node.returns = self._max_depth, node.returns, None
+        if node.name in ("forward", "backward", "__getitem__"):
+            self._max_depth = 0
+        self.generic_visit(node)
+        self._max_depth, node.returns = outer, returns
+        return node
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return node  # an annotation may be kept as text
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        node.value = node.value and self.visit(node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        name = dotted_name(node.func) or ""
+        if name == "len":
+            node.func = _if_tracking(hook_call("tracker.measuring", node, copy.copy(node.func)), node.func)
+        package, _, function = name.partition(".")
+        return hook_call("made", node, node) if package == "torch" and function and "." not in function else node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        """An index is read in C, where a counter cannot notice it."""
+        varies = any(isinstance(part, ast.Name) for part in ast.walk(node.slice))
+        is_hooked = varies and isinstance(node.ctx, ast.Load) and not any(map(_is_compound, ast.walk(node.value)))
+        plain = copy.deepcopy(node.value) if is_hooked else None
+        self.generic_visit(node)
+        if plain is not None:
+            node.value = _if_tracking(hook_call("tracker.indexed", node, plain), node.value)
+        return node
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
         self.generic_visit(node)
@@ -179,41 +207,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_If(self, node: ast.If) -> ast.AST:
         is_watched = untaken_branches.watch(self._file, node, self._loops)
-        inner = list(_within([*node.body, *node.orelse], _SCOPES))
         self.generic_visit(node)
-        if self._cuts_loops and not any(isinstance(part, ast.Raise) for part in inner):
-            leaves = any(isinstance(part, (ast.Break, ast.Return)) or _calls_exit(part) for part in inner)
-            node.test = self._condition(node.test, leaves)
         if is_watched:
             node.body.insert(0, ast.copy_location(ast.Expr(hook_call("take", node, (self._file, node.lineno))), node))
         return node
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        self.generic_visit(node)
-        symbol, left = _SYMBOLS.get(type(node.ops[0])), node.left
-        if self._cuts_loops and len(node.ops) == 1 and symbol in ("==", "!=") and _is_remainder(left):
-            return _once_cutting(node, "periodic", self._site(node), symbol, left.left, left.right, node.comparators[0])
-        return node
-
-    def _condition(self, test: ast.expr, leaves: bool) -> ast.expr:
-        if isinstance(test, ast.BoolOp):
-            test.values = [self._condition(value, leaves) for value in test.values]
-        elif isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            test.operand = self._condition(test.operand, leaves)
-        elif _is_remainder(test):
-            return _once_cutting(test, "remainder", self._site(test), test.left, test.right, 0)
-        elif isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in _SYMBOLS:
-            mark = test.comparators[0]
-            # A schedule that goes by `step - warm_up` must not be told that its warm-up is over before it is.
-            is_ordering = isinstance(test.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE))
-            is_schedule = is_ordering and frozenset(map(ast.unparse, (test.left, mark))) in self._differences
-            if (not isinstance(mark, ast.Constant) or type(mark.value) is int) and not is_schedule:
-                symbol = _SYMBOLS[type(test.ops[0])]
-                return _once_cutting(test, "compare", self._site(test), symbol, leaves, test.left, mark)
-        return test
-
-    def _site(self, node: ast.expr) -> tuple[str, int, int]:
-        return self._file, node.lineno, node.col_offset
 
 
 def _only_logs(statement: ast.stmt) -> bool:
@@ -225,9 +222,5 @@ def _only_logs(statement: ast.stmt) -> bool:
     return isinstance(statement, (ast.Pass, ast.Continue, ast.Break, ast.Delete, ast.Raise, ast.Import))
 
 
-def _calls_exit(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and (dotted_name(node.func) or "").endswith(("exit", "quit"))
-
-
-def _is_remainder(node: ast.AST) -> TypeGuard[ast.BinOp]:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+def _is_compound(node: ast.AST) -> bool:
+    return isinstance(node, (ast.Call, ast.Lambda, ast.NamedExpr, ast.comprehension, ast.Await, ast.Yield))

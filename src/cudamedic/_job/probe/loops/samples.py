@@ -1,6 +1,6 @@
-"""Knows which samples of a dataset are in the current batch, and which have its extreme labels and indices.
+"""Knows which samples of a dataset are in the current batch, and the range of its labels.
 
-One batch says little about the range of the labels, so it reads the columns that lie ready in an array.
+One batch says little about that range, so it reads the columns that lie ready in an array.
 """
 
 import re
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import BatchSampler, Subset, TensorDataset
+from torch.utils.data import Subset, TensorDataset
 
 from ...._core.facts.faults import LabelRange, Loader, Sample
 from ...._core.source import syntax
@@ -21,7 +21,6 @@ from .iterators import length_of
 _LABELS = re.compile(r"target|label|^ys?(_|$)", re.IGNORECASE)
 _MAX_ELEMENTS = 50_000_000
 _MAX_LISTED = 2_000_000
-_MAX_TABLE_COLUMNS = 64  # more are a sequence of tokens, which all index one table
 
 
 def unwrapped(dataset: Any) -> tuple[Any, list[Any]]:
@@ -72,42 +71,6 @@ def label_range(dataset: Any, bad_label: float, ignored: int | None) -> LabelRan
             if bad_label in distinct:
                 ranges.add(LabelRange(min(distinct), max(distinct), len(distinct)))
     return ranges.pop() if len(ranges) == 1 else None
-
-
-def _extreme_samples(dataset: Any) -> list[int]:
-    """The samples with the largest value of each column, then those with the smallest."""
-    base, choices = unwrapped(dataset)
-    largest: list[int] = []
-    smallest: list[int] = []
-    with host.plain_dispatch():
-        for column in _integer_columns(base, only_labels=False):
-            if len(column) != length_of(base):
-                continue
-            for indices in reversed(choices):
-                column = column[torch.as_tensor(indices, device=host.CPU)]
-            is_table = column.shape[1] <= _MAX_TABLE_COLUMNS
-            highs, lows = (column, column) if is_table else (column.amax(1, True), column.amin(1, True))
-            largest = highs.argmax(0).tolist() + largest  # labels come last in a dataset, and first here
-            smallest = lows.argmin(0).tolist() + smallest
-            # A marker such as 255 or -100 may be ignored, and hide the next most extreme label.
-            if len(distinct := column.unique()) > 2:
-                for found, value in ((largest, distinct[-2]), (smallest, distinct[1])):
-                    found.append(int((column == value).any(1).nonzero()[0]))
-    return list(dict.fromkeys(largest[:1] + smallest[:1] + largest + smallest))
-
-
-def with_extremes(loader: Any, kept: list[Any], skipped: Iterable[Any]) -> Iterator[Any]:
-    """Passes on the batches that a cut will skip. Meanwhile it moves their extreme samples into the `kept` ones."""
-    is_plain_batching = type(loader.batch_sampler) is BatchSampler
-    wanted = _extreme_samples(loader.dataset) if kept and loader.batch_sampler is not None else []
-    lookup, found = set(wanted), {}
-    for batch in skipped:
-        if lookup and isinstance(batch, list) and type(batch[0]) is int:
-            found.update(dict.fromkeys(lookup.intersection(batch), batch))
-        yield batch
-    if chosen := [index for index in wanted if index in found]:
-        # Any other sampler may put together only the samples that suit each other.
-        kept[-1] = (chosen + kept[-1])[: len(kept[-1])] if is_plain_batching else found[chosen[0]]
 
 
 class Samples:

@@ -1,31 +1,36 @@
-"""Keeps track of the weighty branches in the user's loops, so that the report can name those that never ran."""
+"""Keeps track of the branches in the user's loops that do real work, so that those that never ran can be named."""
 
 import ast
 import re
+from collections.abc import Iterator
 
-from ...._core.facts import Place
-from ...._core.source import syntax
-from ..work_meter import Meter
+from .iterators import Site
 
-_WEIGHTY_CALL = re.compile(r"backward|save|checkpoint|requires_grad|freeze|eval|valid|test|train|learn|model\b")
-_MAX_REPORTED = 5
+_REAL_WORK = re.compile(r"backward|save|checkpoint|requires_grad|freeze|eval|valid|test|train|learn|model\b")
+_BY_CHANCE = re.compile(r"\brand|\btime\b|\btime\(|clock|perf_counter|monotonic|now\(")
 
 taken: set[tuple[str, int]] = set()  # the rewritten code adds each branch's file and line
 _watched: dict[tuple[str, int], set[tuple[str, int]]] = {}  # with the loops around each
+_by_chance: set[tuple[str, int]] = set()
 
 
 def watch(file: str, branch: ast.If, loops: list[ast.For | ast.While]) -> bool:
-    """Whether this is one: its test compares numbers, which may change from round to round, and it calls real work."""
+    """Whether this is one: its test compares numbers, which may change from one iteration to the next."""
     comparisons = [node for node in ast.walk(branch.test) if isinstance(node, ast.Compare)]
-    compares_numbers = any(not re.search(r"['\"]|None", ast.unparse(node)) for node in comparisons)
+    if not loops or all(re.search(r"['\"]|None", ast.unparse(node)) for node in comparisons):
+        return False
     calls = (node for statement in branch.body for node in ast.walk(statement) if isinstance(node, ast.Call))
-    if not (loops and compares_numbers and any(_WEIGHTY_CALL.search(ast.unparse(call.func)) for call in calls)):
+    if _BY_CHANCE.search(ast.unparse(branch.test)):
+        _by_chance.add((file, branch.lineno))
+    elif not any(_REAL_WORK.search(ast.unparse(call.func)) for call in calls):
         return False
     _watched[file, branch.lineno] = {(file, loop.lineno) for loop in loops}
     return True
 
 
-def never_taken(meter: Meter) -> tuple[Place, ...]:
-    gpu_loops = {site[:2] for site in meter.gpu_loops}
-    missed = [branch for branch, loops in _watched.items() if branch not in taken and loops & gpu_loops]
-    return tuple(syntax.place(*branch) for branch in missed[:_MAX_REPORTED])
+def never_taken(sites: set[Site], *, only_by_chance: bool = False) -> Iterator[tuple[str, int]]:
+    """Those in these loops. Some go by chance or by the clock, so that no counter tells when they will be."""
+    lines = {site[:2] for site in sites}
+    for branch, loops in list(_watched.items()):
+        if branch not in taken and loops & lines and (branch in _by_chance or not only_by_chance):
+            yield branch

@@ -21,7 +21,6 @@ from .referrers import find_referrer
 _SPACING = 1.25
 _STRETCHES = 3
 _MIN_BYTES_PER_ROUND = 2048  # a list of single numbers, at 512 bytes each, does no harm
-_SHARE_OF_STEPS = 0.45  # a GAN has two backward passes to each round
 
 
 class _Look(NamedTuple):
@@ -103,12 +102,6 @@ class Growths:
         if not is_steady or bytes_per_round < _MIN_BYTES_PER_ROUND:
             old = self._concatenation(series, recent | by_stretch[-1])
             bytes_per_round = _size(old) // (series.rounds - 1)
-        elif series is self._training and any(cut.trains for cut in self._meter.cuts.values()):
-            # What is kept once an epoch would seem to be kept every few steps, now that the epochs are cut.
-            steps = {block.context.step for block in old.values()}
-            self._meter.grows_between_loops = len(steps) < _SHARE_OF_STEPS * (rounds[-1] - rounds[0])
-            if self._meter.grows_between_loops:
-                return None
         if bytes_per_round < _MIN_BYTES_PER_ROUND:
             return None
         line = _busiest_line(old)

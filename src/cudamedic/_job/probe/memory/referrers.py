@@ -5,7 +5,6 @@ It walks the variables of the running frames, and their containers and attribute
 
 import bisect
 import contextlib
-import dataclasses
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -84,10 +83,7 @@ def find_referrer(
                     )
                     # What a graph holds cannot be weighed, so it comes after a container that explains the most.
                     candidates.append((max(share, 0.4 if holds_graph else 0.0), referrer))
-    best = max(candidates, key=lambda pair: pair[0], default=(0, None))[1]
-    if best and best.place and best.trimmed_at and variables.is_outside_loop(best.trimmed_at, best.place):
-        return dataclasses.replace(best, is_trimmed_outside_loop=True)
-    return best
+    return max(candidates, key=lambda pair: pair[0], default=(0, None))[1]
 
 
 def _rounds_behind(tensors: list[Tensor], node_numbers: Sequence[int]) -> int:

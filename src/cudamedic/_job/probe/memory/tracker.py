@@ -48,10 +48,6 @@ class MemoryTracker:
         }
         self._publish(cuda_index, fields)
 
-    def has_leak(self) -> bool:
-        """Whether some growth is known to go on for as long as its loop does."""
-        return any(growth.referrer and growth.referrer.is_unbounded for growth in self._growths.found())
-
     def note_shortage(self, cuda_index: int) -> Growth | None:
         """Memory has run out. Returns the growth that led there, if any did."""
         self.ledger.replay()

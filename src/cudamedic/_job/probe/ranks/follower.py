@@ -22,7 +22,7 @@ from ...virtual_gpu.distributed.calls import CollectiveCall
 from ...virtual_gpu.distributed.stalls import Deadlock, RankObserver, describe
 from .. import frames
 from ..recorder import Recorder, flush_output
-from ..work_meter import Meter
+from ..work_meter import Meter, Peers
 from . import unused
 
 _SECONDS_PER_COLLECTIVE = 0.003  # the ranks take turns on the host, and wait for each other
@@ -74,15 +74,12 @@ class Follower(RankObserver):
             self._recorder.record(rank=dataclasses.replace(rank, **local, **fields))
 
     def _collect(self) -> dict[str, Any]:
-        rank, agreements = self._recorder.facts.rank, self._meter.agreements
+        rank = self._recorder.facts.rank
         if rank is None:
             return {}
         changes: dict[str, Any] = {
             "last_collective": self._last_call and _collective(self._last_call),
             "uses_nccl": self._uses_nccl,
-            "uneven_loops": tuple(agreements.uneven_loops.values()),
-            "has_cut_alone": agreements.has_cut_alone,
-            "may_be_out_of_step": agreements.may_be_out_of_step,
         }
         return {"rank": dataclasses.replace(rank, **changes)}
 
@@ -101,9 +98,7 @@ class Follower(RankObserver):
 
     def joined(self, rank: int, world_size: int, shared_store: Any) -> None:
         self._update(is_joining=False, has_joined=True)
-        self._meter.agreements.join(shared_store, rank, world_size)
-        # All ranks must have watched their counters for equally long by the time that one of them wants a cut.
-        self._meter.is_cutting |= shared_store is not None
+        self._meter.peers = Peers(shared_store, rank, world_size)
 
     def locate(self) -> _Site:
         positions = frames.current()
@@ -118,7 +113,7 @@ class Follower(RankObserver):
     def called(self, call: CollectiveCall) -> None:
         self._last_call = call
         self._uses_nccl |= call.gpu is not None
-        self._meter.agreements.collectives += 1
+        self._meter.collectives += 1
         self._meter.operators += call.gpu is not None
         self._meter.seconds += _SECONDS_PER_COLLECTIVE
 
@@ -132,8 +127,8 @@ class Follower(RankObserver):
         self._note_unfinished_reduction()
 
     def end(self, stall: Deadlock) -> NoReturn:
-        shared_store = self._meter.agreements.shared_store
-        if shared_store is not None and shared_store.check(["stopped"]):  # a peer has spent its budget of work
+        shared_store = self._meter.peers and self._meter.peers.store
+        if shared_store is not None and shared_store.check(["stopped"]):  # a peer was ended by us
             self._update(stall=None)
             self._recorder.exit(int(self._recorder.facts.died_of_memory))
         if stall.kind != "left":
@@ -144,7 +139,7 @@ class Follower(RankObserver):
     def _end_process(self) -> None:
         if not self._recorder.facts.stop:
             self._note_unfinished_reduction()
-        elif (shared_store := self._meter.agreements.shared_store) is not None:
+        elif (shared_store := self._meter.peers and self._meter.peers.store) is not None:
             shared_store.set("stopped", "")
 
     def _wrap(self, construct: Callable[..., None], wrapper: Any, *args: Any, **kwargs: Any) -> None:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from torch.utils.data import BatchSampler
@@ -18,21 +17,16 @@ from ...probe.work_meter import Meter
 from .survey_file import SurveyFile
 
 _PARAMETERS = ("dataset", "batch_size", "shuffle", "sampler", "batch_sampler")  # a BatchSampler's size is second too
-_QUICK_EPOCHS = 3  # the second has the optimizer's state and follows an evaluation
 
 
 class Batches:
-    def __init__(
-        self, settings: TrialSettings, survey_file: SurveyFile, meter: Meter, stop: Callable[[], None]
-    ) -> None:
+    def __init__(self, settings: TrialSettings, survey_file: SurveyFile, meter: Meter) -> None:
         self._settings = settings
         self._survey_file = survey_file
         self._meter = meter
-        self._stop = stop
         self._places: dict[int, Place | None] = {}  # by the id of the batch sampler
         self._latest: LoaderUse | None = None
         self._is_new_pass = False
-        self._training_passes = 0
 
     def install(self) -> None:
         events.loader_made.around(functools.partial(self._resize, lambda loader: loader.batch_sampler))
@@ -69,10 +63,3 @@ class Batches:
         if self._latest and self._is_new_pass:
             self._is_new_pass = False
             self._survey_file.add("loaders", dataclasses.replace(self._latest, trains=True))
-            self._training_passes += 1
-            # Only the user's own loops can be cut, so a library would go through all its epochs.
-            is_librarys = (
-                all(pace.site.is_loader for pace in self._meter.running) and len(self._meter.training_loops) < 2
-            )
-            if self._settings.is_quick and is_librarys and self._training_passes > _QUICK_EPOCHS:
-                self._stop()

@@ -1,7 +1,5 @@
 """Makes this process one of `fit`'s trials."""
 
-from collections.abc import Callable
-
 from ...._core.facts.trials import TrialSettings
 from ...._core.import_hooks import when_imported
 from ...probe.loops.hooks import Hooks
@@ -10,9 +8,7 @@ from .definitions import Definitions
 from .survey_file import SurveyFile
 
 
-def begin(
-    settings: TrialSettings, facts_folder: str, entry: ScriptRunner, hooks: Hooks, stop: Callable[[], None]
-) -> None:
+def begin(settings: TrialSettings, facts_folder: str, entry: ScriptRunner, hooks: Hooks) -> None:
     """Call it before any of the user's code is compiled."""
     survey_file = SurveyFile(facts_folder)
     definitions = Definitions(settings, survey_file)
@@ -24,7 +20,7 @@ def begin(
         from ...virtual_gpu.driver import VirtualDriver
         from . import batches, fast_data, model_survey, remedies
 
-        batches.Batches(settings, survey_file, hooks.meter, stop).install()
+        batches.Batches(settings, survey_file, hooks.meter).install()
         if settings.is_unlimited:
             VirtualDriver().lift_capacity()
         if settings.is_quick:

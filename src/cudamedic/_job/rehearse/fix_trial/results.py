@@ -107,9 +107,7 @@ class Results:
 
     def _position(self) -> tuple[int, ...]:
         meter = self._meter
-        if not meter.is_cutting:
-            return ()
-        return meter.steps, meter.arithmetic, *(cut.ran for cut in meter.cuts.values())
+        return (meter.steps, meter.jumped_iterations) if meter.jumped_iterations else ()
 
     def _next_turn(self, source: str, number: int) -> int:
         self._turns[source, number] += 1

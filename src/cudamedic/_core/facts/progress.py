@@ -1,0 +1,73 @@
+"""How far one process of a rehearsal has got, and what it left out on the way."""
+
+from dataclasses import dataclass
+
+from .context import Place
+
+
+@dataclass(frozen=True)
+class DatasetUse:
+    place: Place | None  # of its loader
+    samples_read: int  # each counts once
+    samples: int | None
+
+
+@dataclass(frozen=True)
+class LoopLength:
+    place: Place
+    length: int
+
+
+@dataclass(frozen=True)
+class Jump:
+    """All the jumps in one loop."""
+
+    place: Place
+    iterations: int
+    stack: tuple[Place, ...]  # the user's lines that were running the loop
+
+
+@dataclass(frozen=True)
+class EarlyExit:
+    """A training loop that was left before its last iteration, just after a placeholder had been read."""
+
+    place: Place
+    iterations: int
+    length: int
+    is_by_metric: bool  # a library has said so; otherwise the source must tell
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A step is a backward pass that trains, or in a job that has none, a call of a model."""
+
+    gear: str = "rehearsing"  # or "replaying", "jumping", or "waiting" if it has long taken no step
+    rehearsed_steps: int = 0
+    replayed_steps: int = 0
+    jumped_steps: int = 0
+    steps_left: int | None = None  # in the loops that are running
+    seconds_left: float | None = None  # to replay those
+    optimizer_steps: int = 0
+    evaluations: int = 0
+    checkpoints: int = 0
+    datasets: tuple[DatasetUse, ...] = ()
+    reused_batches: int = 0  # given again in a later epoch, in the place of newly loaded ones
+    loops: tuple[LoopLength, ...] = ()  # those that hold collectives
+    never_ran: tuple[Place, ...] = ()
+    jumps: tuple[Jump, ...] = ()
+    obstacle: str = ""  # why the latest jump could not be made
+    unseen_growth_bytes: int = 0  # what the iterations that were jumped over would have left on the GPUs
+    early_exits: tuple[EarlyExit, ...] = ()
+
+    @property
+    def steps(self) -> int:
+        return self.rehearsed_steps + self.replayed_steps + self.jumped_steps
+
+
+@dataclass(frozen=True)
+class Stop:
+    """The probe ended the process."""
+
+    place: Place | None
+    time: float
+    is_endless_loop: bool  # in which nothing new can happen; otherwise only memory mattered, and enough has been seen
