@@ -20,10 +20,15 @@ class Executor(Protocol):
     def unknowns(self) -> "Unknowns": ...
 
 
+# Has the outermost loops of a method followed like the user's own, so that they can jump. A `while` loop may come with
+# a function that finds its length from its frame.
+follow_loops: Callable[..., None] = lambda _method, _length=None: None  # noqa: E731  (only a rehearsal follows any)
 executor: Executor | None = None  # once torch has been imported, if it can be used
 # Each gives the labels in a library's running frames, from which skipped values choose those that reach the loss.
 label_sources: list[Callable[[], Iterator[Any]]] = []
 # Each may know a loader that only borrows torch's iterators: its true self, its batch size and its number of samples.
 loader_readers: list[Callable[[Any], tuple[Any, int | None, int] | None]] = []
+# Each says, of the frame of a training loop that has just been left, whether a metric stopped it early.
+early_stop_readers: list[Callable[[Any], bool]] = []
 # Each may know how a model is checkpointed.
 block_finders: list[Callable[[Any], "Blocks | None"]] = []

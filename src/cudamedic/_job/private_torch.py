@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.utils._pytree
 
 bindings: Any = torch._C  # for those who patch it
 ExceptionWrapper = torch._utils.ExceptionWrapper  # DataParallel's and DataLoader's
@@ -17,11 +18,23 @@ is_functorch_wrapper: Callable[[Any], bool] = bindings._functorch.is_functorch_w
 storage_id: Callable[[torch.Tensor], int] = bindings._storage_address
 storage_at = bindings._construct_storage_from_data_pointer
 demangle: Callable[[str], str] = bindings._demangle
+use_count: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # Python's references count as one
+flatten = torch.utils._pytree.tree_flatten
 set_jit_fuser = bindings._jit_set_texpr_fuser_enabled
 
 
 def is_in_backward() -> bool:
     return bindings._current_graph_task_id() >= 0
+
+
+def is_tracing() -> bool:
+    """Whether something follows each operator: TorchScript, a dispatch mode or one of functorch's transforms."""
+    is_transformed = bindings._are_functorch_transforms_active()
+    return bool(is_transformed or bindings._len_torch_dispatch_stack() or bindings._get_tracing_state())
+
+
+def has_saved_tensor_hooks() -> bool:
+    return bindings._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
 def is_in_bad_fork() -> bool:

@@ -30,6 +30,7 @@ class Meter:
         self.has_new_inference = False  # arithmetic with no graph has run since an iteration last ended
         self.seconds = 0.0
         self.has_used_gpu = False
+        self.is_on_gpus = False  # on virtual ones, and not in the CPU fallback
         self.read_memory: Callable[[], Memory] = lambda: Memory(0, 0)
         self.share_done: Callable[[], float] = lambda: 0.0  # of the training that is under way; it only rises in it
         self.training_loops: set[tuple[str, int]] = set()  # by file and line

@@ -30,6 +30,7 @@ class GpuListener(RehearsalListener):
         self._driver = VirtualDriver()
         super().__init__(settings, recorder, loops, self._driver)
         meter = loops.meter
+        meter.is_on_gpus = True
         self._counters = MemoryCounters(self._driver)
         self._tracker = MemoryTracker(meter, self.origins, self._counters.update)
         self._shortage = OomHandler(

@@ -2,21 +2,24 @@
 
 import atexit
 import builtins
+import contextlib
 import dataclasses
 import gc
 import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from ..._core.facts import Limit, ProbeSettings, restore
+from ..._core.facts import Failure, Limit, ProbeSettings, restore
 from ..._core.facts.limits import LimitKind
 from ..._core.facts.trials import PIPES_VARIABLE, TRIAL_VARIABLE, TrialSettings
 from ..._core.import_hooks import when_imported
+from ..._core.patching import Function
 from .. import extensions, selftest
 from ..operators.support import CUDA_BUILD_ADVICE, why_no_cuda, why_too_old, why_unsupported
 from ..probe.failures.capture import Failures
+from ..probe.frames import Position
 from ..probe.loops.hooks import Hooks
-from ..probe.loops.rewrite import HOOKS
+from ..probe.loops.rewrite import HOOKS, follow_loops
 from ..probe.recorder import Recorder
 from ..probe.work_meter import Meter
 from .run_script import ScriptRunner
@@ -134,11 +137,32 @@ class _Probe:
             from .gpu_listener import GpuListener
 
             self._listener = GpuListener(self._settings, self._recorder, self._hooks.loops)
-        self._listener.install()
-        extensions.executor = self._listener.executor
-        self._hooks.made = self._listener.origins.made
-        self._failures.inspect = self._listener.inspect
+        self._install_listener(self._listener)
         self._failures.follow_wrapped_exceptions(ExceptionWrapper)
+
+    def _install_listener(self, listener: "RehearsalListener") -> None:
+        from ..fast_forward.install import FastForward, meets_tracked_counter
+
+        fast_forward = FastForward(self._settings, self._recorder, self._hooks, listener.loaders)
+        listener.on_executor = lambda: fast_forward.install_gears(listener.executor, listener.recorders)
+        listener.install()
+        fast_forward.install()
+        listener.activity.after_model.append(fast_forward.counter.note_call)
+        if fast_forward.gear:
+            listener.on_large_output = fast_forward.gear.note_large_output
+        extensions.executor, extensions.follow_loops = listener.executor, self._follow_loops
+        self._hooks.made = listener.origins.made
+
+        def inspect(error: BaseException, positions: list[Position], failure: Failure) -> Failure:
+            failure = dataclasses.replace(failure, met_tracked_counter=meets_tracked_counter(positions))
+            return listener.inspect(error, positions, failure)
+
+        self._failures.inspect = inspect
+
+    def _follow_loops(self, method: Function | None, length: Function | None = None) -> None:
+        with contextlib.suppress(OSError, TypeError):  # this release has no such method, or came without its source
+            for line in follow_loops(method) if method else ():
+                self._hooks.loops.lengths.update({line: length} if length else {})
 
     def _end(self) -> None:
         self._failures.record_swallowed()

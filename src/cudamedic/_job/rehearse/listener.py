@@ -54,7 +54,7 @@ class RehearsalListener(Listener):
         self._samples = Samples(self.origins)
         self.loaders = Loaders(meter, loops, self.origins, self._samples)
         self._observations = Observations(self.origins, self.loaders)
-        self._activity = Activity(meter)
+        self.activity = self._activity = Activity(meter)
         self._graphs = Graphs(self._activity)
         self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().context())
         self._violations = Violations(self._inspector, self.loaders, self._samples, self._non_finites)
@@ -63,11 +63,13 @@ class RehearsalListener(Listener):
         # For replay. Each gets every operator with its inputs and outputs, while it is in the list.
         self.recorders: list[Callable[[Operator, list[Tensor], list[Tensor]], None]] = []
         self.on_large_output: Callable[[Operator, Tensor], None] = lambda _operator, _output: None  # in replay
+        self.on_executor: Callable[[], None] = lambda: None  # once there is one, and before anything is followed
         self._has_seen_batch = False
         self._counted_seconds = 0.0
         self._first_cpu_step_time = 0.0
 
     def install(self) -> None:
+        self.on_executor()
         self.loaders.install()
         self._activity.install()
         self._graphs.install()

@@ -44,16 +44,16 @@ def length_of(items: Any) -> int | None:
 class Loop:
     """One run of one loop, or one pass over a loader."""
 
-    def __init__(self, site: Site, steps: int, find_length: Callable[[], int | None]) -> None:
+    def __init__(self, site: Site, steps: int, collectives: int, find_length: Callable[[], int | None]) -> None:
         self.site = site
         self.thread = threading.get_ident()
         self.length: int | None = None
         self.position = 0  # the iterations that have begun, or have been jumped over
         self.first_steps = self.steps_at_head = steps
+        self.first_collective = collectives
         self.find_length: Callable[[], int | None] | None = find_length
         self.skip: Callable[[int], None] | None = None  # drops so many items, if they are only numbers
-        self.is_endless = False  # its items never run out
-        self.is_exhausted = False
+        self.has_used_gpu = False
         self.follower: Follower | None = None
 
 
@@ -66,12 +66,12 @@ class Loops:
         self.gpu_sites: set[Site] = set()
         self.steps: Callable[[], int] = lambda: 0
         self.follow: Callable[[Loop], Follower | None] = lambda _loop: None  # asked once a loop has used a GPU
-        self.on_close: list[Callable[[Loop], None]] = []
+        self.on_close: list[Callable[[Loop, FrameType | None], None]] = []
         self.lengths: dict[tuple[str, int], Callable[[FrameType], int | None]] = {}  # of libraries' `while` loops
         self._runs: Counter[tuple[str, int, bool]] = Counter()
 
     def open(self, site: Site, find_length: Callable[[], int | None]) -> Loop:
-        loop = Loop(site, self.steps(), find_length)
+        loop = Loop(site, self.steps(), self.meter.collectives, find_length)
         self.running.append(loop)
         return loop
 
@@ -82,13 +82,14 @@ class Loops:
             if loop.follower:
                 loop.follower.close(frame)
             for listener in self.on_close if loop.site in self.gpu_sites else ():
-                listener(loop)
+                listener(loop, frame)
             loop.follower = None
 
     def begin_iteration(self, loop: Loop, frame: FrameType) -> None:
         """After one that used a GPU."""
         self.meter.end_iteration()
-        if loop.follower is None:
+        if not loop.has_used_gpu:
+            loop.has_used_gpu = True
             self.gpu_sites.add(loop.site)
             for other in list(self.running):
                 if (find := other.find_length) and other.thread == loop.thread:
@@ -145,7 +146,6 @@ class _Items:
         self.loop = loop = loops.open(site, lambda: length_of(items))
         is_bar = any(base.__name__ == "tqdm" for base in type(items).__mro__)
         source = items.iterable if is_bar else items  # type: ignore[attr-defined]
-        loop.is_endless = _is_endless(source)
         if isinstance(source, range):
             self._step = source.step
             if not is_bar:
@@ -154,7 +154,7 @@ class _Items:
                 loop.skip = _drainer(self._iterator)
         elif isinstance(source, itertools.count):
             self._step, loop.skip = int("," not in repr(source)), _drainer(self._iterator)
-        elif loop.is_endless:
+        elif _is_endless(source):
             loop.skip = lambda _count: None  # any of its items can stand for another
 
     def __iter__(self) -> Iterator[Any]:
@@ -165,9 +165,7 @@ class _Items:
         if self._meter.operators != self._operators_seen and loop.position:
             self._loops.begin_iteration(loop, sys._getframe(1))
         self._operators_seen = self._meter.operators
-        loop.is_exhausted = True
         item = next(self._iterator)
-        loop.is_exhausted = False
         loop.position += 1
         if self._step and loop.follower:
             item = loop.follower.counter(item, self._step)

@@ -96,6 +96,7 @@ class Pass:
     def __init__(self, loops: Loops, loader: Any, reading: Reading) -> None:
         self.loader: Any = loader
         self.reading = reading
+        self.has_ended = False
         self.loop = loops.open(Site(*(reading.line or ("", 0))), lambda: length_of(loader))
         self.drawn: deque[Any] = deque()  # the indices of the batches that have yet to be given
         self.operators_seen = loops.meter.operators
@@ -168,8 +169,8 @@ class Loaders:
         return batch
 
     def _end_pass(self, this: Pass) -> None:
-        if not this.loop.is_exhausted:
-            this.loop.is_exhausted = True
+        if not this.has_ended:
+            this.has_ended = True
             this.reading.whole_passes += 1
             self._loops.close(this.loop, None)
 

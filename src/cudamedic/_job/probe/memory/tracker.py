@@ -28,7 +28,8 @@ class MemoryTracker:
     def install(self, activity: Activity, graphs: Graphs) -> None:
         self.ledger.install()
         self.ledger.on_replay.append(self._add)
-        activity.before_model += [self.categories.note_model, lambda site, _layers: self.note_call(site)]
+        activity.before_model.append(self.categories.note_model)
+        activity.before_any_model.append(self.note_call)
         activity.after_optimizer.append(self.categories.note_optimizer)
         graphs.after_backward += [self.categories.note_end_of_backward, self._growths.note_step]
 

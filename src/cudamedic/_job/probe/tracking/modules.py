@@ -100,6 +100,9 @@ class Activity:
         self.uses_autocast = False
         self.last_site: CallSite | None = None  # of a model that has weights
         self.before_model: list[Callable[[CallSite, list[tuple[nn.Module, Layer]]], None]] = []
+        self.before_any_model: list[Callable[[CallSite], None]] = []  # these alone hear of a replayed call
+        self.after_model: list[Callable[[nn.Module], None]] = []  # one that has weights
+        self._layers: dict[CallSite, dict[int, Layer]] = {}  # of the model that each last called
         self.before_optimizer: list[Callable[[torch.optim.Optimizer], None]] = []
         self.after_optimizer: list[Callable[[torch.optim.Optimizer], None]] = []
 
@@ -129,16 +132,15 @@ class Activity:
         is_main = threading.current_thread() is threading.main_thread()
         key = frames.user_line(sys._getframe()), type(model).__name__, not model.training, torch.is_grad_enabled()
         site = self.sites.get(key) or self.sites.setdefault(key, CallSite(key[0], _name_of(model), *key[2:]))
-        layers = _layers_of(model, site.model)
-        site.has_weights = site.has_weights or any(module._parameters for module, _ in layers)
         site.is_differentiated |= is_recomputing or not is_main  # another thread numbers its nodes apart
-        for listener in self.before_model:
-            listener(site, layers)
+        layers = self._layers.get(site, {})
+        if not self._meter.is_replaying or id(model) not in layers:
+            layers = self._layers[site] = self._survey(model, site)
+        for listener in self.before_any_model:
+            listener(site)
         if site.has_weights:
             self.last_site = site
-        thread.layers = {id(module): layer for module, layer in layers}
-        thread.layer, thread.site = layers[0][1], site
-        del layers
+        thread.layers, thread.layer, thread.site = layers, layers[id(model)], site
         first_node = next_node_number()
         try:
             result = call(model, *args, **kwargs)
@@ -149,7 +151,16 @@ class Activity:
                 self._awaiting_backward.add(site)
         outputs = tensors_in(result.values() if isinstance(result, dict) else [result])
         site.returns_graph = any(output.requires_grad for output in outputs)
+        for notice in self.after_model if site.has_weights and not is_recomputing and self._meter.has_used_gpu else ():
+            notice(model)
         return result
+
+    def _survey(self, model: nn.Module, site: CallSite) -> dict[int, Layer]:
+        layers = _layers_of(model, site.model)
+        site.has_weights = site.has_weights or any(module._parameters for module, _ in layers)
+        for listener in () if self._meter.is_replaying else self.before_model:
+            listener(site, layers)
+        return {id(module): layer for module, layer in layers}
 
     def bare_site(self, line: Line | None) -> CallSite:
         """For arithmetic outside any module, which stands for a model where a job has none."""
@@ -157,6 +168,8 @@ class Activity:
 
     def _pass_optimizer(self, is_entering: bool, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self._is_in_optimizer = is_entering
+        if self._meter.is_replaying:
+            return
         for listener in self.before_optimizer if is_entering else self.after_optimizer:
             listener(optimizer)
 

@@ -1,0 +1,120 @@
+"""Joins the gears to the probe of one process."""
+
+import dataclasses
+import time
+from typing import Any
+
+import torch
+
+from ..._core import facts
+from ..._core.source import syntax
+from .. import private_torch
+from ..extensions import Executor
+from ..probe import frames
+from ..probe.loops.hooks import Hooks
+from ..probe.loops.iterators import Site
+from ..probe.loops.loaders import Loaders
+from ..probe.progress import StepCounter
+from ..probe.recorder import Recorder
+from .jump.counters import is_tracked
+from .jump.jumper import Jumper, Jumps
+from .jump.tracker import Job
+from .replay.batches import Batches
+from .replay.calls import Replayer
+from .replay.deferred_memory import DeferredMemory
+from .replay.gear import Gear
+from .replay.optimizers import OptimizerReplayer
+
+# In nominal seconds.
+_WARM_SECONDS = 12.0  # for a job that replay cannot help
+_SECONDS_PER_STEP = 0.001
+# Where only memory matters, the job is ended after so much, or after the second if its optimizer has yet to step twice.
+_ENOUGH_SECONDS = 8.0
+_MORE_THAN_ENOUGH_SECONDS = 60.0
+_FRAMES_THAT_MAY_CHECK_TYPES = 3
+
+
+class FastForward:
+    def __init__(self, settings: facts.ProbeSettings, recorder: Recorder, hooks: Hooks, loaders: Loaders) -> None:
+        self._settings = settings
+        self._recorder = recorder
+        self._hooks = hooks
+        self._meter = meter = hooks.meter
+        self.counter = StepCounter(hooks.loops, loaders)
+        self._deferred = DeferredMemory(self._allocated_bytes)
+        self.gear: Gear | None = None
+        job = Job(meter, loaders, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
+        self._jumps = Jumps(job, hooks, settings.seconds_allowed, self._is_warm)
+        self._batches = Batches(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)
+        self._gpus: list[int] = []
+        self._optimizer_steps_before = 0
+
+    def install_gears(self, executor: Executor, recorders: list[Any]) -> None:
+        """Before the rest of the probe subscribes to calls and batches, so that it sees the replayed ones too."""
+        if not self._settings.fast_forwards:
+            return
+        self.gear = gear = Gear(self._meter, executor, self._deferred)
+        replayer = Replayer(self._meter, gear, self._deferred, executor.unknowns, recorders)
+        replayer.install()
+        OptimizerReplayer(self._meter, gear, executor.unknowns).install()
+        self._batches.install()
+        self.counter.replays, self.counter.jumped_steps = lambda: replayer.replays, lambda: self._jumps.steps
+        self._hooks.loops.follow = lambda loop: Jumper(self._jumps, loop)
+        self._jumps.on_endless = self._stop_endless_loop
+
+    def install(self) -> None:
+        self.counter.install()
+        self.counter.on_step = self._note_step
+        self._recorder.collectors.append(self._collect)
+
+    def _is_warm(self) -> bool:
+        return self._jumps.is_hurried or bool(self.gear and self.gear.is_on) or self._meter.seconds > _WARM_SECONDS
+
+    def _novelties(self) -> int:
+        return self.gear.novelties if self.gear else 0
+
+    def _allocated_bytes(self) -> int:
+        if not self._meter.is_on_gpus:
+            return 0
+        if not self._meter.is_replaying:
+            self._gpus = list(filter(private_torch.has_context, range(torch.cuda.device_count())))
+        return sum(private_torch.memory_stats(index)["allocated_bytes"]["all"]["current"] for index in self._gpus)
+
+    def _note_step(self) -> None:
+        meter = self._meter
+        meter.seconds += _SECONDS_PER_STEP
+        if not self._jumps.is_hurried:
+            self._optimizer_steps_before = self.counter.optimizer_steps
+            return
+        has_stepped = not meter.steps or self.counter.optimizer_steps >= self._optimizer_steps_before + 2
+        seconds = meter.measuring_seconds if meter.is_measuring else meter.seconds
+        if seconds > (_ENOUGH_SECONDS if has_stepped else _MORE_THAN_ENOUGH_SECONDS):
+            self._stop(frames.here(), is_endless_loop=False)
+
+    def _stop_endless_loop(self, site: Site) -> None:
+        self._stop(syntax.place(site.file, site.line), is_endless_loop=True)
+
+    def _stop(self, place: facts.Place | None, *, is_endless_loop: bool) -> None:
+        self._recorder.record(stop=facts.Stop(place, time.time(), is_endless_loop))
+        self._recorder.exit(1 if self._recorder.facts.died_of_memory else 0)
+
+    def _collect(self) -> dict[str, Any]:
+        if self._meter.is_measuring or private_torch.is_in_bad_fork():  # the job has ended, or this is not the job
+            return {}
+        jumps, progress = self._jumps, self.counter.progress()
+        changes: dict[str, Any] = {
+            "gear": "jumping" if self._hooks.tracker and jumps.made and progress.gear != "waiting" else progress.gear,
+            "jumped_steps": jumps.steps,
+            "jumps": tuple(jumps.made.values()),
+            "obstacle": jumps.obstacle,
+            "unseen_growth_bytes": int(jumps.unseen_growth_bytes),
+            "reused_batches": self._batches.reused,
+        }
+        return {"progress": dataclasses.replace(progress, **changes)}
+
+
+def meets_tracked_counter(positions: list[frames.Position]) -> bool:
+    """Whether a library that has just raised an error had been handed one. It may take only the plain types."""
+    innermost = [frame for frame, _ in positions[-_FRAMES_THAT_MAY_CHECK_TYPES:]]
+    libraries = (frame for frame in innermost if not frames.is_users[frame.f_code.co_filename])
+    return any(is_tracked(value) for frame in libraries for value in frames.variables(frame).values())

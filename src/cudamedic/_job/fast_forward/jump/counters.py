@@ -1,0 +1,170 @@
+"""Numbers that know how they move from one iteration to the next, and tell the tracker what the job asks of them.
+
+They stand in the place of a loop's counters while a jump is prepared, in the user's code and in libraries alike. Each is
+a true `int` or `float`, and is copied and saved as a plain one.
+
+Blind spot: C code reads one unnoticed, as `math.cos(step)`, `int(step)` and `0.5 * step` do.
+"""
+
+import math
+import numbers
+import operator
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple, Protocol
+
+RELAYS_ERRORS = True  # see _core/patching.py
+
+Operation = Callable[[Any, Any], Any]
+
+
+class Motion(NamedTuple):
+    slope: float  # for each iteration
+    is_even: bool = True  # otherwise only the slope's sign is known
+    period: int = 0  # if the number is a remainder
+
+
+class Observer(Protocol):
+    """One iteration of one tracker. A number from an earlier one is a constant."""
+
+    is_current: bool
+
+    def compared(self, frame: FrameType, test: Operation, value: Any, motion: Motion, other: Any) -> None: ...
+    def rounded(self, value: float, motion: Motion) -> Motion | None: ...
+    def wrapped(self, value: int, motion: Motion, period: int) -> Motion | None: ...
+    def unwrapped(self, value: Any, motion: Motion) -> Motion | None: ...
+    def hashed(self, frame: FrameType, value: Any, motion: Motion) -> None: ...
+
+
+def plain(number: Any) -> Any:
+    kind = type(number)
+    return int.__index__(number) if kind is TrackedInt else float.__pos__(number) if kind is TrackedFloat else number
+
+
+def is_tracked(value: Any) -> bool:
+    return type(value) in (TrackedInt, TrackedFloat)
+
+
+def motion_of(value: Any) -> Motion | None:
+    return value.motion if is_tracked(value) and value.observer.is_current else None
+
+
+def track(value: Any, motion: Motion | None, observer: Observer) -> Any:
+    if motion is None or not motion.slope or type(value) not in (int, float):
+        return value
+    number: Any = TrackedInt(value) if type(value) is int else TrackedFloat(value)
+    number.motion, number.observer = motion, observer
+    return number
+
+
+def _calculate(operation: Operation, left: Any, right: Any) -> Any:
+    if not isinstance(left, (int, float)) or not isinstance(right, (int, float)):
+        return NotImplemented
+    a, b = plain(left), plain(right)
+    value = operation(a, b)
+    observer = next((each.observer for each in (left, right) if motion_of(each)), None)
+    if observer is None:
+        return value
+    motions = [(motion := motion_of(each)) and observer.unwrapped(plain(each), motion) for each in (left, right)]
+    if operation in (operator.add, operator.sub) and any(motion and motion.is_even for motion in motions):
+        motions = [motion if motion and motion.is_even else None for motion in motions]  # as in `step - last_saved`
+    of_left, of_right = motions
+    da, db = (motion.slope if motion else 0 for motion in motions)
+    is_even = all(motion.is_even for motion in motions if motion)
+    if operation in (operator.add, operator.sub):
+        return track(value, Motion(operation(da, db), is_even), observer)
+    if operation is operator.mul and not (of_left and of_right):
+        return track(value, Motion(da * b + a * db, is_even), observer)
+    if of_left and not of_right and b:
+        if operation is operator.truediv:
+            return track(value, Motion(da / b, is_even), observer)
+        if operation is operator.floordiv:
+            return track(value, observer.rounded(a / b, Motion(da / b, is_even)), observer)
+        if operation is operator.mod and type(value) is int and b > 0:
+            return track(value, observer.wrapped(value, of_left, b), observer)
+    try:
+        return track(value, Motion(float(operation(a + da, b + db) - value), is_even=False), observer)
+    except (ArithmeticError, TypeError):
+        return value
+
+
+def _arithmetic(operation: Operation) -> tuple[Operation, Operation]:
+    return lambda self, other: _calculate(operation, self, other), lambda self, other: _calculate(
+        operation, other, self
+    )
+
+
+def _comparison(test: Operation) -> Operation:
+    def compare(self: Any, other: Any) -> Any:
+        if not isinstance(other, numbers.Real):
+            return NotImplemented
+        value, limit, own, theirs = plain(self), plain(other), motion_of(self), motion_of(other)
+        if own and theirs and not own.period:
+            if motion := motion_of(self - other):
+                self.observer.compared(sys._getframe(1), test, value - limit, motion, 0)
+        elif own:
+            self.observer.compared(sys._getframe(1), test, value, own, limit)
+        elif theirs:
+            other.observer.compared(sys._getframe(1), _MIRRORED.get(test, test), limit, theirs, value)  # type: ignore[attr-defined]
+        return test(value, limit)
+
+    return compare
+
+
+_MIRRORED: dict[Operation, Operation] = {
+    operator.lt: operator.gt,
+    operator.gt: operator.lt,
+    operator.le: operator.ge,
+    operator.ge: operator.le,
+}
+
+
+class _Tracked:
+    motion: Motion
+    observer: Observer
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
+
+    def __divmod__(self, other: Any) -> Any:
+        return (self // other, self % other) if isinstance(other, (int, float)) else NotImplemented
+
+    def __neg__(self) -> Any:
+        return 0 - self if plain(self) else -plain(self)
+
+    def __bool__(self) -> bool:
+        if motion := motion_of(self):
+            self.observer.compared(sys._getframe(1), operator.ne, plain(self), motion, 0)
+        return bool(plain(self))
+
+    def __hash__(self) -> int:
+        if motion := motion_of(self):
+            self.observer.hashed(sys._getframe(1), plain(self), motion)
+        return hash(plain(self))
+
+    def __reduce_ex__(self, _protocol: Any) -> Any:
+        return type(plain(self)), (plain(self),)
+
+
+class TrackedInt(_Tracked, int):  # type: ignore[misc]
+    pass
+
+
+def _rounding(function: Callable[[float], int]) -> Callable[[Any], int]:
+    def to_integer(self: Any) -> int:
+        if (motion := motion_of(self)) and math.isfinite(self):
+            self.observer.rounded(plain(self), motion)
+        return function(plain(self))
+
+    return to_integer
+
+
+class TrackedFloat(_Tracked, float):  # type: ignore[misc]
+    __int__, __trunc__, __floor__, __ceil__ = map(_rounding, (int, math.trunc, math.floor, math.ceil))

@@ -1,0 +1,86 @@
+"""Tells from successive snapshots which numbers are counters, and how each moves."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .counters import Motion, Observer, is_tracked, motion_of, plain, track
+from .variables import Snapshot
+
+_STREAK_AFTER_A_RESET = 3
+
+
+@dataclass
+class _History:
+    value: Any
+    change: Any = None  # in the latest iteration
+    streak: int = 0  # of iterations with that change
+    changes_seen: int = 0
+    direction: int = 0
+    has_turned: bool = False
+    period: int = 0  # if it is kept as a remainder, as a ring buffer's position is
+
+    def note(self, value: Any) -> None:
+        change = value - self.value
+        change = change % self.period if self.period else change
+        is_same = self.change is not None and math.isclose(change, self.change, rel_tol=1e-9)
+        self.value, self.change, self.streak = value, change, self.streak + 1 if is_same else 1
+        self.changes_seen += 1
+        if change:
+            direction = 1 if change > 0 else -1
+            self.has_turned |= direction == -self.direction
+            self.direction = direction
+
+    def motion(self) -> Motion | None:
+        """None for a constant, and for what goes up and down as data do."""
+        needed = _STREAK_AFTER_A_RESET if self.has_turned else min(2, self.changes_seen)
+        if self.change and math.isfinite(self.change) and self.streak >= needed:
+            return Motion(self.change, period=self.period)
+        return Motion(self.direction, is_even=False) if self.direction and not self.has_turned else None
+
+
+class Histories:
+    def __init__(self) -> None:
+        self._histories: dict[int, _History] = {}
+        self._motions: dict[int, Motion] = {}
+        self._lengths: dict[int, tuple[int, int]] = {}
+        self._positions: dict[int, tuple[Any, str]] = {}
+        self.growing: set[int] = set()  # the ids of containers
+        self.unmovable = ""  # the name of something that has just moved on, and that a jump cannot move
+        self.has_uneven_counters = False
+
+    def note(self, snapshot: Snapshot) -> bool:
+        """Whether the integers move as they did."""
+        histories, earlier = {}, self._motions
+        for path, number in snapshot.numbers.items():
+            if history := self._histories.get(path):
+                if motion := motion_of(number.value):
+                    history.period = motion.period
+                history.note(plain(number.value))
+            histories[path] = history or _History(plain(number.value))
+        self._histories = histories
+        self._motions = {path: motion for path, history in histories.items() if (motion := history.motion())}
+        counters = {path: motion for path, motion in self._motions.items() if type(histories[path].value) is int}
+        self.has_uneven_counters = not all(motion.is_even for motion in counters.values())
+
+        grown = (now for path, now in snapshot.lengths.items() if now[0] > self._lengths.get(path, now)[0])
+        self.growing.update(identity for _, identity in grown)
+        moved = [now[1] for path, now in snapshot.positions.items() if now != self._positions.get(path, now)]
+        self.unmovable = next(iter(moved), "")
+        self._lengths, self._positions = snapshot.lengths, snapshot.positions
+        return all(earlier.get(path) == motion for path, motion in counters.items() if motion.is_even)
+
+    def move_on(self, snapshot: Snapshot, iterations: int, observer: Observer) -> None:
+        """Put tracked numbers in the place of the counters, as they will be after so many iterations."""
+        for path, motion in self._motions.items():
+            history = self._histories[path]
+            if motion.is_even and snapshot.numbers[path].holder is not None:
+                history.value += iterations * motion.slope
+                history.value = history.value % motion.period if motion.period else history.value
+            snapshot.numbers[path].set(track(history.value, motion, observer))
+
+
+def restore(snapshot: Snapshot) -> None:
+    for number in snapshot.numbers.values():
+        if is_tracked(number.value):
+            number.set(plain(number.value))

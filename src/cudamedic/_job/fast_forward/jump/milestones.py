@@ -1,0 +1,218 @@
+"""Learns, from what the job asks of its tracked counters, in which later iterations an answer would change.
+
+A test such as `step == 5000` or `epoch > 10` gives one milestone. One such as `step % 500 == 0` recurs, and gives
+milestones until it has held twice since the job last did anything new.
+"""
+
+import ast
+import dis
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from ...._core.source import syntax
+from ...probe import frames
+from .counters import Motion, Operation, motion_of, plain, track
+
+RELAYS_ERRORS = True  # see _core/patching.py
+
+_VISITS = 2
+_LONGEST_CYCLE_TO_RUN = 2000  # iterations
+_MAX_ROUNDINGS = 200  # a quotient that changes more often than this is not followed to each change
+_MAX_KEYS = 100_000
+_COMPARES = dis.opmap["COMPARE_OP"]
+
+
+@dataclass
+class _Recurring:
+    cycle: int  # in iterations
+    due: int = 0
+    visits: int = 0
+    last_visit: int = -1
+
+
+class Milestones:
+    """Iterations are counted from the start of the tracking."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self.iterations_left = math.inf
+        self.single: set[int] = set()
+        self.periods: set[int] = set()  # the short ones, in iterations
+        self.obstacles: dict[Any, str] = {}  # what the job tests or reads, and no jump can move truly
+        self.cycle_to_run = 0  # each value of some remainder matters, so that many iterations must run in a row
+        self.growing: set[int] = set()  # the ids of containers
+        self.recurring: dict[Any, _Recurring] = {}
+        self.float_limits: dict[Any, int] = {}  # with the iteration in which each was first seen
+        self.iteration = Iteration(self)
+
+    def begin_iteration(self, number: int) -> None:
+        self.iteration.is_current = False
+        self.now, self.iteration = number, Iteration(self)
+
+    def has_just_passed_one(self) -> bool:
+        passed = {milestone for milestone in self.single if milestone <= self.now}
+        self.single -= passed
+        return bool(passed)
+
+    def forget_visits(self) -> None:
+        for test in self.recurring.values():
+            test.visits = 0
+
+    def next_one(self) -> float:
+        """After the iteration that is now ending."""
+        tests = (test for test in self.recurring.values() if test.visits < _VISITS)
+        due = (self.now + 1 + (test.due - self.now - 1) % test.cycle for test in tests)
+        return min((*self.single, *due), default=math.inf)
+
+    def add(self, distance: float, slope: float) -> None:
+        """A milestone for when a counter will have moved so far."""
+        iterations = distance / slope
+        if 0 <= iterations < self.iterations_left:
+            self.single.add(self.now + max(math.ceil(iterations), 1))
+
+    # The two hooks that `rewrite` puts in the user's code.
+
+    def indexed(self, container: Any) -> Any:
+        return container if isinstance(container, (dict, type)) else _Indexed(container, self.iteration)
+
+    def measuring(self, length_of: Callable[..., Any]) -> Callable[..., Any]:
+        def measure(container: Any) -> Any:
+            own = getattr(type(container), "__len__", None)
+            if hasattr(own, "__code__") and type(plain(length := own(container))) is int and length >= 0:  # type: ignore[misc]
+                return length
+            is_growing = id(container) in self.growing
+            return track(len(container), Motion(1, is_even=False) if is_growing else None, self.iteration)
+
+        return measure if length_of is len else length_of
+
+
+class Iteration:
+    """Hears what is asked of the counters in one iteration."""
+
+    def __init__(self, milestones: Milestones) -> None:
+        self._milestones = milestones
+        self.is_current = True
+
+    def compared(self, frame: FrameType, test: Operation, value: Any, motion: Motion, other: Any) -> None:
+        milestones = self._milestones
+        site, is_equality = (frame.f_code, frame.f_lasti, other), test in (operator.eq, operator.ne)
+        if isinstance(value, float) and milestones.float_limits.setdefault(site, milestones.now) == milestones.now:
+            return  # so far it may be a metric, which is new each time, and no limit
+        if motion.period and is_equality:
+            if motion.is_even or frames.is_users[frame.f_code.co_filename]:
+                self._note_recurring((*site, motion.period), value, motion, other)
+        elif (steady := self.unwrapped(value, motion)) is None or not math.isfinite(other - value):
+            pass
+        elif steady.is_even:
+            if not is_equality or (value != other and (other - value) % steady.slope == 0):
+                milestones.add(other - value, steady.slope)
+        elif frames.is_users[frame.f_code.co_filename] and frame.f_code.co_code[frame.f_lasti] == _COMPARES:
+            milestones.obstacles.pop(site, None)
+            if (other - value) * steady.slope > 0:
+                milestones.obstacles[site] = f"line {frame.f_lineno} tests a number that moves unevenly"
+
+    def _note_recurring(self, key: Any, value: int, motion: Motion, wanted: Any) -> None:
+        milestones, slope, period = self._milestones, int(motion.slope), motion.period
+        divisor = math.gcd(slope, period) if motion.is_even else 1
+        if not 0 <= wanted < period or (wanted - value) % divisor:
+            return
+        cycle = period // divisor if motion.is_even else 1
+        test = milestones.recurring.setdefault(key, _Recurring(cycle))
+        if value == wanted and test.last_visit != milestones.now:
+            test.visits, test.last_visit = test.visits + 1, milestones.now
+        wait = int(wanted - value) // divisor * pow(slope // divisor, -1, cycle) % cycle or cycle
+        due = milestones.now + wait
+        test.cycle, test.due = cycle, min(test.due, due) if test.due > milestones.now else due
+
+    def wrapped(self, value: int, motion: Motion, period: int) -> Motion | None:
+        if motion.is_even and motion.slope % period == 0:
+            return None
+        if motion.is_even:
+            self._milestones.periods.add(period // math.gcd(int(motion.slope), period))
+        return motion._replace(period=period)
+
+    def unwrapped(self, value: Any, motion: Motion) -> Motion | None:
+        """For any use of a remainder but a test for equality. Within a long period it is a counter like any other."""
+        if not motion.period or not motion.is_even:
+            return None if motion.period else motion
+        cycle = motion.period // math.gcd(int(motion.slope), motion.period)
+        if cycle <= _LONGEST_CYCLE_TO_RUN:
+            self._milestones.cycle_to_run = max(self._milestones.cycle_to_run, cycle)
+            return None
+        self._milestones.add((motion.period if motion.slope > 0 else -1) - value, motion.slope)
+        return Motion(motion.slope)
+
+    def rounded(self, value: float, motion: Motion) -> Motion | None:
+        if not motion.is_even or motion.slope == int(motion.slope):
+            return Motion(int(motion.slope)) if motion.is_even else motion
+        milestones, gap = self._milestones, 1 / abs(motion.slope)
+        if milestones.iterations_left > _MAX_ROUNDINGS * gap and gap < _LONGEST_CYCLE_TO_RUN:
+            return Motion(motion.slope, is_even=False)
+        # A hair less, since the quotient was rounded.
+        milestones.add((math.floor(value) + (motion.slope > 0) - value) * (1 - 1e-9), motion.slope)
+        return None
+
+    def hashed(self, frame: FrameType, value: Any, motion: Motion) -> None:
+        """As `epoch in schedule` does. Each key of a dict or set on that line is taken for a limit."""
+        if steady := self.unwrapped(value, motion):
+            for key in _keys_at(frame):
+                self.compared(frame, operator.eq, value, steady, key)
+
+    def read_at(self, container: Any, index: Any, *, is_whole_index: bool) -> None:
+        if not (motion := motion_of(index)) or not (steady := self.unwrapped(plain(index), motion)):
+            return
+        is_table = isinstance(container, (list, tuple)) or (
+            type(container).__name__,
+            getattr(container, "ndim", 0),
+        ) == (
+            "ndarray",
+            1,
+        )
+        start, slope = plain(index), int(steady.slope)
+        if not (is_table and is_whole_index and steady.is_even and 0 <= start < len(container) and slope > 0):
+            self._milestones.obstacles["data"] = "each iteration reads other data"
+            return
+        entry, end = container[start], len(container)
+        if not isinstance(entry, float):  # a schedule of rates changes no path
+            is_same = functools.partial(_is_same_setting, entry)
+            end = next((at for at in range(start + slope, end, slope) if not is_same(container[at])), end)
+        self._milestones.add(end - start, slope)
+
+
+def _is_same_setting(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) and isinstance(one, (int, str)) and one == other)
+
+
+class _Indexed:
+    def __init__(self, container: Any, iteration: Iteration) -> None:
+        self._container = container
+        self._iteration = iteration
+
+    def __getitem__(self, index: Any) -> Any:
+        for part in index if type(index) is tuple else [index]:
+            for bound in (part.start, part.stop) if type(part) is slice else [part]:
+                self._iteration.read_at(self._container, bound, is_whole_index=bound is index)
+        return self._container[index]
+
+
+@functools.cache
+def _operands_at(file: str, line: int) -> tuple[list[str], list[int]]:
+    """The names on a line, and the integers in its displays."""
+    nodes = [node for statement in syntax.enclosing(file, line)[-1:] for node in syntax.own_expressions(statement)]
+    keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
+    keys += [key for node in nodes if isinstance(node, ast.Set) for key in node.elts]
+    return syntax.names_at(file, line), [k.value for k in keys if isinstance(k, ast.Constant) and type(k.value) is int]
+
+
+def _keys_at(frame: FrameType) -> Iterator[int]:
+    names, written = _operands_at(frame.f_code.co_filename, frame.f_lineno)
+    yield from written
+    for name in names:
+        container = frames.look_up(frame, name)
+        if isinstance(container, (dict, set, frozenset)) and len(container) <= _MAX_KEYS:
+            yield from [key for key in container if type(key) is int]

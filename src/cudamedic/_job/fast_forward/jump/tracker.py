@@ -1,0 +1,130 @@
+"""Watches a loop from one iteration to the next, and says how many iterations could be left out with nothing lost.
+
+An iteration here may be several of the loop's own, its stride, so that what counts every fourth one counts evenly.
+"""
+
+import math
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import NamedTuple
+
+from ...operators.costs import MIB
+from ...probe import frames
+from ...probe.loops import untaken_branches
+from ...probe.loops.iterators import Loop
+from ...probe.loops.loaders import Loaders
+from ...probe.work_meter import Meter
+from . import histories, variables
+from .milestones import Milestones
+
+_STEPS_OF_A_LONG_ITERATION = 16
+_ENDLESS_ITERATIONS = 10_000_000  # by which growth is judged, if the loop has no known end
+_HARMLESS_GROWTH_BYTES = 512 * MIB
+
+
+class Job(NamedTuple):
+    """What a tracker watches beside the loop's variables."""
+
+    meter: Meter
+    loaders: Loaders
+    steps: Callable[[], int]
+    novelties: Callable[[], int]
+    in_use_bytes: Callable[[], int]
+
+
+class Tracker:
+    def __init__(self, job: Job, loop: Loop, stride: int) -> None:
+        self._job = job
+        self._loop = loop
+        self.stride = stride
+        self.milestones = Milestones()
+        self.histories = histories.Histories()
+        self.milestones.growing = self.histories.growing
+        self.steps_each = 0
+        self.growth_bytes_each = 0.0
+        self.obstacle = ""
+        self._quiet = -1  # the iterations in a row that have shown nothing new
+        self._unbroken = 0  # and those with no jump between them
+        self._steps, self._novelties, self._unread = job.steps(), job.novelties(), self._first_readings()
+        self._highest_bytes, self._last_rise = job.in_use_bytes(), 0
+
+    @property
+    def is_long(self) -> bool:
+        """Whether each iteration is worth several, as an epoch is."""
+        return self.steps_each >= _STEPS_OF_A_LONG_ITERATION
+
+    def end_iteration(self, frame: FrameType) -> variables.Snapshot:
+        job, milestones = self._job, self.milestones
+        snapshot = variables.take(frame)
+        is_even = self.histories.note(snapshot)
+        self.steps_each = job.steps() - self._steps
+        novelties, unread = job.novelties(), self._first_readings()
+        has_grown = self._has_grown()
+        is_new = milestones.has_just_passed_one() or has_grown or novelties != self._novelties
+        if is_new:
+            milestones.forget_visits()
+        self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown)
+        self._novelties, self._unread = novelties, unread
+        self._quiet = 0 if is_new or self.obstacle or not is_even else self._quiet + 1
+        self._unbroken = 0 if is_new else self._unbroken + 1
+        return snapshot
+
+    def iterations_to_spare(self) -> float:
+        """Infinite if the loop has no known end, and nothing lies ahead."""
+        milestones, margin = self.milestones, 0 if self.is_long else 1
+        if self._quiet < (2 if self.is_long else 4) or self._unbroken < milestones.cycle_to_run:
+            return 0
+        to_milestone = milestones.next_one() - (milestones.now + 1) - margin
+        return max(min(to_milestone, self._iterations_left() - 1 - 3 * margin), 0)
+
+    def begin_iteration(self, snapshot: variables.Snapshot, jumped: int) -> None:
+        milestones = self.milestones
+        milestones.begin_iteration(milestones.now + 1 + jumped)
+        milestones.iterations_left = self._iterations_left()
+        self.histories.move_on(snapshot, jumped, milestones.iteration)
+        self._steps = self._job.steps()
+        if jumped:  # a whole cycle has been seen, or none is needed
+            self._unbroken = max(self._unbroken, milestones.cycle_to_run)
+
+    def close(self, frame: FrameType | None) -> None:
+        self.milestones.iteration.is_current = False
+        if frame is not None:
+            histories.restore(variables.take(frame))
+
+    def _iterations_left(self) -> float:
+        loop = self._loop
+        return math.inf if loop.length is None else (loop.length - loop.position) // self.stride
+
+    def _first_readings(self) -> int:
+        """It rises while some dataset still gives samples that it has not given before."""
+        return sum(each.fact().samples_read for each in self._job.loaders.readings.values() if not each.whole_passes)
+
+    def _has_grown(self) -> bool:
+        """By more than could go on to the loop's end unnoticed."""
+        now, in_use_bytes = self.milestones.now, self._job.in_use_bytes()
+        rise_bytes = in_use_bytes - self._highest_bytes
+        if rise_bytes <= 0:
+            return False
+        each_bytes = rise_bytes / max(now - self._last_rise, 1)
+        self._highest_bytes, self._last_rise = in_use_bytes, now
+        left = min(self._iterations_left(), max(self.milestones.single, default=now + _ENDLESS_ITERATIONS) - now)
+        left = self._iterations_left() if self._loop.length is not None else left
+        is_harmless = each_bytes * left <= min(self._job.meter.read_memory().spare_bytes / 4, _HARMLESS_GROWTH_BYTES)
+        self.growth_bytes_each = each_bytes if is_harmless else 0.0
+        return not is_harmless
+
+    def _find_obstacle(self, *, is_reading: bool, has_grown: bool) -> str:
+        if is_reading:
+            return "its data had not all been read"
+        if has_grown:
+            return "its GPU memory was still growing"
+        if name := self.histories.unmovable:
+            return f"`{name}` moves on in each iteration, and only the job can move it"
+        if branch := next(untaken_branches.never_taken({self._loop.site}, only_by_chance=True), None):
+            return f"chance or the clock decides the branch at line {branch[1]}, which had not yet run"
+        others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
+        if any(map(frames.user_line, others)):
+            return "another thread of the job runs beside it"
+        return next(iter(self.milestones.obstacles.values()), "")

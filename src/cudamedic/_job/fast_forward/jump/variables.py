@@ -1,0 +1,152 @@
+"""Finds the numbers that a running loop can reach, and changes them. It runs none of the job's code.
+
+It walks the variables of the running frames, in libraries too, and their attributes and small containers.
+"""
+
+import contextlib
+import ctypes
+import inspect
+import itertools
+import operator
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from ...._core.tracebacks import is_ours
+from ...probe import frames
+from ...probe.loops.iterators import is_endless_generator
+from .counters import TrackedFloat, TrackedInt
+
+_MAX_OBJECTS = 30_000
+_MAX_DEPTH = 12
+_MAX_ITEMS = 128
+_NUMBERS = (int, float, TrackedInt, TrackedFloat)
+_LEAVES = frozenset({type(None), bool, str, bytes})
+_MODULES_OWN = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
+# What these count is of no concern to the job, or is true only of what has really run.
+_LEFT_ALONE = ("tqdm", "rich", "logging", "threading", "queue", "multiprocessing", "torch.utils.data", "tensorboard")
+
+
+class Number(NamedTuple):
+    value: Any
+    holder: Any  # a frame, a dict, a list, a cell, a class, an object with slots, or None if it cannot be changed
+    key: Any
+
+    def set(self, value: Any) -> None:
+        holder = self.holder
+        if isinstance(holder, FrameType):
+            holder.f_locals[self.key] = value
+            if sys.version_info < (3, 13) and holder.f_code.co_flags & inspect.CO_OPTIMIZED:
+                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(holder), ctypes.c_int(0))
+                holder.f_locals.clear()  # see `frames.variables`
+        elif isinstance(holder, (dict, list)):
+            (dict if isinstance(holder, dict) else list).__setitem__(holder, self.key, value)  # type: ignore[call-overload]
+        elif holder is not None:
+            (type if isinstance(holder, type) else object).__setattr__(holder, self.key, value)
+
+
+class Snapshot(NamedTuple):
+    """Each is keyed by the path to it, since an iteration may replace the object that holds it."""
+
+    numbers: dict[int, Number]
+    lengths: dict[int, tuple[int, int]]  # of containers, with their ids
+    positions: dict[int, tuple[Any, str]]  # of what counts but cannot be moved, such as an iterator, with its name
+
+
+def take(frame: FrameType) -> Snapshot:
+    """From a loop's frame outwards."""
+    snapshot = Snapshot({}, {}, {})
+    stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
+    roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
+    roots += [each.f_globals for each in stack if frames.is_users[each.f_code.co_filename]]
+    queue, seen = deque((root, path, 0) for path, root in enumerate(roots)), set[int]()
+    while queue and len(seen) < _MAX_OBJECTS:
+        value, path, depth = queue.popleft()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, (list, dict, set, deque)) and depth:
+            snapshot.lengths[path] = _length(value), id(value)
+        with contextlib.suppress(RuntimeError):  # another thread has changed it meanwhile
+            for holder, key, member in _members(value, is_root=not depth):
+                kind, inner = type(member), hash((path, key))
+                if kind in _NUMBERS:
+                    snapshot.numbers[inner] = Number(member, holder, key)
+                elif kind not in _LEAVES and depth < _MAX_DEPTH:
+                    if (position := _position_of(member)) is not None:
+                        snapshot.positions[inner] = position, str(key)
+                    elif not issubclass(kind, Tensor):
+                        queue.append((member, inner, depth + 1))
+    return snapshot
+
+
+def _length(container: Any) -> int:
+    return next(kind for kind in (list, dict, set, deque) if isinstance(container, kind)).__len__(container)
+
+
+def _position_of(value: Any) -> Any:
+    kind = type(value)
+    if kind is itertools.count or (kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint"))):
+        return repr(value)
+    if kind is GeneratorType:
+        is_running_out = value.gi_frame and not value.gi_running and not is_endless_generator(value)
+        return tuple(x for x in frames.variables(value.gi_frame).values() if type(x) is int) if is_running_out else ()
+    if kind is Tensor and not value.dim() and not value.is_floating_point() and not value.is_inference():
+        return value._version
+    return operator.length_hint(value) if kind.__module__ == "builtins" and hasattr(kind, "__length_hint__") else None
+
+
+def _members(value: Any, *, is_root: bool) -> Iterator[tuple[Any, Any, Any]]:
+    """Each with what it can be changed through, and its key there."""
+    kind = type(value)
+    if kind is FrameType:
+        yield from ((value, name, member) for name, member in frames.variables(value).items())
+    elif issubclass(kind, dict):
+        if is_root or dict.__len__(value) <= _MAX_ITEMS:
+            yield from _entries(value, value)
+    elif issubclass(kind, (list, tuple)):
+        is_list = issubclass(kind, list)
+        items = itertools.islice((list if is_list else tuple).__iter__(value), _MAX_ITEMS)
+        yield from ((value if is_list else None, position, item) for position, item in enumerate(items))
+    elif kind is MethodType:
+        yield None, "__self__", value.__self__
+    elif kind is CellType:
+        with contextlib.suppress(ValueError):  # it is empty
+            yield value, "cell_contents", value.cell_contents
+    elif kind is FunctionType:
+        if frames.is_users[value.__code__.co_filename]:
+            yield from ((None, position, cell) for position, cell in enumerate(value.__closure__ or ()))
+            yield from _entries(value.__globals__, value.__globals__)
+    elif issubclass(kind, (ModuleType, type)):
+        home = value if issubclass(kind, ModuleType) else sys.modules.get(str(vars(value).get("__module__")))
+        if home and frames.is_users[str(vars(home).get("__file__") or "<unknown>")]:
+            yield from _entries(vars(value), vars(value) if home is value else value)
+    elif not str(kind.__module__).startswith(_LEFT_ALONE) and "cudamedic" not in str(kind.__module__):
+        yield from _attributes(value)
+
+
+def _entries(entries: Any, holder: Any) -> Iterator[tuple[Any, Any, Any]]:
+    for key, member in list(dict.items(entries) if isinstance(entries, dict) else entries.items()):
+        if type(key) is int or (type(key) is str and not key.startswith("__")):
+            yield holder, key, member
+
+
+def _attributes(value: Any) -> Iterator[tuple[Any, Any, Any]]:
+    kind = type(value)
+    with contextlib.suppress(AttributeError, TypeError):
+        own = object.__getattribute__(value, "__dict__")
+        left_out = _MODULES_OWN if issubclass(kind, nn.Module) else ()
+        for name, member in list(own.items()):
+            if name == "_buffers" and left_out:  # BatchNorm's count is its own affair
+                yield from ((None, key, each) for key, each in member.items() if key != "num_batches_tracked")
+            elif name not in left_out:
+                yield own, name, member
+    for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
+        with contextlib.suppress(AttributeError):
+            if type(slot) is MemberDescriptorType:
+                yield value, name, slot.__get__(value)
+    yield None, "__class__", kind

@@ -1,0 +1,85 @@
+"""Leaves out the arithmetic of torch's own optimizers, once a step like it has been rehearsed.
+
+Their hooks, closures and counts of steps still run. Any other optimizer may do something else in its 500th step, so
+each of its steps runs.
+"""
+
+import functools
+import operator
+import weakref
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import LBFGS, Optimizer
+
+from ...._core.patching import Function, assign
+from ...operators.skipping.placeholders import Unknowns
+from ...probe.tracking.tensor_origins import is_plain
+from ...probe.work_meter import Meter
+from .gear import Gear
+from .records import REHEARSALS
+
+RELAYS_ERRORS = True  # see _core/patching.py
+
+_gradient_of = operator.attrgetter("grad")
+
+
+class _Steps:
+    """The rehearsed steps of one optimizer."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[int] = Counter()  # by signature
+        self.generations: dict[int, int] = {}
+        self.counters: dict[int, list[Tensor]] = {}  # the `step` entries of its state, which lie on the CPU
+
+
+class OptimizerReplayer:
+    def __init__(self, meter: Meter, gear: Gear, unknowns: Unknowns) -> None:
+        self._meter = meter
+        self._gear = gear
+        self._unknowns = unknowns
+        self._steps: weakref.WeakKeyDictionary[Optimizer, _Steps] = weakref.WeakKeyDictionary()
+
+    def install(self) -> None:
+        """torch wraps each class's `step` once, to run the hooks. This goes between the two."""
+        add_hooks = Optimizer.profile_hook_step
+        assign(Optimizer, "profile_hook_step", staticmethod(lambda step: add_hooks(self._replayable(step))))
+
+    def _replayable(self, step: Function) -> Function:
+        is_torchs = str(getattr(step, "__module__", "")).startswith("torch.optim.")
+        if not is_torchs or step.__module__ == LBFGS.__module__:
+            return step
+
+        @functools.wraps(step)
+        def replay_or_run(optimizer: Optimizer, closure: Function | None = None) -> Any:
+            if not self._gear.is_on:
+                return step(optimizer, closure)
+            with torch.enable_grad():
+                loss = None if closure is None else closure()
+            self._take_step(step, optimizer)
+            return loss
+
+        return replay_or_run
+
+    def _take_step(self, step: Function, optimizer: Optimizer) -> None:
+        steps = self._steps.get(optimizer) or self._steps.setdefault(optimizer, _Steps())
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        switches = [value for group in optimizer.param_groups for value in group.values() if type(value) is bool]
+        has_gradients = tuple(map(type, map(_gradient_of, weights)))
+        signature = hash((tuple(map(id, weights)), has_gradients, *switches, id(optimizer.state), len(optimizer.state)))
+        is_known = steps.counts[signature] >= REHEARSALS and steps.generations[signature] == self._gear.generation
+        if is_known and self._meter.is_replaying and signature in steps.counters:
+            if counters := steps.counters[signature]:
+                torch._foreach_add_(counters, 1)
+            return
+        if not is_known:
+            self._gear.rehearse(is_new=signature not in steps.counts)
+        step(optimizer)
+        steps.counts[signature] += 1
+        steps.generations[signature] = self._gear.generation
+        trained = [weight for weight in weights if weight.grad is not None]
+        if all(not is_plain(weight) or self._unknowns.get(weight) is not None for weight in trained):
+            counters = [optimizer.state.get(weight, {}).get("step") for weight in trained]
+            steps.counters[signature] = [each for each in counters if isinstance(each, Tensor) and each.is_cpu]

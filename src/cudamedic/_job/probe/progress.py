@@ -1,0 +1,152 @@
+"""Counts how far the job has got: its steps, its validations and its checkpoints."""
+
+import sys
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from ..._core.facts.progress import EarlyExit, LoopLength, Progress
+from ..._core.import_hooks import when_imported
+from ..._core.patching import before
+from ..._core.source import syntax
+from .. import extensions, private_torch
+from . import events, frames
+from .loops import untaken_branches
+from .loops.iterators import Loop, Loops
+from .loops.loaders import Loaders
+
+_HALF_WAY_STEPS = 2000  # in training of no known length
+_PACE_READINGS = 20  # one with each heartbeat
+_WAITING_SECONDS = 20.0
+_MAX_PLACES = 20
+
+
+class StepCounter:
+    def __init__(self, loops: Loops, loaders: Loaders) -> None:
+        self._loops = loops
+        self._loaders = loaders
+        self._meter = loops.meter
+        self.replays: Callable[[], int] = lambda: 0
+        self.jumped_steps: Callable[[], int] = lambda: 0
+        self.on_step: Callable[[], None] = lambda: None
+        self._backward_passes, self._calls = [0, 0], [0, 0]  # those that were rehearsed, and replayed
+        self._replays_seen = 0
+        self.optimizer_steps = self._evaluations = 0
+        self._trained: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        self._evaluated_at = self._saved_at = -1  # in backward passes
+        self._checkpoints = 0
+        self._has_finished_training = False
+        self._early_exits: list[EarlyExit] = []
+        self._lengths: dict[tuple[str, int], int] = {}
+        self._pace: deque[tuple[float, int]] = deque(maxlen=_PACE_READINGS)
+        self._last_active = time.monotonic(), 0
+
+    def install(self) -> None:
+        events.backward.after(self._note_backward)
+        register_optimizer_step_post_hook(self._note_optimizer)
+        before(torch, "save", self._note_checkpoint)
+        when_imported("safetensors.torch", lambda module: before(module, "save_file", self._note_checkpoint))
+        self._loops.steps = self.steps
+        self._loops.on_close.append(self._note_end_of_loop)
+        self._meter.share_done = self._share_done
+
+    def _counts(self) -> list[int]:
+        return self._backward_passes if any(self._backward_passes) else self._calls
+
+    def steps(self) -> int:
+        return sum(self._counts()) + self.jumped_steps()
+
+    def _has_replayed(self) -> bool:
+        seen, self._replays_seen = self._replays_seen, self.replays()
+        return self._replays_seen > seen
+
+    def _note_backward(self, *_args: Any, accumulate_grad: bool = False, **_kwargs: Any) -> None:
+        if accumulate_grad and self._meter.has_used_gpu and not private_torch.is_in_backward():
+            if not any(self._backward_passes):  # until now, calls were counted
+                for loop in self._loops.running:
+                    loop.first_steps = loop.steps_at_head = 0
+            self._backward_passes[self._has_replayed()] += 1
+            self._has_finished_training = False
+            self.on_step()
+
+    def note_call(self, model: nn.Module) -> None:
+        """Of a model with weights, once it has ended."""
+        passes = sum(self._backward_passes)
+        if not passes:
+            self._calls[self._has_replayed()] += 1
+        if model.training and torch.is_grad_enabled():
+            self._trained[id(type(model))] = model  # its average, or its copy for the next fold, counts too
+        elif passes > max(self._evaluated_at, 0) + 1 and self._is_validating(model):
+            self._evaluations += 1
+        if not model.training and self._is_validating(model):
+            self._evaluated_at = passes
+        self.on_step()
+
+    def _is_validating(self, model: nn.Module) -> bool:
+        return not model.training and id(type(model)) in self._trained
+
+    def _note_optimizer(self, *_: Any) -> None:
+        self.optimizer_steps += 1
+
+    def _note_checkpoint(self, *_args: Any, **_kwargs: Any) -> None:
+        """The files that are saved after one step make one checkpoint."""
+        if (passes := sum(self._backward_passes)) > max(self._saved_at, 0):
+            self._checkpoints, self._saved_at = self._checkpoints + 1, passes
+
+    def _note_end_of_loop(self, loop: Loop, frame: Any) -> None:
+        self._note_length(loop)
+        if frame is None or not any(self._backward_passes) or self.steps() == loop.first_steps:
+            return
+        self._has_finished_training = not any(other.site in self._loops.gpu_sites for other in self._loops.running)
+        is_early = loop.length is not None and loop.position < loop.length and sys.exc_info()[1] is None
+        if is_early and loop.length and self._meter.placeholder_reads and len(self._early_exits) < _MAX_PLACES:
+            is_by_metric = any(has_stopped(frame) for has_stopped in extensions.early_stop_readers)
+            is_users = frames.is_users[frame.f_code.co_filename]
+            if (place := frames.here()) and (is_by_metric or (is_users and _is_leaving(place.file, place.line))):
+                self._early_exits.append(EarlyExit(place, loop.position, loop.length, is_by_metric))
+
+    def _note_length(self, loop: Loop) -> None:
+        if self._meter.peers and loop.length is not None and self._meter.collectives > loop.first_collective:
+            self._lengths[loop.site[:2]] = loop.length
+
+    def _share_done(self) -> float:
+        if not any(self._backward_passes) or self._has_finished_training:
+            return float(self._has_finished_training)
+        steps, left = self.steps(), self._loops.steps_left()
+        return steps / (steps + (_HALF_WAY_STEPS if left is None else left))
+
+    def progress(self) -> Progress:
+        now, counts, left = time.monotonic(), self._counts(), self._loops.steps_left()
+        if self._last_active[1] != self._meter.operators:
+            self._last_active = now, self._meter.operators
+        self._pace.append((now, sum(counts)))
+        seconds, steps = now - self._pace[0][0], sum(counts) - self._pace[0][1]
+        for loop in list(self._loops.running):
+            self._note_length(loop)
+        untaken = list(untaken_branches.never_taken(set(self._loops.gpu_sites)))
+        gear = "replaying" if self._meter.is_replaying else "rehearsing"
+        return Progress(
+            gear="waiting" if now - self._last_active[0] > _WAITING_SECONDS else gear,
+            rehearsed_steps=counts[0],
+            replayed_steps=counts[1],
+            steps_left=left,
+            seconds_left=left * seconds / steps if left is not None and steps > 0 else None,
+            optimizer_steps=self.optimizer_steps,
+            evaluations=self._evaluations,
+            checkpoints=self._checkpoints,
+            datasets=self._loaders.facts(),
+            loops=tuple(LoopLength(syntax.place(*at), length) for at, length in list(self._lengths.items()) if at[0]),
+            never_ran=tuple(syntax.place(*branch) for branch in untaken[:_MAX_PLACES]),
+            early_exits=tuple(self._early_exits),
+        )
+
+
+def _is_leaving(file: str, line: int) -> bool:
+    """As opposed to raising an exception."""
+    return any(type(node).__name__ in ("Break", "Return", "While") for node in syntax.enclosing(file, line)[-1:])
