@@ -10,6 +10,15 @@ if TYPE_CHECKING:
     from .operators.skipping.placeholders import Unknowns
 
 
+class LoopFollower(Protocol):
+    """Has the outermost loops of a method followed as the user's own are, so that they can jump.
+
+    Each function gets the method's frame: `length` as a `while` loop starts, and the other once a loop is left.
+    """
+
+    def __call__(self, method: Any, *, length: Any = None, has_stopped_early: Any = None) -> None: ...
+
+
 class Executor(Protocol):
     """What gives a job's operators their values: on virtual GPUs, or in the CPU fallback."""
 
@@ -20,15 +29,11 @@ class Executor(Protocol):
     def unknowns(self) -> "Unknowns": ...
 
 
-# Has the outermost loops of a method followed like the user's own, so that they can jump. A `while` loop may come with
-# a function that finds its length from its frame.
-follow_loops: Callable[..., None] = lambda _method, _length=None: None  # noqa: E731  (only a rehearsal follows any)
 executor: Executor | None = None  # once torch has been imported, if it can be used
+follow_loops: LoopFollower = lambda method, **_: None  # noqa: E731  (only a rehearsal follows any)
 # Each gives the labels in a library's running frames, from which skipped values choose those that reach the loss.
 label_sources: list[Callable[[], Iterator[Any]]] = []
 # Each may know a loader that only borrows torch's iterators: its true self, its batch size and its number of samples.
 loader_readers: list[Callable[[Any], tuple[Any, int | None, int] | None]] = []
-# Each says, of the frame of a training loop that has just been left, whether a metric stopped it early.
-early_stop_readers: list[Callable[[Any], bool]] = []
 # Each may know how a model is checkpointed.
 block_finders: list[Callable[[Any], "Blocks | None"]] = []

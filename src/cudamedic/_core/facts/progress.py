@@ -29,11 +29,10 @@ class Jump:
 
 @dataclass(frozen=True)
 class EarlyExit:
-    """A training loop that was left before its last iteration, just after a placeholder had been read."""
+    """A training loop that was left before its last iteration, once some placeholder had been read."""
 
     place: Place
-    iterations: int
-    length: int
+    steps: int  # by then
     is_by_metric: bool  # a library has said so; otherwise the source must tell
 
 

@@ -78,8 +78,8 @@ def shortfall(run: Run) -> str | None:
         for left in process.progress.early_exits:
             if left.is_by_metric or flow.reaches(process.placeholder_reads, (left.place,)):
                 return (
-                    f"skipped values made the job stop early at {wording.at(left.place)}, after {left.iterations:,} of "
-                    f"{left.length:,} iterations: rehearse it with early stopping off, or with `--values exact`"
+                    f"skipped values made the job stop early at {wording.at(left.place)}, after {left.steps:,} steps: "
+                    "rehearse it with early stopping off, or with `--values exact`"
                 )
     return None
 

@@ -1,7 +1,8 @@
-"""Keeps its layers from being swapped for compiled kernels off the Hub, and lets `fit` use its own checkpointing."""
+"""Lets `Trainer`'s epochs jump, keeps layers from being swapped for kernels off the Hub, and lets `fit` checkpoint."""
 
 import importlib.util
 import os
+from types import FrameType
 from typing import Any
 
 from ..._core.facts.limits import LimitKind
@@ -9,16 +10,31 @@ from ..._core.facts.trials import Blocks
 from ..._core.import_hooks import when_imported
 from .. import extensions
 from ..extensions import Executor
+from ..probe import frames
 from ..virtual_gpu.executor import GpuExecutor
 
 
 def install(executor: Executor) -> None:
     extensions.block_finders.append(_own_checkpointing)
+    when_imported("transformers.trainer", _follow)
     switches_kernels_off = isinstance(executor, GpuExecutor) and os.environ.setdefault("USE_HUB_KERNELS", "NO") == "NO"
     if switches_kernels_off and importlib.util.find_spec("kernels"):
         when_imported(
             "transformers.modeling_utils", lambda _: executor.listener.met_limit(LimitKind.HUB_KERNELS, "transformers")
         )
+
+
+def _follow(module: Any) -> None:
+    train = getattr(module.Trainer, "_inner_training_loop", None)
+    extensions.follow_loops(train, has_stopped_early=_has_stopped_early)
+
+
+def _has_stopped_early(frame: FrameType) -> bool:
+    trainer = frames.look_up(frame, "self")
+    has_metric = trainer.state.best_metric is not None
+    return bool(
+        has_metric and trainer.control.should_training_stop and trainer.state.global_step < trainer.state.max_steps
+    )
 
 
 def _own_checkpointing(model: Any) -> Blocks | None:

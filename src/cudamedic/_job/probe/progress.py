@@ -1,6 +1,6 @@
 """Counts how far the job has got: its steps, its validations and its checkpoints."""
 
-import sys
+import contextlib
 import time
 import weakref
 from collections import deque
@@ -15,7 +15,7 @@ from ..._core.facts.progress import EarlyExit, LoopLength, Progress
 from ..._core.import_hooks import when_imported
 from ..._core.patching import before
 from ..._core.source import syntax
-from .. import extensions, private_torch
+from .. import private_torch
 from . import events, frames
 from .loops import untaken_branches
 from .loops.iterators import Loop, Loops
@@ -104,12 +104,14 @@ class StepCounter:
         if frame is None or not any(self._backward_passes) or self.steps() == loop.first_steps:
             return
         self._has_finished_training = not any(other.site in self._loops.gpu_sites for other in self._loops.running)
-        is_early = loop.length is not None and loop.position < loop.length and sys.exc_info()[1] is None
-        if is_early and loop.length and self._meter.placeholder_reads and len(self._early_exits) < _MAX_PLACES:
-            is_by_metric = any(has_stopped(frame) for has_stopped in extensions.early_stop_readers)
-            is_users = frames.is_users[frame.f_code.co_filename]
-            if (place := frames.here()) and (is_by_metric or (is_users and _is_leaving(place.file, place.line))):
-                self._early_exits.append(EarlyExit(place, loop.position, loop.length, is_by_metric))
+        if not self._meter.placeholder_reads or len(self._early_exits) >= _MAX_PLACES or not (place := frames.here()):
+            return
+        if library := self._loops.in_libraries.get(loop.site[:2]):
+            with contextlib.suppress(AttributeError):  # another release keeps it elsewhere
+                if library.has_stopped_early and library.has_stopped_early(frame):
+                    self._early_exits.append(EarlyExit(place, self.steps(), is_by_metric=True))
+        elif loop.position < (loop.length or 0) and _is_leaving(place.file, place.line):
+            self._early_exits.append(EarlyExit(place, self.steps(), is_by_metric=False))
 
     def _note_length(self, loop: Loop) -> None:
         if self._meter.peers and loop.length is not None and self._meter.collectives > loop.first_collective:
@@ -149,4 +151,4 @@ class StepCounter:
 
 def _is_leaving(file: str, line: int) -> bool:
     """As opposed to raising an exception."""
-    return any(type(node).__name__ in ("Break", "Return", "While") for node in syntax.enclosing(file, line)[-1:])
+    return any(type(node).__name__ in ("Break", "Return") for node in syntax.enclosing(file, line)[-1:])

@@ -13,12 +13,12 @@ from ..._core.facts import Failure, Limit, ProbeSettings, restore
 from ..._core.facts.limits import LimitKind
 from ..._core.facts.trials import PIPES_VARIABLE, TRIAL_VARIABLE, TrialSettings
 from ..._core.import_hooks import when_imported
-from ..._core.patching import Function
 from .. import extensions, selftest
 from ..operators.support import CUDA_BUILD_ADVICE, why_no_cuda, why_too_old, why_unsupported
 from ..probe.failures.capture import Failures
 from ..probe.frames import Position
 from ..probe.loops.hooks import Hooks
+from ..probe.loops.iterators import LibraryLoop
 from ..probe.loops.rewrite import HOOKS, follow_loops
 from ..probe.recorder import Recorder
 from ..probe.work_meter import Meter
@@ -159,10 +159,10 @@ class _Probe:
 
         self._failures.inspect = inspect
 
-    def _follow_loops(self, method: Function | None, length: Function | None = None) -> None:
+    def _follow_loops(self, method: Any, *, length: Any = None, has_stopped_early: Any = None) -> None:
         with contextlib.suppress(OSError, TypeError):  # this release has no such method, or came without its source
-            for line in follow_loops(method) if method else ():
-                self._hooks.loops.lengths.update({line: length} if length else {})
+            for line in follow_loops(method):
+                self._hooks.loops.in_libraries[line] = LibraryLoop(length, has_stopped_early)
 
     def _end(self) -> None:
         self._failures.record_swallowed()

@@ -1,7 +1,7 @@
 """Numbers that know how they move from one iteration to the next, and tell the tracker what the job asks of them.
 
-They stand in the place of a loop's counters while a jump is prepared, in the user's code and in libraries alike. Each is
-a true `int` or `float`, and is copied and saved as a plain one.
+They stand in the place of a loop's counters while a jump is prepared, in the user's code and in libraries alike. Each
+is a true `int` or `float`, and is copied and saved as a plain one.
 
 Blind spot: C code reads one unnoticed, as `math.cos(step)`, `int(step)` and `0.5 * step` do.
 """

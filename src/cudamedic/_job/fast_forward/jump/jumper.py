@@ -28,7 +28,8 @@ RELAYS_ERRORS = True  # see _core/patching.py
 _SHARE_TO_END_IN = 1 / 3
 _SHARE_OF_A_LONG_LOOP = 1 / 40  # a shorter one leaves the jumping to a loop around it
 _SHARE_BEFORE_ASKING = 1 / 20  # how long a loop of unknown length is
-_WINDOW_SECONDS = 0.5
+_WINDOW_SECONDS = 1.0
+_NOVELTY_SECONDS = 5.0
 # A long stretch is crossed in so many jumps, so that a phase which no counter has announced is still met.
 _HOPS = 32
 _USEFUL_JUMP = 16
@@ -79,6 +80,7 @@ class Jumper:
         self._stride = self._phase = 1
         self._fruitless = self._hop = 0
         self._has_proposed = False
+        self._novelties = jumps.job.novelties()
 
     def counter(self, value: int, step: int) -> int:
         tracker = self._tracker
@@ -106,6 +108,8 @@ class Jumper:
         since, position = self._window
         if not self._jumps.is_warm():
             self._window = now, self._loop.position
+        elif self._novelties != (novelties := self._jumps.job.novelties()) and now - since < _NOVELTY_SECONDS:
+            self._window, self._novelties = (now, self._loop.position), novelties  # those steps are slow, and few
         elif now - since > _WINDOW_SECONDS and self._loop.position > position:
             self._jumps.seconds_each[self._loop.site] = (now - since) / (self._loop.position - position)
             self._window = now, self._loop.position
@@ -205,6 +209,7 @@ class Jumper:
         self._meter.jumped_iterations += count
         self._inner_jumps = self._meter.jumped_iterations
         jumps.steps += iterations * tracker.steps_each
+        self._meter.steps += iterations * tracker.backward_passes_each
         jumps.unseen_growth_bytes += iterations * tracker.growth_bytes_each
         if loop.site not in jumps.made:
             stack = frames.user_places(frames.current())

@@ -42,7 +42,8 @@ class Tracker:
         self.milestones = Milestones()
         self.histories = histories.Histories()
         self.milestones.growing = self.histories.growing
-        self.steps_each = 0
+        self.steps_each = self.backward_passes_each = 0
+        self._backward_passes = job.meter.steps
         self.growth_bytes_each = 0.0
         self.obstacle = ""
         self._quiet = -1  # the iterations in a row that have shown nothing new
@@ -60,6 +61,7 @@ class Tracker:
         snapshot = variables.take(frame)
         is_even = self.histories.note(snapshot)
         self.steps_each = job.steps() - self._steps
+        self.backward_passes_each = job.meter.steps - self._backward_passes
         novelties, unread = job.novelties(), self._first_readings()
         has_grown = self._has_grown()
         is_new = milestones.has_just_passed_one() or has_grown or novelties != self._novelties
@@ -84,7 +86,7 @@ class Tracker:
         milestones.begin_iteration(milestones.now + 1 + jumped)
         milestones.iterations_left = self._iterations_left()
         self.histories.move_on(snapshot, jumped, milestones.iteration)
-        self._steps = self._job.steps()
+        self._steps, self._backward_passes = self._job.steps(), self._job.meter.steps
         if jumped:  # a whole cycle has been seen, or none is needed
             self._unbroken = max(self._unbroken, milestones.cycle_to_run)
 

@@ -1,4 +1,4 @@
-"""Gives a replayed call its result: tensors of the known shapes with no values, and a backward pass that does no work."""
+"""Gives a replayed call its result: tensors of the known shapes with no values, and an idle backward pass."""
 
 import operator
 from collections.abc import Callable

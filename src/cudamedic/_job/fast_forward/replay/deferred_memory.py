@@ -1,7 +1,7 @@
 """The memory that replayed calls owe: their graphs' saved tensors, and their weights' gradients.
 
 Allocating those in every step would cost about as much as rehearsing it. So they are only counted, and are allocated as
-soon as anything is rehearsed beside them. A replayed step thus holds less than a real one would, and cannot raise a peak.
+soon as anything is rehearsed beside them. A replayed step thus holds less than a real one would, and raises no peak.
 """
 
 import itertools
@@ -39,7 +39,7 @@ class Graph:
 
 
 class Gradients:
-    """One for each weight of a model. They lie in address space of their own, which torch's allocator does not count."""
+    """One for each weight of a model. They lie in address space of their own, which no GPU is charged for."""
 
     def __init__(self, weights: list[Tensor], unknowns: Unknowns, find_weights: Callable[[], list[Tensor]]) -> None:
         self._unknowns = unknowns

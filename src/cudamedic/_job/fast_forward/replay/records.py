@@ -93,7 +93,7 @@ class Family:
         return record
 
     def _infer(self, sizes: tuple[int, ...], covering: Record) -> Record | None:
-        """Lengths rarely repeat. One that lies among many known ones, and is like them, is taken to behave like them."""
+        """Lengths rarely repeat. One that lies among many known ones, and is like them, behaves like them."""
         known = list(self._records.values())
         if len(known) < _SIZES_TO_INFER_FROM or not all(
             one.is_resizable and one.agrees_with(covering) for one in known
@@ -123,7 +123,7 @@ def _shapes(record: Record) -> list[tuple[int, ...]]:
 def _strides_like(strides: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
     """Dense, with the dimensions in the same order."""
     result, stride = [0] * len(shape), 1
-    for dimension in sorted(reversed(range(len(shape))), key=strides.__getitem__):
+    for dimension in sorted(range(len(shape)), key=lambda at: (strides[at], -at)):
         result[dimension] = stride
         stride *= max(shape[dimension], 1)
     return tuple(result)

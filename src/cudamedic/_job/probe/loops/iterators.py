@@ -1,6 +1,7 @@
 """Follows the loops that `rewrite` has hooked. They give the job every item, unless a jump moves them on."""
 
 import ast
+import contextlib
 import inspect
 import itertools
 import sys
@@ -24,6 +25,13 @@ class Site(NamedTuple):
     file: str
     line: int
     can_leave: bool = True  # by its test, a `break`, a `return` or an exit
+
+
+class LibraryLoop(NamedTuple):
+    """What an integration can read off the frame of a library's loop."""
+
+    length: Callable[[FrameType], int | None] | None = None
+    has_stopped_early: Callable[[FrameType], bool] | None = None
 
 
 class Follower(Protocol):
@@ -67,7 +75,7 @@ class Loops:
         self.steps: Callable[[], int] = lambda: 0
         self.follow: Callable[[Loop], Follower | None] = lambda _loop: None  # asked once a loop has used a GPU
         self.on_close: list[Callable[[Loop, FrameType | None], None]] = []
-        self.lengths: dict[tuple[str, int], Callable[[FrameType], int | None]] = {}  # of libraries' `while` loops
+        self.in_libraries: dict[tuple[str, int], LibraryLoop] = {}
         self._runs: Counter[tuple[str, int, bool]] = Counter()
 
     def open(self, site: Site, find_length: Callable[[], int | None]) -> Loop:
@@ -81,7 +89,7 @@ class Loops:
             loop.find_length = loop.skip = None
             if loop.follower:
                 loop.follower.close(frame)
-            for listener in self.on_close if loop.site in self.gpu_sites else ():
+            for listener in self.on_close if loop.has_used_gpu or self.steps() > loop.first_steps else ():
                 listener(loop, frame)
             loop.follower = None
 
@@ -117,8 +125,9 @@ class Loops:
     def repeat(self, site: tuple[str, int, bool]) -> Iterable[tuple[()]]:
         """The iterations of a `while` loop."""
         iterations = self.each(site, itertools.repeat(()))
-        if isinstance(iterations, _Items) and (length := self.lengths.get(site[:2])):
-            iterations.loop.find_length, iterations.loop.length = None, length(sys._getframe(1))
+        if isinstance(iterations, _Items) and (length := self.in_libraries.get(site[:2], LibraryLoop()).length):
+            with contextlib.suppress(AttributeError, TypeError):  # another release keeps it elsewhere
+                iterations.loop.find_length, iterations.loop.length = None, length(sys._getframe(1))
         return iterations
 
     def steps_left(self) -> int | None:
