@@ -151,7 +151,7 @@ class Jumper:
         tracker.begin_iteration(snapshot, iterations)
         self._jumps.obstacle = tracker.obstacle or self._jumps.obstacle
         self._fruitless = 0 if iterations >= _USEFUL_JUMP or (iterations and tracker.is_long) else self._fruitless + 1
-        patience = _FRUITLESS_ITERATIONS + tracker.milestones.cycle_to_run
+        patience = _FRUITLESS_ITERATIONS + 2 * tracker.milestones.cycle_to_run
         if loop.length is not None and loop.length - loop.position <= tracker.stride:
             self.close(frame)
         elif self._fruitless > patience and self._meter.collectives == self._first_collective:  # ranks must all track

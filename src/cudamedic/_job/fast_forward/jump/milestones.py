@@ -65,7 +65,7 @@ class Milestones:
 
     def next_one(self) -> float:
         """After the iteration that is now ending."""
-        tests = (test for test in self.recurring.values() if test.visits < _VISITS)
+        tests = (test for test in self.recurring.values() if test.visits < _VISITS and test.cycle > self.cycle_to_run)
         due = (self.now + 1 + (test.due - self.now - 1) % test.cycle for test in tests)
         return min((*self.single, *due), default=math.inf)
 

@@ -20,6 +20,7 @@ from . import histories, variables
 from .milestones import Milestones
 
 _STEPS_OF_A_LONG_ITERATION = 16
+_STEADY_ITERATIONS = 8
 _ENDLESS_ITERATIONS = 10_000_000  # by which growth is judged, if the loop has no known end
 _HARMLESS_GROWTH_BYTES = 512 * MIB
 
@@ -44,7 +45,8 @@ class Tracker:
         self.milestones.growing = self.histories.growing
         self.steps_each = self.backward_passes_each = 0
         self._backward_passes = job.meter.steps
-        self.growth_bytes_each = 0.0
+        self._rises: list[float] = []  # the latest harmless ones, in bytes for each iteration
+        self._heads_since_rise = 0
         self.obstacle = ""
         self._quiet = -1  # the iterations in a row that have shown nothing new
         self._unbroken = 0  # and those with no jump between them
@@ -55,6 +57,10 @@ class Tracker:
     def is_long(self) -> bool:
         """Whether each iteration is worth several, as an epoch is."""
         return self.steps_each >= _STEPS_OF_A_LONG_ITERATION
+
+    @property
+    def growth_bytes_each(self) -> float:
+        return min(self._rises) if len(self._rises) > 2 and self._heads_since_rise < _STEADY_ITERATIONS else 0.0
 
     def end_iteration(self, frame: FrameType) -> variables.Snapshot:
         job, milestones = self._job, self.milestones
@@ -107,6 +113,7 @@ class Tracker:
         """By more than could go on to the loop's end unnoticed."""
         now, in_use_bytes = self.milestones.now, self._job.in_use_bytes()
         rise_bytes = in_use_bytes - self._highest_bytes
+        self._heads_since_rise = self._heads_since_rise + 1 if rise_bytes <= 0 else 0
         if rise_bytes <= 0:
             return False
         each_bytes = rise_bytes / max(now - self._last_rise, 1)
@@ -114,7 +121,7 @@ class Tracker:
         left = min(self._iterations_left(), max(self.milestones.single, default=now + _ENDLESS_ITERATIONS) - now)
         left = self._iterations_left() if self._loop.length is not None else left
         is_harmless = each_bytes * left <= min(self._job.meter.read_memory().spare_bytes / 4, _HARMLESS_GROWTH_BYTES)
-        self.growth_bytes_each = each_bytes if is_harmless else 0.0
+        self._rises = [*self._rises[-2:], each_bytes] if is_harmless else []
         return not is_harmless
 
     def _find_obstacle(self, *, is_reading: bool, has_grown: bool) -> str:

@@ -1,0 +1,29 @@
+"""Trains a ResNet on a batch that stays on the GPU, and prints the host's time for one step, once that is steady."""
+
+import argparse
+import json
+import statistics
+import time
+
+import torch
+import torchvision
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model")
+parser.add_argument("--epochs", type=int, required=True)
+parser.add_argument("--steps", type=int, required=True, help="in each epoch")
+options = parser.parse_args()
+
+model = torchvision.models.get_model(options.model).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+images, labels = torch.randn(64, 3, 224, 224, device="cuda"), torch.randint(1000, (64,)).cuda()
+seconds = []
+for _ in range(options.epochs):
+    started = time.process_time()
+    for _ in range(options.steps):
+        loss = torch.nn.functional.cross_entropy(model(images), labels)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    seconds.append((time.process_time() - started) / options.steps)
+print(json.dumps({"step_seconds": statistics.median(seconds[len(seconds) // 2 :])}))
