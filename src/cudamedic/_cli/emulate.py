@@ -8,7 +8,7 @@ from .options import JobCommand, choose_machine, machine_options, require_linux
 def emulate(target: list[str], gpu: str | None, busy: tuple[str, ...]) -> int:
     """Give any command virtual GPUs, such as `cudamedic emulate -- pytest`.
 
-    Values are exact, no loop is cut, writes are real, and the exit code is the command's own.
+    Values are exact, every step runs, writes are real, and the exit code is the command's own.
     """
     machine, _ = choose_machine(gpu, busy)
     require_linux()

@@ -70,7 +70,7 @@ _REHEARSAL_OPTIONS = (
         help="auto (the default) skips a large job's heavy arithmetic; exact computes everything.",
     ),
     click.option("--full", is_flag=True, help="Rehearse every step: no replay and no jump."),
-    click.option("--keep-writes", is_flag=True, help="Let the job's file writes stand, if nothing was cut or skipped."),
+    click.option("--keep-writes", is_flag=True, help="Let the job's file writes stand, if no work was left out."),
     click.option(
         "--allow-host",
         metavar="HOST[:PORT]",

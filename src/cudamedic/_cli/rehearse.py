@@ -19,8 +19,8 @@ from .output import EXIT_CODES, check_reports, check_writable, html_option, json
 def rehearse(request: Request, json_file: str | None, html_file: str | None, snapshot_file: str | None) -> ExitCode:
     """Run a job on virtual GPUs, and say whether, where and why it would fail.
 
-    The job runs unmodified. Its long loops are cut short, the files that it writes are discarded, and it can only read
-    from the network.
+    The job runs unmodified. Its models' repeated work is left out, the files that it writes are discarded, and it can
+    only read from the network.
 
     \b
     Exit codes: 0 no error found, 1 an error found, 2 misuse, 3 inconclusive.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import click
 
+from .._core import wording
 from .._core.errors import MisuseError
 from .._core.facts.machine import Gpu
 from .._core.facts.machine_survey import Survey
@@ -91,7 +92,7 @@ class _Terminal:
             self._say(f"starting {self.job} all the same")
 
     def stalled(self, standstill: Standstill) -> None:
-        summary = f"the job has shown no progress on {self.node} for {waiting.duration(standstill.seconds)}"
+        summary = f"the job has shown no progress on {self.node} for {wording.duration(standstill.seconds)}"
         lines = waiting.lines(standstill)
         self._say(f"{summary}; it is left to run on")
         for line in lines:

@@ -57,6 +57,11 @@ def clipped(text: str, limit: int) -> str:
     return text[:limit] + ("..." if len(text) > limit else "")
 
 
+def duration(seconds: float) -> str:
+    unit, length = ("hour", 3600) if seconds >= 7200 else ("minute", 60) if seconds >= 120 else ("second", 1)
+    return counted(round(seconds / length), unit)
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

@@ -11,8 +11,9 @@ import time
 from collections.abc import Iterator
 
 from .._core.facts import Process
+from .._core.facts.progress import Progress
 from .._core.sizes import format_size
-from .._core.wording import at, counted
+from .._core.wording import at, duration
 from .terminal import printable
 
 _REFRESH_SECONDS = 0.25
@@ -37,6 +38,7 @@ class StatusLine:
         self._started = self._shown_at = time.monotonic()
         self._is_shown = False
         self._is_at_line_start = True
+        self._gear_since: tuple[str, float, int] | None = None  # the gear, with the time and the steps at its start
 
     def fileno(self) -> int:
         return self._ours
@@ -52,17 +54,31 @@ class StatusLine:
 
     def show(self, process: Process | None, *, is_measuring: bool) -> None:
         self._shown_at = time.monotonic()
-        parts = [
-            f"{'measuring what the job needs' if is_measuring else 'rehearsing'} {self._shown_at - self._started:.0f} s"
-        ]
+        progress = process.progress if process else Progress()
+        gear = "measuring what the job needs" if is_measuring else progress.gear
+        parts = [f"{self._shown_at - self._started:.0f} s", gear]
+        if progress.steps and not is_measuring:
+            parts += self._how_far(progress)
         if process and process.gpus:
             peak_bytes = max(use.peak_reserved_bytes + use.context_bytes for use in (*process.gpus, *process.needs))
-            parts += [counted(process.whole_steps, "step"), f"peak {format_size(peak_bytes)}"]
+            parts += [f"peak {format_size(peak_bytes)}"]
         if process and process.place:
             parts.append(at(process.place))
         width = os.get_terminal_size(2).columns or 80
         self._write(f"\x1b[2m{printable(', '.join(parts))[: width - 1]}\x1b[0m".encode())
         self._is_shown = True
+
+    def _how_far(self, progress: Progress) -> list[str]:
+        if progress.steps_left is None:
+            return [f"step {progress.steps:,}"]
+        if self._gear_since is None or self._gear_since[0] != progress.gear:
+            self._gear_since = progress.gear, self._shown_at, progress.steps
+        _, since, steps_then = self._gear_since
+        parts = [f"step {progress.steps:,} of {progress.steps + progress.steps_left:,}"]
+        if progress.steps > steps_then:
+            seconds_each = (self._shown_at - since) / (progress.steps - steps_then)
+            parts.append(f"{duration(progress.steps_left * seconds_each)} left at this pace")
+        return parts
 
     def _write(self, output: bytes) -> None:
         with contextlib.suppress(OSError):  # the terminal has closed

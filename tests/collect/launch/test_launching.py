@@ -188,7 +188,7 @@ def test_a_terminal_shows_progress_and_the_job_still_sees_a_terminal(tmp_path):
         while True:
             screen += os.read(ours, 4096)
     assert launcher.wait() == 0
-    assert b"s, 1 step, peak" in screen
+    assert b" s, rehearsing, step 1, peak" in screen
     assert b"\r\x1b[Ktty" in screen
     assert b"tty True" in screen
 

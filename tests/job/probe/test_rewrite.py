@@ -1,10 +1,11 @@
-"""Rewritten code means what the original does, as long as nothing is cut."""
+"""Rewritten code means what the original does."""
 
 import textwrap
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cudamedic._job.fast_forward.jump.milestones import Milestones
 from cudamedic._job.probe.loops.hooks import Hooks
 from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
 from cudamedic._job.probe.work_meter import Meter
@@ -30,7 +31,9 @@ LOOPS = st.sampled_from(
         "while n < 30",
     ]
 )
-SIMPLE = st.sampled_from(["log.append((n, i, k))", "n += 2", "log.append(1 // (n % 7))"])
+SIMPLE = st.sampled_from(
+    ["log.append((n, i, k))", "n += 2", "log.append(1 // (n % 7))", "log.append((len(log), 'abc'[n % 3], 'abc'[:i]))"]
+)
 
 
 def block(header, body):
@@ -45,9 +48,9 @@ def compound(inner):
     return st.one_of(loop, st.builds(lambda test, text: block(f"if {test}", text), CONDITIONS, body))
 
 
-def outcome(code, is_cutting=False):
-    hooks = Hooks(Meter(), stop=None, swallowed=None)
-    hooks.meter.is_cutting = is_cutting
+def outcome(code, is_tracking=False):
+    hooks = Hooks(Meter(), swallowed=None)
+    hooks.tracker = Milestones() if is_tracking else None
     scope = {HOOKS: hooks, "log": [], "n": 0, "i": 0, "k": 0, "numbers": lambda: (j for j in (2, 0, 1))}
     scope["shared"] = (j for j in range(9))
     try:
@@ -60,5 +63,5 @@ def outcome(code, is_cutting=False):
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(compound(st.recursive(SIMPLE, compound, max_leaves=6)))
 def test_any_nest_of_loops_and_conditions_keeps_its_meaning_and_lines(source):
-    rewritten = compile_rewritten(source.encode(), "job.py", cuts_loops=True)
-    assert outcome(rewritten) == outcome(rewritten, is_cutting=True) == outcome(compile(source, "job.py", "exec"))
+    rewritten = compile_rewritten(source.encode(), "job.py")
+    assert outcome(rewritten) == outcome(rewritten, is_tracking=True) == outcome(compile(source, "job.py", "exec"))

@@ -9,7 +9,6 @@ from ..._core.facts.run import Run
 from ..._core.findings import Coverage, DatasetCoverage, Steps
 from ..._core.sizes import format_size
 from ..._core.source import flow
-from .waiting import duration
 
 _MAX_BRANCHES = 5
 
@@ -93,7 +92,7 @@ def _out_of_time(run: Run) -> str:
         return f"{text}; the job had stopped taking steps, so it may hang there"
     if progress.seconds_left is None:
         return f"{text}: raise `--time-limit`"
-    whole = duration(run.ending.seconds + progress.seconds_left)
+    whole = wording.duration(run.ending.seconds + progress.seconds_left)
     return f"{text}; a whole rehearsal would take about {whole}: raise `--time-limit`"
 
 

@@ -10,11 +10,6 @@ _MAX_LINES = 40
 _CALLERS_SHOWN = 3
 
 
-def duration(seconds: float) -> str:
-    count, unit = (seconds / 60, "minute") if seconds >= 120 else (seconds, "second")
-    return wording.counted(round(count), unit)
-
-
 def lines(standstill: Standstill) -> tuple[str, ...]:
     """A line for each place where a thread waits. Processes that wait alike share it."""
     groups: dict[tuple[bool, str, str], list[Waiter]] = {}
@@ -60,7 +55,7 @@ def finding(standstill: Standstill) -> Finding | None:
         f"{alike} waited in `{first.call}`, and {collectives.ranks(elsewhere)} never came to it",
         first.stack[-1] if first.stack else None,
         other.stack[-1] if other.stack else None,
-        (f"the job had been still for {duration(standstill.seconds)}", *lines(standstill)),
+        (f"the job had been still for {wording.duration(standstill.seconds)}", *lines(standstill)),
         (Fix("every rank of a group must make the same collective calls, in the same order"),),
         confidence="likely",
     )

@@ -150,7 +150,7 @@ def _how_it_ended(run: Run, real: RealRun) -> str:
         else "" + (f", last seen at {wording.at(place)}" if place else "")
     )
     if real.standstill:
-        when += f", when it had been still for {waiting.duration(real.standstill.seconds)}"
+        when += f", when it had been still for {wording.duration(real.standstill.seconds)}"
     return f"the job was {'stopped' if real.stop_signal else 'killed'} by {signal_name(-number)}{when}"
 
 

@@ -206,7 +206,7 @@ class Pair:
         parts = [f"computes the same values ({computed:,} compared)"] if computed else []
         parts += ["trains the same weights"] if any(each.trained_shapes for each in outcomes) else []
         parts += ["saves the same keys"] if any(each.saved_keys for each in outcomes) else []
-        parts += [f"has the same shapes where arithmetic was skipped or loops were cut ({others:,})"] if others else []
+        parts += [f"has the same shapes where work was left out ({others:,})"] if others else []
         failure = self._old.run.failure
         reach = f"as far as it runs, to {_at(failure.context.place)}, " if failure else ""
         return f"{reach}the job {wording.listed(parts or ['runs as it would have'])}"

@@ -1,0 +1,148 @@
+"""A job that could not even be replayed in time jumps from milestone to milestone, or else is inconclusive."""
+
+import signal
+import subprocess
+
+import pytest
+from long_jobs import SETUP, long_job, steps_of
+from product import COMMAND, ENVIRONMENT, write
+
+
+def in_a_hurry(folder, source, seconds=60):
+    return long_job(folder, source, "--time-limit", seconds)
+
+
+def test_each_milestone_is_met_in_a_state_that_the_job_could_reach(tmp_path):
+    source = """
+        class Schedule:
+            count = 0
+            def is_due(self, period):
+                return self.count % period == 0
+        schedule, sizes, size, seen = Schedule(), {300_000: 64, 600_000: 16}, 32, []
+        rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda count: 1 / (1 + count))
+        for i in range(10**6):
+            size = sizes.get(i, size)
+            step(torch.randn(size, 8), torch.randint(3, (size,)))
+            schedule.count += 1
+            rates.step()
+            if schedule.is_due(500_000) or schedule.count == 700_000:
+                seen.append((i, size, rates.last_epoch))
+            if schedule.count > 2 * 10**6 or schedule.is_due(10**7):
+                seen.append("never")
+        print(*seen, type(i) is int)
+    """
+    done = in_a_hurry(tmp_path, source).passed()
+    assert done.printed == ["(499999, 64, 500000) (699999, 16, 700000) (999999, 16, 1000000) True"]
+    assert (steps_of(done)["total"], steps_of(done)["jumped"] > 900_000) == (10**6, True)
+    assert "were jumped over" in done.not_checked
+
+
+def test_a_fault_in_one_late_step_is_found(tmp_path):
+    source = """
+        count = 0
+        while count < 10**7:
+            count += 1
+            loss = step()
+            if count == 7_654_321:
+                loss.detach().numpy()
+    """
+    in_a_hurry(tmp_path, source).failed("cuda-to-numpy", at=".numpy()")
+
+
+def test_epochs_jump_once_their_data_has_been_read(tmp_path):
+    source = """
+        loader = DataLoader(data(32 * 40 + 5), 32)
+        for epoch in range(100_000):
+            if epoch == 90_000:
+                loader = DataLoader(data(32 * 40 + 1), 32)
+            for x, y in loader:
+                step(x, y)
+    """
+    in_a_hurry(tmp_path, source).failed("batchnorm-single-sample")
+
+
+def test_a_job_with_no_end_passes_once_its_branches_have_run(tmp_path):
+    source = """
+        count = 0
+        while True:
+            step()
+            count += 1
+            if count % 100_000 == 0:
+                torch.save(model.state_dict(), "last.pt")
+        print("after")
+    """
+    done = in_a_hurry(tmp_path, source).passed()
+    assert (done.printed, done.report["coverage"]["checkpoints"] > 0) == ([], True)
+    assert "the job has no end" in done.report["summary"]
+    assert "any code after the endless loop" in done.not_checked
+
+
+def test_memory_that_grows_is_followed_and_not_jumped_over(tmp_path):
+    source = """
+        kept = []
+        for i in range(10**7):
+            step()
+            if i % 3 == 0:
+                kept.append(torch.empty(1 << 23, device="cuda"))
+    """
+    in_a_hurry(tmp_path, source).failed("memory-growth", at="kept.append")
+
+
+def test_an_error_that_a_jump_may_have_caused_is_inconclusive(tmp_path):
+    source = """
+        losses = []
+        for _ in range(10**6):
+            losses.append(step().item())
+        assert len(losses) == 10**6
+    """
+    done = in_a_hurry(tmp_path, source).inconclusive("may be the rehearsal's doing")
+    assert "--full" in done.report["findings"][0]["fixes"][0]["text"]
+
+
+@pytest.mark.slow
+def test_an_error_that_a_jump_cannot_have_caused_is_an_error(tmp_path):
+    source = "losses = []\nfor _ in range(10**6):\n    losses.append(step().item())\nint('ten')"
+    in_a_hurry(tmp_path, source).failed("script-error", at="int('ten')")
+
+
+UNENDED = {
+    "unread data": ("for x, y in DataLoader(data(3_200_000), 32):\n    step(x, y)", "a whole rehearsal would take about"),
+    "slices": (
+        "x, y = data(3_200_000).tensors\nfor at in range(0, len(x), 32):\n    step(x[at : at + 32], y[at : at + 32])",
+        "each iteration reads other data",
+    ),
+    "the clock": (
+        "started = time.time()\nfor _ in range(10**7):\n    step()\n    if time.time() - started > 3600:\n        1 / 0",
+        "which never ran: `if time.time() - started > 3600:`",
+    ),
+    "a hang": ("step()\ntime.sleep(3600)", "the rest never ran"),
+}
+
+
+@pytest.mark.parametrize("name", UNENDED)
+def test_the_time_limit_is_never_a_pass(tmp_path, name):
+    source, words = UNENDED[name]
+    done = in_a_hurry(tmp_path, source, 8).inconclusive("the time limit came after")
+    assert words in done.not_checked
+    assert (done.report["coverage"]["reached_end"], steps_of(done)["jumped"]) == (False, 0)
+
+
+def test_ctrl_c_gives_the_report_so_far(tmp_path):
+    loop = "for i, batch in enumerate(DataLoader(data(3_200_000), 32)):\n    step(*batch)\n"
+    write(tmp_path / "train.py", SETUP + loop + "    if i == 99:\n        time.sleep(1.5)\n        print(flush=True)")
+    line = [*COMMAND, "rehearse", "--gpu", "t4", "train.py"]
+    with subprocess.Popen(
+        line,
+        cwd=tmp_path,
+        env=ENVIRONMENT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as command:
+        command.stdout.readline()
+        command.send_signal(signal.SIGINT)
+        report = " ".join(command.communicate()[1].split())
+    assert command.returncode == 3
+    assert "interrupted after" in report
+    assert "of 100,000 steps, with no error seen so far" in report

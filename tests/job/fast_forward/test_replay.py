@@ -1,0 +1,247 @@
+"""Every line of a job's loops runs, and a model's call is left out only if it can do nothing new."""
+
+import textwrap
+
+import pytest
+from long_jobs import long_job, steps_of
+
+
+def replayed(done, at_least=50):
+    assert (steps_of(done)["replayed"] >= at_least, steps_of(done)["jumped"]) == (True, 0), steps_of(done)
+    return done
+
+
+def test_every_line_runs_and_the_report_says_how_far_the_job_got(tmp_path):
+    source = """
+        train, held_out = DataLoader(data(32 * 50 + 7), 32, shuffle=True, num_workers=2), DataLoader(data(100), 50)
+        schedule, losses = torch.optim.lr_scheduler.StepLR(optimizer, 100, 0.5), []
+        for epoch in range(6):
+            model.train()
+            for x, y in train:
+                losses.append(step(x, y).item())
+                schedule.step()
+            model.eval()
+            with torch.no_grad():
+                guesses = torch.cat([model(x.cuda()) for x, _ in held_out])
+            if epoch % 2:
+                torch.save(model.state_dict(), "last.pt")
+        print(len(losses), len(guesses), *schedule.get_last_lr())
+    """
+    done = replayed(long_job(tmp_path, source).passed(), 250)
+    assert done.printed == ["306 100 0.00125"]
+    assert done.process.stderr.rstrip().replace("\n", " ").endswith("306 of 306 steps, 6 validations, 3 checkpoints")
+    coverage = done.report["coverage"]
+    assert (coverage["reached_end"], coverage["optimizer_steps"], coverage["never_ran"]) == (True, 306, [])
+    assert [(each["samples_read"], each["samples"]) for each in coverage["datasets"]] == [(1607, 1607), (100, 100)]
+
+
+def test_full_replays_nothing_and_replay_finds_the_same_peak(tmp_path):
+    source = """
+        optimizer = torch.optim.AdamW(model.parameters())
+        for i in range(120):
+            rows = 200_000 if i == 100 else 50_000
+            step(torch.empty(rows, 8), torch.zeros(rows, dtype=torch.long))
+        print(int(optimizer.state[model[0].weight]["step"]), torch.cuda.max_memory_allocated())
+    """
+    source = "torch.cuda.reset_peak_memory_stats()\n" + textwrap.dedent(source)
+    default, full = replayed(long_job(tmp_path, source).passed()), long_job(tmp_path, source, "--full").passed()
+    assert steps_of(full) == {"rehearsed": 120, "replayed": 0, "jumped": 0, "total": 120}
+    assert default.printed == full.printed
+
+
+LATE_FAULTS = {
+    "a label": ("y[3] = 3", "label-out-of-range"),
+    "a batch of one": ("x, y = x[:1], y[:1]", "batchnorm-single-sample"),
+    "another dtype": ("x = x.double()", "dtype-mismatch"),
+    "a narrower input": ("x = x[:, :7]", "shape-mismatch"),
+    "a larger batch": ("x, y = torch.empty(6_000_000, 8), torch.zeros(6_000_000, dtype=torch.long)", "oom-capacity"),
+    "a replaced layer": ("model[3] = nn.Linear(255, 3).cuda()", "shape-mismatch"),
+    "a replaced weight": ("model[3].weight = nn.Parameter(torch.ones(3, 255).cuda())", "shape-mismatch"),
+    "a weight's new data": ("model[3].weight.data = torch.ones(3, 255).cuda()", "shape-mismatch"),
+    "a layer that is moved": ("model[3].cpu()", "device-mismatch"),
+    "frozen weights": ("model.requires_grad_(False)", "no-grad-path"),
+    "a new hook": ("model[2].register_forward_hook(lambda *call: call[-1].numpy(force=False))", "cuda-to-numpy"),
+}
+
+
+@pytest.mark.parametrize("name", LATE_FAULTS)
+def test_what_is_new_is_rehearsed(tmp_path, name):
+    change, cause = LATE_FAULTS[name]
+    source = f"""
+        for i in range(200):
+            x, y = torch.randn(32, 8), torch.randint(3, (32,))
+            if i == 150:
+                {change}
+            step(x, y)
+    """
+    done = long_job(tmp_path, source)
+    done.failed(cause)
+    assert replayed(done).report["coverage"]["optimizer_steps"] == 150
+
+
+# Each is the body of a module whose call goes wrong at about its 150th time, with arguments of unchanging shapes.
+HIDDEN_FAULTS = {
+    "an index": ("return self.body(self.table(ids))", "ids[3] = 50", "index-out-of-range"),
+    "an attribute": ("return self.body(x[:, : self.width])", "net.width = 7", "shape-mismatch"),
+    "a setting": ("return self.body(x[:, : self.config['width']])", "net.config['width'] = 7", "shape-mismatch"),
+    "a global": ("return self.body(x[:, :WIDTH])", "WIDTH = 7", "shape-mismatch"),
+    "a counter": ("self.width += 1; return self.body(x if self.width < 150 else x[:, 1:])", "pass", "shape-mismatch"),
+    "a counting buffer": ("self.calls += 1; return self.body(x + self.table(self.calls // 3))", "pass", "index-out-of-range"),
+    "a cache": (
+        "self.cache.append(x); return self.body(x + self.table(ids * 0 + len(self.cache) // 3))",
+        "pass",
+        "index-out-of-range",
+    ),
+    "a value": ("return self.body(x if ids.max() < 60 else x[:, 1:])", "ids[3] = 99", "shape-mismatch"),
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN_FAULTS)
+def test_a_call_that_depends_on_more_than_its_shapes_is_not_left_out(tmp_path, name):
+    body, change, cause = HIDDEN_FAULTS[name]
+    source = f"""
+        WIDTH = 8
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.table, self.body = nn.Embedding(50, 8), model
+                self.width, self.config, self.cache = 8, dict(width=8), []
+                self.register_buffer("calls", torch.tensor(0))
+            def forward(self, x, ids):
+                {body}
+        net = Net().cuda()
+        for i in range(200):
+            ids = torch.randint(50, (32,))
+            if i == 150:
+                {change}
+            net(torch.randn(32, 8).cuda(), ids.cuda()).sum().backward()
+    """
+    done = long_job(tmp_path, source)
+    done.failed(cause)
+    replayed(done)  # its pure children still are
+
+
+def test_results_behave_and_gradients_exist(tmp_path):
+    source = """
+        scaler, seen = torch.amp.GradScaler(), set()
+        average = torch.optim.swa_utils.AveragedModel(model)
+        for i in range(100):
+            x = torch.randn(32, 8).cuda().requires_grad_()
+            with torch.autocast("cuda"):
+                out = model(x)
+            out *= 2
+            scaler.scale(out.float().mean()).backward()
+            if i % 4 == 3:
+                scaler.unscale_(optimizer)
+                norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+                has_gradients = all(each.grad.shape == each.shape for each in (x, *model.parameters()))
+                seen.add((out.dtype, out.is_leaf, has_gradients, bool(norm.isfinite())))
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+                average.update_parameters(model)
+        print(*seen, int(average.n_averaged))
+    """
+    done = replayed(long_job(tmp_path, source).passed())
+    assert done.printed == ["(torch.float16, False, True, True) 25"]
+    assert done.report["coverage"]["optimizer_steps"] == 25
+
+
+def test_a_replayed_graph_is_freed_by_its_backward_pass(tmp_path):
+    source = "for i in range(200):\n    loss = step()\n    if i == 150:\n        loss.backward()"
+    done = long_job(tmp_path, source)
+    done.failed("backward-twice", at="loss.backward()")
+    replayed(done)
+
+
+def test_kept_results_cost_what_their_graphs_would(tmp_path):
+    source = """
+        x, kept = torch.empty(20_000, 8).cuda(), []
+        for i in range(1000):
+            step()
+            if i > 100:
+                kept.append(model(x).mean())
+    """
+    long_job(tmp_path, source, "--gpu", "4GiB").failed("memory-growth", at="kept.append")
+
+
+def test_a_known_call_is_rehearsed_again_when_less_memory_is_free(tmp_path):
+    source = """
+        x, y = torch.empty(500_000, 8), torch.zeros(500_000, dtype=torch.long)
+        for i in range(200):
+            if i == 150:
+                table = torch.empty(2_500_000_000, dtype=torch.uint8, device="cuda")
+            step(x, y)
+    """
+    done = long_job(tmp_path, source, "--gpu", "4GiB")
+    done.failed("oom-capacity")
+    replayed(done)
+
+
+def test_the_first_step_of_an_optimizer_comes_after_long_accumulation(tmp_path):
+    source = """
+        wide = nn.Sequential(*(nn.Linear(8192, 8192, device="cuda") for _ in range(4)))
+        optimizer = torch.optim.AdamW(wide.parameters())
+        for i in range(200):
+            wide(torch.empty(4, 8192, device="cuda")).mean().backward()
+            if i % 64 == 63:
+                optimizer.step()
+    """
+    long_job(tmp_path, source, "--gpu", "4GiB").failed("oom-capacity", at="optimizer.step()")
+
+
+def test_hooks_see_every_call_and_every_gradient(tmp_path):
+    source = """
+        calls, gradients = [], []
+        model[2].register_forward_hook(lambda *call: calls.append(call[-1].shape))
+        model[0].weight.register_hook(lambda gradient: gradients.append(gradient.shape))
+        for _ in range(100):
+            step()
+        print(len(calls), len(gradients))
+    """
+    assert long_job(tmp_path, source).passed().printed == ["100 100"]
+
+
+def test_lengths_that_never_repeat_are_replayed_with_their_true_shapes(tmp_path):
+    source = """
+        import random
+        random.seed(0)
+        layer = nn.TransformerEncoderLayer(64, 4, batch_first=True).cuda()
+        for length in random.sample(range(20, 400), 200):
+            out = layer(torch.empty(4, length, 64, device="cuda"))
+            assert out.shape == (4, length, 64)
+            out.mean().backward()
+    """
+    replayed(long_job(tmp_path, source).passed(), 100)
+
+
+def test_two_models_with_an_optimizer_each(tmp_path):
+    source = """
+        maker = nn.Sequential(nn.Linear(4, 64), nn.ReLU(), nn.Linear(64, 8)).cuda()
+        for_maker = torch.optim.Adam(maker.parameters())
+        for i in range(100):
+            fake = maker(torch.randn(32, 4).cuda())
+            step(fake.detach(), torch.zeros(32, dtype=torch.long))
+            for_maker.zero_grad()
+            model(fake).mean().backward()
+            assert maker[0].weight.grad is not None
+            for_maker.step()
+    """
+    assert replayed(long_job(tmp_path, source).passed()).report["coverage"]["optimizer_steps"] == 200
+
+
+def test_a_producer_thread_ends_with_its_consumer(tmp_path):
+    source = """
+        import queue, threading
+        batches = queue.Queue(2)
+        def produce():
+            for batch in DataLoader(data(32 * 300), 32):
+                batches.put([part.cuda() for part in batch])
+            batches.put(None)
+        producer = threading.Thread(target=produce)
+        producer.start()
+        while (batch := batches.get()) is not None:
+            step(*batch)
+        producer.join()
+    """
+    assert steps_of(replayed(long_job(tmp_path, source).passed()))["total"] == 300
