@@ -29,7 +29,8 @@ average = torch.optim.swa_utils.AveragedModel(model)
 settings = types.SimpleNamespace(batch=256, validations=0, updates=0)
 history, kept, ring = [], [], collections.deque(maxlen=20)
 def batch_of(size):
-    return torch.empty(size, 64, device="cuda").normal_(), torch.randint(50, (size,)).cuda(), torch.randint(10, (size,)).cuda()
+    x = torch.empty(size, 64, device="cuda").normal_()
+    return x, torch.randint(50, (size,)).cuda(), torch.randint(10, (size,)).cuda()
 def validate():
     model.eval()
     with torch.no_grad():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cudamedic._guard import layers, session
+from cudamedic._guard import session, substitutes
 
 pytestmark = pytest.mark.skipif(not session.is_built(), reason="the file guard is not built")
 
@@ -21,8 +21,8 @@ def test_the_marks_are_where_the_c_has_them():
     program = f"""
         #include "{source}"
         #include <stddef.h>
-        _Static_assert(offsetof(struct shared, marks) == {layers.MARKS_OFFSET_BYTES}, "the offset");
-        _Static_assert(sizeof unshared.marks == {layers.MARKS_BYTES}, "the size");
+        _Static_assert(offsetof(struct shared, marks) == {substitutes.MARKS_OFFSET_BYTES}, "the offset");
+        _Static_assert(sizeof unshared.marks == {substitutes.MARKS_BYTES}, "the size");
     """
     done = subprocess.run([*compiler, "-fsyntax-only", "-xc", "-"], input=program, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

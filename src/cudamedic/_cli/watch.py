@@ -14,7 +14,7 @@ from .._core.facts.run import Run
 from .._core.facts.watching import Standstill
 from .._core.findings import Finding, Node, Report
 from .._core.sizes import format_size
-from .._diagnose.machine.verdict import preflight_warnings
+from .._diagnose.machine import preflight
 from .._diagnose.run import waiting
 from .._render import terminal
 from .interpreter import PYTHON_DEFAULT, announced_python
@@ -83,7 +83,7 @@ class _Terminal:
         self._say(f"picked {', '.join(sizes)}")
 
     def judge(self, survey: Survey) -> Sequence[Finding]:
-        return preflight_warnings(survey)
+        return preflight.warnings(survey)
 
     def warn(self, findings: Sequence[Finding]) -> None:
         for finding in findings:

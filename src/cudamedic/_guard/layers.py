@@ -5,7 +5,7 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +17,6 @@ ATTRIBUTES = RESERVED + "attributes"
 DELETED_MARK = f"/{RESERVED}deleted"
 MOVED_MARK = f"/{RESERVED}moved"
 _ABANDONED_AFTER_SECONDS = 60
-_TREES = ("upper", "shm", "tmp", "downloads")
-# Where `struct shared` in csrc/state.c has its marks. tests/guard/test_substitutes.py has the compiler check both.
-MARKS_OFFSET_BYTES = 8 + (1 << 18)
-MARKS_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -89,46 +85,3 @@ def _remove_if_abandoned(folder: Path) -> None:
         remove_tree(folder)
     finally:
         os.close(lock)
-
-
-class SavedOverlay:
-    """For a job whose process lives on to run again. Make it, and restore it, only while the job is at rest."""
-
-    def __init__(self, state: Path) -> None:
-        self._state = state
-        self._shared = (state / "shared").read_bytes()
-        for name in _TREES:
-            _copy(state / name, state / "saved" / name)
-
-    def restore(self) -> None:
-        for name in _TREES:
-            tree = (self._state / name).resolve()
-            remove_tree(tree)
-            _copy(self._state / "saved" / name, tree)
-        with open(self._state / "shared", "r+b") as shared:  # in place, since the job has it mapped
-            shared.write(self._shared)
-        (self._state / "journal").write_bytes(b"")
-
-
-def _copy(tree: Path, destination: Path) -> None:
-    with suppress(shutil.Error):  # sockets and pipes, which are of no use to a later run
-        shutil.copytree(
-            tree, destination, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
-        )
-
-
-def substitute(state: Path, contents: Mapping[str, bytes]) -> None:
-    """Shows a job other contents for some of the user's files, by laying them in the overlay before it starts."""
-    with open(state / "shared", "r+b") as shared:  # the library looks in the upper tree only for a path that is marked
-        shared.seek(MARKS_OFFSET_BYTES)
-        shared.write(b"\xff" * MARKS_BYTES)
-    for file, content in contents.items():
-        real = Path(os.path.realpath(file))
-        is_in_shm = real.is_relative_to(SHM)
-        upper, lower = (state / "shm", Path(SHM)) if is_in_shm else (state / "upper", Path("/"))
-        for name in real.parent.relative_to(lower).parts:
-            upper, lower = upper / name, lower / name
-            if not upper.exists():
-                make_tree(upper, str(lower))
-        (upper / real.name).write_bytes(content)
-        (upper / real.name).chmod(stat.S_IMODE(real.stat().st_mode))

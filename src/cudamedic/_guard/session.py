@@ -17,14 +17,16 @@ from functools import partial
 from pathlib import Path
 
 from .._core.errors import CannotRunError
-from .._core.facts.guard import GuardSummary, Kind, Withheld
-from . import blame, commit, journal, landlock, layers, publish, trackers
+from .._core.facts.guard import GuardSummary, Withheld
+from . import blame, commit, journal, landlock, layers, publish, substitutes, trackers
 from .cache import Cache, user_cache
 from .downloads import CACHE_VARIABLE
 from .journal import GUARD_VARIABLE, OVERLAY_VARIABLE
 from .network import GATE_VARIABLE, native, stand_ins
 from .network.gatekeeper import Gatekeeper
 from .network.hosts import AllowedHost
+from .rewind import SavedOverlay
+from .summary import find_withheld
 
 LIBRARY = Path(__file__).with_name("libcudamedic_guard.so")
 
@@ -34,16 +36,6 @@ _BOOKKEEPING = re.compile(
     r"/__pycache__(/|$)|\.pyc$|^/dev/shm/(torch_|sem\.|psm_|nccl-|__KMP_)|/\.locks/|/\.cache/huggingface/(?!hub/)"
     r"|/CACHEDIR\.TAG$|/(models|datasets|spaces)--[^/]+/(?!snapshots/)|/\.?tmp[a-z0-9_]{8}$"
 )
-_KINDS: dict[str, Kind] = {
-    journal.REQUEST: "request",
-    journal.COMMAND: "command",
-    journal.CONNECTION: "connection",
-    journal.DATAGRAM: "datagram",
-    journal.VACANT: "vacant",
-    journal.READ_BACK: "read-back",
-    journal.SIGNAL: "signal",
-    journal.BYPASS: "bypass",
-}
 
 
 def is_built() -> bool:
@@ -133,7 +125,7 @@ class Guard:
     def substitute(self, contents: Mapping[str, bytes]) -> None:
         """Show the job these contents in place of the files' own, until `finish` or `rewind`."""
         self._substituted = set(map(os.path.realpath, contents))
-        layers.substitute(self._state, contents)
+        substitutes.lay(self._state, contents)
 
     def restrict(self) -> None:
         """Call in the forked child, just before exec. It cannot be undone."""
@@ -143,7 +135,7 @@ class Guard:
             landlock.restrict([str(each) for each in (self._state.parent, self._shm_folder) if each], self._abi)
 
     def withheld(self) -> tuple[Withheld, ...]:
-        return _find_withheld(journal.read(str(self._state)))
+        return find_withheld(journal.read(str(self._state)))
 
     def finish(self, *, keeps_writes: bool = False, why_not_real: str = "") -> GuardSummary:
         """Call once all the job's processes are dead. Saves the downloads and frees the job's shared memory.
@@ -179,7 +171,7 @@ class Guard:
     def save(self) -> None:
         """Remember the job's files as they are now, for `rewind`. The job must be at rest."""
         self._trackers_at_save = self._sum_up().trackers_off
-        self._saved = layers.SavedOverlay(self._state)
+        self._saved = SavedOverlay(self._state)
 
     def rewind(self) -> GuardSummary:
         """Like `finish`, but the job's files go back to what `save` found, and the guard stays for another run."""
@@ -205,7 +197,7 @@ class Guard:
         records = journal.read(str(self._state))
         summary = GuardSummary(
             enforced=self._abi >= landlock.COMPLETE_VERSION,
-            withheld=_find_withheld(records),
+            withheld=find_withheld(records),
             trackers_off=_unique(record.text for record in records if record.kind == journal.TRACKER),
             scratch_full=self._has_filled_scratch(),
         )
@@ -256,20 +248,3 @@ def _as_the_job_named(paths: Iterable[str], spellings: Mapping[str, str]) -> tup
         return os.path.join(name(folder), last)
 
     return _unique(name(path) for path in paths if not _BOOKKEEPING.search(path))
-
-
-def _find_withheld(records: Sequence[journal.Record]) -> tuple[Withheld, ...]:
-    """What did not leave the job."""
-    own_ports = {record.text for record in records if record.kind == journal.REACHED}
-    found = []
-    for record in records:
-        kind = _KINDS.get(record.kind)
-        if kind in ("connection", "datagram", "vacant"):
-            if kind != "vacant" or record.text.rpartition(":")[2] not in own_ports:  # it only came too early
-                found.append(Withheld(kind, record.text, record.text))
-        elif kind in ("signal", "bypass"):
-            found.append(Withheld(kind, record.text))
-        elif kind:
-            host, _, text = record.text.partition(" ")
-            found.append(Withheld(kind, text, host, record.path, record.numbers[0]))
-    return tuple(dict.fromkeys(found))

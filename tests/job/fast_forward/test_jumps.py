@@ -106,14 +106,17 @@ def test_an_error_that_a_jump_cannot_have_caused_is_an_error(tmp_path):
 
 
 UNENDED = {
-    "unread data": ("for x, y in DataLoader(data(3_200_000), 32):\n    step(x, y)", "a whole rehearsal would take about"),
+    "unread data": (
+        "for x, y in DataLoader(data(3_200_000), 32):\n    step(x, y)",
+        "a whole rehearsal would take about",
+    ),
     "slices": (
         "x, y = data(3_200_000).tensors\nfor at in range(0, len(x), 32):\n    step(x[at : at + 32], y[at : at + 32])",
         "each iteration reads other data",
     ),
     "the clock": (
-        "started = time.time()\nfor _ in range(10**7):\n    step()\n    if time.time() - started > 3600:\n        1 / 0",
-        "which never ran: `if time.time() - started > 3600:`",
+        "started = time.time()\nfor _ in range(10**7):\n    step()\n    if time.time() - started > 3600: 1 / 0",
+        "which never ran: `if time.time() - started > 3600: 1 / 0`",
     ),
     "a hang": ("step()\ntime.sleep(3600)", "the rest never ran"),
 }

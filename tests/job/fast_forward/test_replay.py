@@ -86,7 +86,11 @@ HIDDEN_FAULTS = {
     "a setting": ("return self.body(x[:, : self.config['width']])", "net.config['width'] = 7", "shape-mismatch"),
     "a global": ("return self.body(x[:, :WIDTH])", "WIDTH = 7", "shape-mismatch"),
     "a counter": ("self.width += 1; return self.body(x if self.width < 150 else x[:, 1:])", "pass", "shape-mismatch"),
-    "a counting buffer": ("self.calls += 1; return self.body(x + self.table(self.calls // 3))", "pass", "index-out-of-range"),
+    "a counting buffer": (
+        "self.calls += 1; return self.body(x + self.table(self.calls // 3))",
+        "pass",
+        "index-out-of-range",
+    ),
     "a cache": (
         "self.cache.append(x); return self.body(x + self.table(ids * 0 + len(self.cache) // 3))",
         "pass",

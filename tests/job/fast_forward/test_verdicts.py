@@ -23,7 +23,13 @@ def compare(folder, seed):
     assert full["verdict"] != "inconclusive", (seed, full["summary"])
     steps = default["coverage"]["steps"]
     gear = "jumped" if steps["jumped"] else "replayed" if steps["replayed"] else "rehearsed"
-    result = "inconclusive" if default["verdict"] == "inconclusive" else "same" if outcome(default) == outcome(full) else "wrong"
+    result = (
+        "inconclusive"
+        if default["verdict"] == "inconclusive"
+        else "same"
+        if outcome(default) == outcome(full)
+        else "wrong"
+    )
     print(seed, result, gear, outcome(full), outcome(default), default["summary"], flush=True)
     return result, gear, full["verdict"]
 

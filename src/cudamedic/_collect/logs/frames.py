@@ -1,13 +1,11 @@
 """Parses the frames of a traceback as Python, IPython, Colab and rich print them."""
 
-import functools
 import re
 from collections import deque
 from dataclasses import replace
 
 from ..._core.facts import Place
 from ..._core.facts.log import Frame
-from .cleaning import LEVEL_WORDS
 
 _PYTHON_FRAME = re.compile(
     r'File "(?P<file>[^"]{1,400})", line (?P<line>\d{1,9})(?:,? in (?P<function>[^\s(]{1,100}))?'
@@ -31,10 +29,6 @@ _NUMBERED_SOURCE = re.compile(r"[\s|]*\d{1,9}(?:\s(.*))?$")
 _UNDERLINE = re.compile(r"[\s~^]+$|\s*(?:\.\.\.|\d+ frames|\[.{0,60}(?:repeated|skipping).{0,200}\])")
 _MAX_FRAMES = 150
 _MAX_SOURCE_CHARACTERS = 600
-_MAX_MARGIN_CHARACTERS = 300
-_VARYING = re.compile(rf"(\d+)|(\s+)|\b({LEVEL_WORDS})\b|.")
-# A run is matched whole or not at all, so no line can make a pattern backtrack.
-_MARGIN_PARTS = {1: r"\d+(?!\d)", 2: r"\s*(?!\s)", 3: f"(?:{LEVEL_WORDS})"}
 
 
 class Stack:
@@ -97,15 +91,3 @@ def _notebook_frame(text: str) -> re.Match[str] | None:
 
 def _code(text: str | None) -> str:
     return (text or "").strip("| \t")[:_MAX_SOURCE_CHARACTERS]
-
-
-def margin_width(margin: str, text: str) -> int:
-    """How much of `text` is a logger's prefix like `margin`, though its numbers, its level and its padding differ."""
-    found = _margin_pattern(margin).match(text) if 0 < len(margin) <= _MAX_MARGIN_CHARACTERS else None
-    return found.end() if found else 0
-
-
-@functools.lru_cache(64)
-def _margin_pattern(margin: str) -> re.Pattern[str]:
-    parts = (_MARGIN_PARTS.get(found.lastindex or 0, re.escape(found[0])) for found in _VARYING.finditer(margin))
-    return re.compile("".join(parts))

@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..._core.facts.log import KernelAssertion, Message, Spot, Standing
+from . import margins
 from .cleaning import LEVEL_WORD, MAX_LINE_CHARACTERS, Line
-from .frames import Stack, margin_width
+from .frames import Stack
 
 _HEADER = "Traceback (most recent call last)"
 _HEADER_START = re.compile(r"\b[A-Z]\w{0,60}(?:Error|Exception|Interrupt)$|[╭┌][─ ]*$|\+-+$")  # IPython's and rich's
@@ -66,7 +67,7 @@ class MessageParser:
     def feed(self, line: Line) -> bool:
         """False for a line of a traceback's frames, from which no other fact may be taken."""
         self._line = line = line if line.time else line._replace(time=self._line.time)
-        width = margin_width(self._stack.margin, line.text)
+        width = margins.width(self._stack.margin, line.text)
         self._margin_in_use, text = line.text[:width], line.text[width:]
         if not text.strip():
             if self._open and self._open.text.strip():

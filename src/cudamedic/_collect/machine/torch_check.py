@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import importlib.metadata
 import json
 import os
-import re
 import shlex
 import signal
 import subprocess
@@ -15,22 +13,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
 from ..._core.errors import MisuseError
-from ..._core.facts.machine import Device, Gpu, Interpreter, Mask, Package, Step, Torch, TorchCheck
+from ..._core.facts.machine import Device, Gpu, Interpreter, Mask, Step, Torch, TorchCheck
 from ..._core.facts.machine_survey import ALLOCATOR_VARIABLES, COMPANIONS, first_failure, is_too_full_to_try
 from ..._core.hardware.releases import Version, parse_version
 from ..launch.scratch import scratch_folder
 from ..system import family_of, kill, read_text
+from .packages import read_packages
 
 _START_SECONDS = 30
 _POLL_SECONDS = 0.05
 _MAX_MESSAGE_CHARACTERS = 2000
 
 Event = dict[str, Any]
-_WANTED = re.compile("|".join(["torch", *COMPANIONS, "xformers", "deepspeed", r"nvidia-cudnn(-cu[0-9]+)?"]))
 
 
 def try_torch(
@@ -151,28 +146,3 @@ def _cudnn_version(number: int | None) -> Version | None:
         return None
     major, rest = divmod(number, 10_000 if number >= 10_000 else 1000)
     return major, *divmod(rest, 100)
-
-
-def read_packages(search_path: Sequence[str]) -> tuple[Package, ...]:
-    """The metadata of torch and its companions, from another Python's search path. It imports none of them."""
-    found: dict[str, Package] = {}
-    for distribution in importlib.metadata.distributions(path=list(search_path)):
-        try:
-            metadata = distribution.metadata
-            name, version, summary = (metadata.get_all(key, [""])[0] for key in ("Name", "Version", "Summary"))
-            if _WANTED.fullmatch(name := canonicalize_name(name)):
-                found.setdefault(name, Package(name, version, summary, _torch_requirement(distribution.requires or [])))
-        except (OSError, ValueError, TypeError, AttributeError):  # what an interrupted install left behind
-            continue
-    return tuple(found[name] for name in sorted(found))
-
-
-def _torch_requirement(lines: Sequence[str]) -> str | None:
-    for line in lines:
-        try:
-            requirement = Requirement(line)
-        except InvalidRequirement:
-            continue
-        if requirement.name == "torch" and requirement.marker is None:
-            return str(requirement.specifier) or None
-    return None

@@ -12,16 +12,6 @@ from ..causes.cuda_init_failed.on_machine import unexplained
 from ..causes.shared.machine_wording import quote
 from . import notes
 
-_NEED_NO_TRIAL = (
-    "cpu-only-build",
-    "driver-missing",
-    "driver-library-mismatch",
-    "no-visible-devices",
-    "device-busy",
-    "arch-unsupported",
-    "oom-occupied",
-)
-
 
 def diagnose(survey: Survey) -> MachineReport:
     findings = _findings(survey)
@@ -67,11 +57,3 @@ def _verdict(survey: Survey, findings: tuple[Finding, ...]) -> tuple[Verdict, st
         return "inconclusive", "no computation could be tried on a GPU"
     gpus = wording.counted(len(survey.proven_gpus), "virtual GPU" if survey.host.has_virtual_gpus else "GPU")
     return "pass", f"a kernel, a matmul and a convolution ran on {gpus}" + (f"; {tally}" if tally else "")
-
-
-def preflight_warnings(survey: Survey) -> list[Finding]:
-    """Of a full, masked or unsupported GPU, before a watched job starts."""
-    rules = causes.rules("on_machine")
-    found = filter(None, (rules[cause](survey) for cause in _NEED_NO_TRIAL))
-    # The job may yet choose other GPUs, or use none.
-    return [dataclasses.replace(finding, severity="warning") for finding in found]

@@ -3,11 +3,8 @@
 It makes the host wait for nothing. Blind spots: kernels from Triton, `torch.compile` or an extension, and CUDA graphs.
 """
 
-import contextlib
-import ctypes
 import functools
 import itertools
-import mmap
 import os
 import sys
 import threading
@@ -19,7 +16,6 @@ import torch
 from torch import Tensor, nn
 
 from ..._core.facts import index_ring
-from ..._core.facts.index_ring import RING_BYTES
 from .. import private_torch
 from ..operators import assertions, host, registry
 from ..operators.assertions import Rule
@@ -27,12 +23,11 @@ from ..operators.intercept import Arguments, Interceptor, Keywords, Operator, op
 from ..probe import frames
 from ..probe.tracking.tensor_origins import Origins
 from ..probe.work_meter import Meter
+from .pinning import pinned_ring
 
 _MAX_FRAMES = 6
 _EXTREME = 2**62
 _MAX_COPIED_VALUES = 1 << 17  # at one time: 1 MiB
-_PORTABLE = 1  # cudaHostRegisterPortable: page-locked for every GPU's context
-_MAX_RINGS_ON_BOARD = 128  # a sweep may start thousands of processes
 
 
 class Caught(NamedTuple):
@@ -43,7 +38,7 @@ class Caught(NamedTuple):
 class _Ring:
     def __init__(self, ring_path: str, cuda_index: int) -> None:
         self.cuda_index = cuda_index
-        self.memory, integers = _pinned_ring(ring_path, cuda_index)
+        self.memory, integers = pinned_ring(ring_path, cuda_index)
         self.cells = {torch.int64: integers, torch.float64: integers.view(torch.float64)}
         self.turns = itertools.count()
         self.modules: list[Callable[[], nn.Module | None] | None] = [None] * index_ring.SLOTS
@@ -205,34 +200,3 @@ def _whereabouts() -> tuple[list[index_ring.Frame], nn.Module | None]:
     if not stack and (line := frames.user_line(frames.main_frame())):  # one of DataParallel's threads, in a library
         stack.append((*line, ""))
     return stack[_MAX_FRAMES - 1 :: -1], module
-
-
-def _pinned_ring(ring_path: str, cuda_index: int) -> tuple[mmap.mmap, Tensor]:
-    """Host memory that a GPU writes with no wait. In `ring_path`, the launcher can read it after an abort."""
-    try:
-        return _pinned(_in_ring_file(ring_path), cuda_index)
-    except (OSError, RuntimeError):
-        return _pinned(mmap.mmap(-1, RING_BYTES), cuda_index)
-
-
-def _in_ring_file(ring_path: str) -> mmap.mmap:
-    if sys.platform != "linux":
-        raise OSError("only Linux has a ring file")
-    with open(ring_path, "r+b") as file:
-        os.lockf(file.fileno(), os.F_LOCK, 0)
-        offset = os.fstat(file.fileno()).st_size
-        if offset >= _MAX_RINGS_ON_BOARD * RING_BYTES:
-            raise OSError("the ring file is full")
-        os.posix_fallocate(file.fileno(), offset, RING_BYTES)
-        return mmap.mmap(file.fileno(), RING_BYTES, offset=offset)
-
-
-def _pinned(memory: mmap.mmap, cuda_index: int) -> tuple[mmap.mmap, Tensor]:
-    tensor = torch.frombuffer(memory, dtype=torch.int64)
-    with torch.cuda.device(cuda_index):  # on the current GPU it would open a context there
-        if int(torch.cuda.cudart().cudaHostRegister(tensor.data_ptr(), RING_BYTES, _PORTABLE)):
-            with contextlib.suppress(RuntimeError):  # CUDA keeps the error for the next launch: let that be ours
-                torch.ones(1, device="cuda")
-            raise RuntimeError("the driver would not lock host memory")
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(tensor))  # never unmapped, since a copy may be on its way
-    return memory, tensor

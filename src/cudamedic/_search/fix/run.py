@@ -24,7 +24,8 @@ from ..._diagnose.run.fixable import is_within_reach
 from ..._diagnose.run.verdict import diagnose
 from ..fit import run as fit_run
 from .compare import State
-from .search import ConfirmedPatch, PatchSearch, References
+from .references import References
+from .search import ConfirmedPatch, PatchSearch
 
 _MAX_PATCHES = 20
 _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")

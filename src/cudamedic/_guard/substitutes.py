@@ -1,0 +1,28 @@
+"""Shows a job other contents for some of the user's files, by laying them in the overlay before it starts."""
+
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import layers
+
+# Where `struct shared` in csrc/state.c has its marks. tests/fix/test_substitutes.py has the compiler check both.
+MARKS_OFFSET_BYTES = 8 + (1 << 18)
+MARKS_BYTES = 1 << 20
+
+
+def lay(state: Path, contents: Mapping[str, bytes]) -> None:
+    with open(state / "shared", "r+b") as shared:  # the library looks in the upper tree only for a path that is marked
+        shared.seek(MARKS_OFFSET_BYTES)
+        shared.write(b"\xff" * MARKS_BYTES)
+    for file, content in contents.items():
+        real = Path(os.path.realpath(file))
+        is_in_shm = real.is_relative_to(layers.SHM)
+        upper, lower = (state / "shm", Path(layers.SHM)) if is_in_shm else (state / "upper", Path("/"))
+        for name in real.parent.relative_to(lower).parts:
+            upper, lower = upper / name, lower / name
+            if not upper.exists():
+                layers.make_tree(upper, str(lower))
+        (upper / real.name).write_bytes(content)
+        (upper / real.name).chmod(stat.S_IMODE(real.stat().st_mode))
