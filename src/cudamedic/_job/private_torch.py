@@ -18,7 +18,8 @@ is_functorch_wrapper: Callable[[Any], bool] = bindings._functorch.is_functorch_w
 storage_id: Callable[[torch.Tensor], int] = bindings._storage_address
 storage_at = bindings._construct_storage_from_data_pointer
 demangle: Callable[[str], str] = bindings._demangle
-use_count: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # Python's references count as one
+# Python's references count as one.
+use_count: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # type: ignore[attr-defined]
 flatten = torch.utils._pytree.tree_flatten
 set_jit_fuser = bindings._jit_set_texpr_fuser_enabled
 

@@ -40,7 +40,7 @@ def test_full_replays_nothing_and_replay_finds_the_same_peak(tmp_path):
         optimizer = torch.optim.AdamW(model.parameters())
         for i in range(120):
             rows = 200_000 if i == 100 else 50_000
-            step(torch.empty(rows, 8), torch.zeros(rows, dtype=torch.long))
+            step(torch.ones(rows, 8), torch.zeros(rows, dtype=torch.long))
         print(int(optimizer.state[model[0].weight]["step"]), torch.cuda.max_memory_allocated())
     """
     source = "torch.cuda.reset_peak_memory_stats()\n" + textwrap.dedent(source)
@@ -54,7 +54,7 @@ LATE_FAULTS = {
     "a batch of one": ("x, y = x[:1], y[:1]", "batchnorm-single-sample"),
     "another dtype": ("x = x.double()", "dtype-mismatch"),
     "a narrower input": ("x = x[:, :7]", "shape-mismatch"),
-    "a larger batch": ("x, y = torch.empty(6_000_000, 8), torch.zeros(6_000_000, dtype=torch.long)", "oom-capacity"),
+    "a larger batch": ("x, y = torch.ones(6_000_000, 8), torch.zeros(6_000_000, dtype=torch.long)", "oom-capacity"),
     "a replaced layer": ("model[3] = nn.Linear(255, 3).cuda()", "shape-mismatch"),
     "a replaced weight": ("model[3].weight = nn.Parameter(torch.ones(3, 255).cuda())", "shape-mismatch"),
     "a weight's new data": ("model[3].weight.data = torch.ones(3, 255).cuda()", "shape-mismatch"),
@@ -160,7 +160,7 @@ def test_a_replayed_graph_is_freed_by_its_backward_pass(tmp_path):
 
 def test_kept_results_cost_what_their_graphs_would(tmp_path):
     source = """
-        x, kept = torch.empty(20_000, 8).cuda(), []
+        x, kept = torch.ones(20_000, 8).cuda(), []
         for i in range(1000):
             step()
             if i > 100:
@@ -171,7 +171,7 @@ def test_kept_results_cost_what_their_graphs_would(tmp_path):
 
 def test_a_known_call_is_rehearsed_again_when_less_memory_is_free(tmp_path):
     source = """
-        x, y = torch.empty(500_000, 8), torch.zeros(500_000, dtype=torch.long)
+        x, y = torch.ones(500_000, 8), torch.zeros(500_000, dtype=torch.long)
         for i in range(200):
             if i == 150:
                 table = torch.empty(2_500_000_000, dtype=torch.uint8, device="cuda")

@@ -63,7 +63,7 @@ def _calculate(operation: Operation, left: Any, right: Any) -> Any:
         return NotImplemented
     a, b = plain(left), plain(right)
     value = operation(a, b)
-    observer = next((each.observer for each in (left, right) if motion_of(each)), None)
+    observer = next((each.observer for each in (left, right) if isinstance(each, _Tracked) and motion_of(each)), None)
     if observer is None:
         return value
     motions = [(motion := motion_of(each)) and observer.unwrapped(plain(each), motion) for each in (left, right)]
@@ -153,7 +153,7 @@ class _Tracked:
         return type(plain(self)), (plain(self),)
 
 
-class TrackedInt(_Tracked, int):  # type: ignore[misc]
+class TrackedInt(_Tracked, int):
     pass
 
 
@@ -166,5 +166,6 @@ def _rounding(function: Callable[[float], int]) -> Callable[[Any], int]:
     return to_integer
 
 
-class TrackedFloat(_Tracked, float):  # type: ignore[misc]
-    __int__, __trunc__, __floor__, __ceil__ = map(_rounding, (int, math.trunc, math.floor, math.ceil))
+class TrackedFloat(_Tracked, float):
+    __int__ = __trunc__ = _rounding(math.trunc)
+    __floor__, __ceil__ = _rounding(math.floor), _rounding(math.ceil)

@@ -43,8 +43,10 @@ class Number(NamedTuple):
             if sys.version_info < (3, 13) and holder.f_code.co_flags & inspect.CO_OPTIMIZED:
                 ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(holder), ctypes.c_int(0))
                 holder.f_locals.clear()  # see `frames.variables`
-        elif isinstance(holder, (dict, list)):
-            (dict if isinstance(holder, dict) else list).__setitem__(holder, self.key, value)  # type: ignore[call-overload]
+        elif isinstance(holder, dict):
+            dict.__setitem__(holder, self.key, value)
+        elif isinstance(holder, list):
+            list.__setitem__(holder, self.key, value)
         elif holder is not None:
             (type if isinstance(holder, type) else object).__setattr__(holder, self.key, value)
 

@@ -50,7 +50,7 @@ def _dressed(tensor: Tensor, output: Output, inputs: list[Tensor]) -> Tensor:
     if output.kind is Tensor:
         return tensor
     tensor = tensor.as_subclass(output.kind)
-    vars(tensor).update(next((vars(each) for each in inputs if type(each) is output.kind), {}))
+    tensor.__dict__.update(next((vars(each) for each in inputs if type(each) is output.kind), {}))
     return tensor
 
 

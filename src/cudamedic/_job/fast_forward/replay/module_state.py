@@ -87,7 +87,7 @@ class ModuleState:
         return reading
 
     def _read(self) -> Reading | None:
-        namespaces = list(map(vars, map(weakref.ref.__call__, self._modules)))  # type: ignore[arg-type]
+        namespaces = list(map(vars, map(weakref.ref.__call__, self._modules)))
         if self._has_unseen_state or any(chain.from_iterable(map(_hooks_of, namespaces))):
             return None
         weights = list(filter(_is_something, chain.from_iterable(map(dict.values, map(_weights_of, namespaces)))))
