@@ -1,1 +1,1 @@
-"""Cuts the loops that would run for days."""
+"""Follows the job's loops and loaders."""

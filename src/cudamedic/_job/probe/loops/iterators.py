@@ -77,6 +77,7 @@ class Loops:
         self.on_close: list[Callable[[Loop, FrameType | None], None]] = []
         self.in_libraries: dict[tuple[str, int], LibraryLoop] = {}
         self._runs: Counter[tuple[str, int, bool]] = Counter()
+        self._unfinished: tuple[int, int | None] = 0, None  # the steps done and left, when a loop was last left early
 
     def open(self, site: Site, find_length: Callable[[], int | None]) -> Loop:
         loop = Loop(site, self.steps(), self.meter.collectives, find_length)
@@ -85,6 +86,8 @@ class Loops:
 
     def close(self, loop: Loop, frame: FrameType | None) -> None:
         if loop in self.running:
+            if loop.position < (loop.length or 0) and self.steps() > max(loop.first_steps, self._unfinished[0]):
+                self._unfinished = self.steps(), self.steps_left()
             self.running.remove(loop)
             loop.find_length = loop.skip = None
             if loop.follower:
@@ -142,7 +145,9 @@ class Loops:
                 return None
             left = max(left, (loop.length - ended) * each - begun)
             inner_total = max(inner_total, loop.length * each)
-        return round(left) if inner_total else None
+        if inner_total:
+            return round(left)
+        return self._unfinished[1] if steps == self._unfinished[0] else None
 
 
 class _Items:

@@ -2,11 +2,13 @@
 
 A round is a training step, or one call of a model among several with no backward pass between them. The blocks are
 looked at after a few rounds, and then ever more seldom. They count as growth while every stretch between two looks has
-left some behind, the first included: a buffer that drops its oldest items, or is emptied, loses that one.
+left some behind, the first included: a buffer that drops its oldest items, or is emptied, loses that one. Once memory
+has run out, growth that began at any later round counts too.
 """
 
 import bisect
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...._core.facts.memory import Growth
@@ -20,6 +22,7 @@ from .referrers import find_referrer
 
 _SPACING = 1.25
 _STRETCHES = 3
+_RECENT_ROUNDS = 4096
 _MIN_BYTES_PER_ROUND = 2048  # a list of single numbers, at 512 bytes each, does no harm
 
 
@@ -27,7 +30,7 @@ class _Look(NamedTuple):
     rounds: int
     time_us: int
     node_number: int
-    allocated_bytes: int
+    allocated_bytes: int = 0
 
 
 class _Series:
@@ -36,8 +39,18 @@ class _Series:
         self.steps = steps
         self.rounds = 0
         self.looks: list[_Look] = []
+        self.recent: deque[_Look] = deque(maxlen=_RECENT_ROUNDS)  # one for each round
         self.concatenated_bytes: list[int] = []  # at the looks that went as far as the blocks
         self.growth: Growth | None = None
+
+    def periods(self) -> Iterator[list[_Look]]:
+        """Ever shorter ones, which all end at about the present."""
+        yield from (self.looks[start:] for start in range(len(self.looks) - _STRETCHES + 1))
+        recent, stretches = list(self.recent), 2 * _STRETCHES
+        rounds_each = (len(recent) - 1) // stretches
+        while rounds_each > 0:
+            yield recent[-1 - stretches * rounds_each :: rounds_each]
+            rounds_each = int(rounds_each / _SPACING)
 
 
 class Growths:
@@ -69,15 +82,22 @@ class Growths:
     def at_shortage(self, steps: int) -> Growth | None:
         """The largest growth that is under way, however few its rounds."""
         running = [self._training, *(series for series in self._calls.values() if series.steps == steps)]
-        growths = (self._measure(one, _STRETCHES - 1, one.looks) for one in running if len(one.looks) >= _STRETCHES)
-        return max(filter(None, growths), key=lambda growth: growth.held_bytes, default=None)
+        return max(filter(None, map(self._since_onset, running)), key=lambda growth: growth.held_bytes, default=None)
+
+    def _since_onset(self, series: _Series) -> Growth | None:
+        for looks in series.periods():
+            is_whole = looks[0].rounds == 1
+            if growth := self._measure(series, _STRETCHES - 1 if is_whole else max(len(looks) - 2, _STRETCHES), looks):
+                return growth
+        return None
 
     def _note_round(self, series: _Series, rounds_to_pass: int = 0) -> None:
         series.rounds += 1
         looks = series.looks
+        series.recent.append(look := _Look(series.rounds, now_us(), next_node_number()))
         if looks and series.rounds < int(looks[-1].rounds * _SPACING):
             return
-        looks.append(_Look(series.rounds, now_us(), next_node_number(), self._meter.read_memory().allocated_bytes))
+        looks.append(look._replace(allocated_bytes=self._meter.read_memory().allocated_bytes))
         if len(looks) > _STRETCHES + 1 and series.rounds > rounds_to_pass:
             first, last = looks[-_STRETCHES - 1], looks[-1]
             gain_bytes = last.allocated_bytes - first.allocated_bytes
@@ -100,7 +120,7 @@ class Growths:
         is_steady = len(filled) >= stretches and filled[-1] >= len(by_stretch) - 2 and filled[0] <= 1
         bytes_per_round = _size(old) // (rounds[-1] - rounds[0])
         if not is_steady or bytes_per_round < _MIN_BYTES_PER_ROUND:
-            old = self._concatenation(series, recent | by_stretch[-1])
+            old = self._concatenation(series, recent | by_stretch[-1]) if rounds[0] == 1 else {}
             bytes_per_round = _size(old) // (series.rounds - 1)
         if bytes_per_round < _MIN_BYTES_PER_ROUND:
             return None
@@ -109,7 +129,7 @@ class Growths:
             cuda_index=cuda_index,
             bytes_per_round=bytes_per_round,
             rounds=series.rounds,
-            held_bytes=bytes_per_round * series.rounds,
+            held_bytes=bytes_per_round * (series.rounds - rounds[0] + 1),
             made_at=syntax.place_at(line),
             referrer=find_referrer(old, node_numbers, self._origins),
             call=syntax.place(*series.site.line) if series.site and series.site.line else None,
