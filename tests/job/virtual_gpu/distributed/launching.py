@@ -15,9 +15,11 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 from torch.nn.parallel import DistributedDataParallel
 
+PORT = {port}
+
 def work(rank):
     {choose_gpu}
-    dist.init_process_group("{backend}", init_method="tcp://head-node:{port}", rank=rank, world_size={ranks})
+    dist.init_process_group("{backend}", init_method="tcp://head-node:%d" % PORT, rank=rank, world_size={ranks})
 {body}
 
 mp.start_processes(work, nprocs={ranks}, start_method="fork")

@@ -153,3 +153,13 @@ def test_a_port_that_is_taken(tmp_path):
             """
         done = rehearse(tmp_path, source)
     done.failed("port-in-use", at="init_process_group", origin="MASTER_PORT", says=[f"port {port}"])
+
+
+def test_a_rehearsal_leaves_the_port_that_it_names_free_for_another(tmp_path):
+    body = """
+        dist.barrier()
+        if rank == 0:
+            import socket
+            socket.create_server(("127.0.0.1", PORT)).close()
+        """
+    on_ranks(tmp_path, body).passed()
