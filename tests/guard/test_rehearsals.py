@@ -151,11 +151,11 @@ def test_the_real_run_prepares_its_data_as_if_there_had_been_no_rehearsal(work, 
     assert subprocess.check_output([sys.executable, "train.py"], cwd=work, env=variables, text=True) == "1,2\n"
 
 
-def test_padded_rows_are_not_kept(work, variables):
+def test_rows_that_a_jump_left_out_are_not_kept(work, variables):
     (work / "submission.csv").write_text("real")
-    done = rehearse(work, PREDICT.format(count=200_000), "--keep-writes", env=variables).passed()
+    done = rehearse(work, PREDICT.format(count=10**7), "--keep-writes", "--time-limit", 60, env=variables).passed()
     assert (work / "submission.csv").read_text() == "real"
-    assert "train.py:10 was cut short, and any list that it fills was padded" in done.notes
+    assert "train.py:9" in done.notes
     [copy] = Path(variables["XDG_CACHE_HOME"]).rglob("submission.csv")
     assert str(copy.parent) in done.notes
 

@@ -65,7 +65,7 @@ def test_a_large_job_is_cut_and_skipped_and_its_last_label_is_found(rehearse_on_
     ("fault", "cause", "at"),
     [
         slow("label", "label-out-of-range", "cross_entropy"),
-        slow("label_in_skipped_data", "label-out-of-range", "cross_entropy"),
+        slow("label_deep_in_the_data", "label-out-of-range", "cross_entropy"),
         slow("index", "index-out-of-range", "Embedding"),
         slow("probability", "probability-out-of-range", "1.5"),
         slow("dtype", "dtype-mismatch", "float64"),

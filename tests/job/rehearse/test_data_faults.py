@@ -111,24 +111,24 @@ for x, y in DataLoader(data, batch_size=512, shuffle=True):
 """
 
 
-def test_a_bad_label_in_the_skipped_part_of_a_loader_is_reached_and_named(tmp_path):
+def test_a_bad_label_deep_in_a_loader_is_reached_and_named(tmp_path):
     rehearse(tmp_path, LONG_LOADER.format(label=5)).failed("label-out-of-range", says=["label 5", "sample 123,456"])
 
 
 def test_labels_that_the_job_maps_or_leaves_out_are_no_fault(tmp_path):
     source = LONG_LOADER.format(label=4).replace("labels[[7,", "labels[350_000] = 9\nlabels[[7,")
-    assert "it was cut" in rehearse(tmp_path, source).passed().not_checked
+    [dataset] = rehearse(tmp_path, source).passed().report["coverage"]["datasets"]
+    assert (dataset["samples_read"], dataset["samples"]) == (299_999, 299_999)
 
 
-def test_a_bad_label_in_the_skipped_part_of_a_sliced_tensor(tmp_path):
+def test_a_bad_label_deep_in_a_sliced_tensor(tmp_path):
     source = """
         features, labels = torch.randn(400_000, 4), torch.randint(5, (400_000,))
         labels[234_567] = 6
         model = nn.Linear(4, 5).cuda()
-        for start in range(0, 400_000, 8):
-            torch.zeros(1 << 21).cuda()  # it counts as much work, so the cut comes soon
-            x, y = features[start : start + 8].cuda(), labels[start : start + 8].cuda()
+        for start in range(0, 400_000, 256):
+            torch.zeros(1 << 21).cuda()  # it counts as much work, so replay begins soon
+            x, y = features[start : start + 256].cuda(), labels[start : start + 256].cuda()
             F.cross_entropy(model(x), y).backward()
     """
-    finding = rehearse(tmp_path, source).failed("label-out-of-range", says=["label 6", "sample 234,567"])
-    assert finding["confidence"] == "likely"
+    assert rehearse(tmp_path, source).failed("label-out-of-range", says=["label 6"])["confidence"] == "proven"

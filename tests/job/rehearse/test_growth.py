@@ -55,15 +55,16 @@ train()
 def test_a_slow_leak_is_an_error_if_the_loop_is_long_enough_to_fill_the_card(tmp_path):
     source = """
         model, total = nn.Linear(64, 4096).cuda(), 0
-        x = torch.randn(16, 64, device="cuda")
+        x = torch.randn(64, 64, device="cuda")
         for step in range({steps}):
             model(x).mean().backward()
             total += model(x).tanh().mean()
             torch.zeros(1 << 21).cuda()  # it counts as much work, so the verdict comes soon
     """
-    finding = rehearse(tmp_path, source.format(steps=10**6)).failed("memory-growth", at="total += ", says=["256 KiB"])
+    done = rehearse(tmp_path, source.format(steps=10**6), "--gpu", "2GiB")
+    finding = done.failed("memory-growth", at="total += ", says=["1 MiB"])
     last_step = int(re.search(r"step ([\d,]+)$", finding["headline"])[1].replace(",", ""))
-    assert 55_000 < last_step < 60_000  # 14.4 GiB of room
+    assert 1500 < last_step < 2000
     rehearse(tmp_path, source.format(steps=20)).warned("memory-growth", at="total += ", fix=["total.detach()"])
 
 
@@ -143,10 +144,22 @@ with torch.no_grad():
 def test_what_is_kept_once_an_epoch_is_not_taken_for_a_leak_in_every_step(tmp_path):
     source = """
         model, snapshots = nn.Linear(1024, 2048).cuda(), []
-        loader = DataLoader(TensorDataset(torch.randn(1, 1024).expand(10**6, -1)), batch_size=512)
+        loader = DataLoader(TensorDataset(torch.randn(1, 1024).expand(20_000, -1)), batch_size=512)
         for epoch in range(30):
             for (x,) in loader:
                 model(x.cuda()).mean().backward()
             snapshots.append(model.weight.detach().clone())
     """
-    assert "it was cut" in rehearse(tmp_path, source).passed().not_checked
+    assert rehearse(tmp_path, source).passed().report["coverage"]["steps"]["total"] == 30 * 40
+
+
+def test_a_job_that_halves_its_batch_until_it_fits_is_not_tight(tmp_path):
+    source = f"""{MODEL}
+for share in (16, 8, 1):
+    try:
+        model(x.repeat(share, 1)).mean().backward()
+        break
+    except torch.OutOfMemoryError:
+        continue
+"""
+    assert "caught it and went on" in rehearse(tmp_path, source, "--gpu", "2400MiB").passed().notes

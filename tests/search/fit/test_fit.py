@@ -115,7 +115,7 @@ def test_a_peak_that_quick_trials_miss_is_caught_by_the_confirmation(tmp_path):
     size = 10
     weight = torch.ones(1, device="cuda", requires_grad=True)
     for scale in [1] * 30 + [2] + [1] * 5:
-        torch.zeros(1 << 20).cuda()  # enough work for a quick trial to cut the loop
+        torch.zeros(1 << 20).cuda()  # enough work for a quick trial to end the loop
         torch.empty(scale * size << 20, dtype=torch.uint8, device="cuda")
         weight.sum().backward()
     """)  # fmt: skip

@@ -17,13 +17,13 @@ def label():
     F.cross_entropy(nn.Linear(4, 3).cuda()(torch.ones(2, 4).cuda()), torch.tensor([0, 3]).cuda())
 
 
-def label_in_skipped_data():
+def label_deep_in_the_data():
     labels = torch.zeros(400_000, dtype=torch.long)
     labels[234_567] = 6
     model = nn.Linear(4, 5).cuda()
-    for start in range(0, len(labels), 8):
-        torch.zeros(1 << 21).cuda()  # it counts as much work, so the cut comes soon
-        F.cross_entropy(model(torch.ones(8, 4).cuda()), labels[start : start + 8].cuda()).backward()
+    for start in range(0, len(labels), 256):
+        torch.zeros(1 << 21).cuda()  # it counts as much work, so replay begins soon
+        F.cross_entropy(model(torch.ones(256, 4).cuda()), labels[start : start + 256].cuda()).backward()
 
 
 def index():

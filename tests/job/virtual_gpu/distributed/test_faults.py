@@ -54,14 +54,14 @@ def test_a_rank_with_more_batches_is_found_through_a_cut(tmp_path):
     done.failed("collective-timeout", at="all_reduce", says=says, fix=["same number of batches"])
 
 
-def test_a_disagreement_that_a_cut_causes_is_no_finding(tmp_path):
+def test_a_long_loop_on_one_rank_gives_all_its_results(tmp_path):
     body = """
         bank = torch.empty(400_000, device="cuda")
         if rank == 0:
             bank = torch.cat([part.cuda() / 2 for part in DataLoader(range(400_000), 1000)])
         dist.broadcast(bank, 0)
         """
-    on_ranks(tmp_path, body).inconclusive("after a loop was cut")
+    on_ranks(tmp_path, body).passed()
 
 
 def test_a_rank_that_the_rehearsal_stops_is_not_missed(tmp_path):
