@@ -149,3 +149,32 @@ def test_ctrl_c_gives_the_report_so_far(tmp_path):
     assert command.returncode == 3
     assert "interrupted after" in report
     assert "of 100,000 steps, with no error seen so far" in report
+
+
+def test_an_id_that_a_library_hands_out_stays_valid(tmp_path):
+    source = """
+        tasks, task = {0: None}, 0
+        for _ in range(10**6):
+            del tasks[task]
+            task = int(str(task)) + 1  # a count that is kept out of sight
+            tasks[task] = None
+            step()
+    """
+    assert steps_of(in_a_hurry(tmp_path, source).passed())["jumped"] > 0
+
+
+@pytest.mark.parametrize("ending", ["", "if episodes == 4000: loss.detach().numpy()"])
+def test_a_count_that_starts_again_need_not_be_met_each_time(tmp_path, ending):
+    source = f"""
+        elapsed = episodes = 0
+        for i in range(10**6):
+            loss = step()
+            elapsed += 1
+            assert elapsed == i % 40 + 1
+            if elapsed >= 40:
+                elapsed, episodes = 0, episodes + 1
+            {ending}
+    """
+    done = in_a_hurry(tmp_path, source)
+    assert done.failed("cuda-to-numpy") if ending else done.passed()
+    assert steps_of(done)["replayed"] < 20_000

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +24,7 @@ _HALF_WAY_STEPS = 2000  # in training of no known length
 _PACE_READINGS = 20  # one with each heartbeat
 _WAITING_SECONDS = 20.0
 _MAX_PLACES = 20
+_PASSES_IN_A_STEP = 4  # at most
 
 
 class StepCounter:
@@ -38,8 +38,9 @@ class StepCounter:
         self._backward_passes, self._calls = [0, 0], [0, 0]  # those that were rehearsed, and replayed
         self._replays_seen = 0
         self.optimizer_steps = self._evaluations = 0
-        self._trained: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
-        self._evaluated_at = self._saved_at = -1  # in backward passes
+        self._trained: set[type] = set()  # by class, so that a model's average, or its copy for the next fold, counts
+        self._evaluated_at: dict[type, int] = {}  # in backward passes, as the next two are
+        self._validated_at = self._saved_at = 0
         self._checkpoints = 0
         self._has_finished_training = False
         self._early_exits: list[EarlyExit] = []
@@ -80,23 +81,24 @@ class StepCounter:
         passes = sum(self._backward_passes)
         if not passes:
             self._calls[self._has_replayed()] += 1
-        if model.training and torch.is_grad_enabled():
-            self._trained[id(type(model))] = model  # its average, or its copy for the next fold, counts too
-        elif passes > max(self._evaluated_at, 0) + 1 and self._is_validating(model):
-            self._evaluations += 1
-        if not model.training and self._is_validating(model):
-            self._evaluated_at = passes
+        if model.training and torch.is_grad_enabled() and type(model) not in self._trained:
+            self._trained.update(type(each) for each in model.modules() if each.training)
+        elif not model.training and type(model) in self._trained:
+            self._note_evaluation(type(model), passes)
         self.on_step()
 
-    def _is_validating(self, model: nn.Module) -> bool:
-        return not model.training and id(type(model)) in self._trained
+    def _note_evaluation(self, kind: type, passes: int) -> None:
+        """A teacher, a target network or a policy is also called in eval mode, but once in every few steps."""
+        gap, self._evaluated_at[kind] = passes - self._evaluated_at.get(kind, 0), passes
+        if not 0 < gap <= _PASSES_IN_A_STEP and passes > self._validated_at + 1:
+            self._evaluations, self._validated_at = self._evaluations + 1, passes
 
     def _note_optimizer(self, *_: Any) -> None:
         self.optimizer_steps += 1
 
     def _note_checkpoint(self, *_args: Any, **_kwargs: Any) -> None:
         """The files that are saved after one step make one checkpoint."""
-        if (passes := sum(self._backward_passes)) > max(self._saved_at, 0):
+        if (passes := sum(self._backward_passes)) > self._saved_at:
             self._checkpoints, self._saved_at = self._checkpoints + 1, passes
 
     def _note_end_of_loop(self, loop: Loop, frame: Any) -> None:

@@ -123,6 +123,7 @@ _MIRRORED: dict[Operation, Operation] = {
 class _Tracked:
     motion: Motion
     observer: Observer
+    is_key = False  # of a dict or set
 
     __add__, __radd__ = _arithmetic(operator.add)
     __sub__, __rsub__ = _arithmetic(operator.sub)
@@ -146,6 +147,7 @@ class _Tracked:
 
     def __hash__(self) -> int:
         if motion := motion_of(self):
+            self.is_key = True
             self.observer.hashed(sys._getframe(1), plain(self), motion)
         return hash(plain(self))
 

@@ -19,8 +19,14 @@ class _History:
     direction: int = 0
     has_turned: bool = False
     period: int = 0  # if it is kept as a remainder, as a ring buffer's position is
+    lowest: int = 0  # of such a remainder
+    reset: tuple[int, int] | None = None  # from what to what it last fell back
+    given: Any = None  # the tracked number that was last put in its place
+    is_handle: bool = False  # a key that something else hands out, such as a task's id, which stays valid as it is
 
     def note(self, value: Any) -> None:
+        if type(value) is int and value < self.value:
+            self._note_reset(value)
         change = value - self.value
         change = change % self.period if self.period else change
         is_same = self.change is not None and math.isclose(change, self.change, rel_tol=1e-9)
@@ -31,8 +37,23 @@ class _History:
             self.has_turned |= direction == -self.direction
             self.direction = direction
 
+    def _note_reset(self, value: int) -> None:
+        """A count that starts again at the same point twice, as an episode's steps do, is a remainder too."""
+        earlier, self.reset = self.reset, (self.value, value)
+        if self.reset == earlier and self.change == 1 and value in (0, 1):
+            self.period, self.lowest = self.value + 1 - value, value
+        elif earlier and self.change == 1:
+            self.period = self.lowest = 0
+
+    def move(self, distance: float) -> None:
+        self.value += distance
+        if self.period:
+            self.value = (self.value - self.lowest) % self.period + self.lowest
+
     def motion(self) -> Motion | None:
         """None for a constant, and for what goes up and down as data do."""
+        if self.is_handle:
+            return None
         needed = _STREAK_AFTER_A_RESET if self.has_turned else min(2, self.changes_seen)
         if self.change and math.isfinite(self.change) and self.streak >= needed:
             return Motion(self.change, period=self.period)
@@ -55,7 +76,8 @@ class Histories:
         for path, number in snapshot.numbers.items():
             if history := self._histories.get(path):
                 if motion := motion_of(number.value):
-                    history.period = motion.period
+                    history.period = motion.period or history.period
+                history.is_handle |= is_tracked(history.given) and history.given.is_key and not is_tracked(number.value)
                 history.note(plain(number.value))
             histories[path] = history or _History(plain(number.value))
         self._histories = histories
@@ -75,9 +97,9 @@ class Histories:
         for path, motion in self._motions.items():
             history = self._histories[path]
             if motion.is_even and snapshot.numbers[path].holder is not None:
-                history.value += iterations * motion.slope
-                history.value = history.value % motion.period if motion.period else history.value
-            snapshot.numbers[path].set(track(history.value, motion, observer))
+                history.move(iterations * motion.slope)
+            history.given = track(history.value, motion, observer)
+            snapshot.numbers[path].set(history.given)
 
 
 def restore(snapshot: Snapshot) -> None:

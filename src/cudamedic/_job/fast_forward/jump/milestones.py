@@ -142,6 +142,7 @@ class Iteration:
             return None if motion.period else motion
         cycle = motion.period // math.gcd(int(motion.slope), motion.period)
         if cycle <= _LONGEST_CYCLE_TO_RUN:
+            self._milestones.periods.add(cycle)
             self._milestones.cycle_to_run = max(self._milestones.cycle_to_run, cycle)
             return None
         self._milestones.add((motion.period if motion.slope > 0 else -1) - value, motion.slope)

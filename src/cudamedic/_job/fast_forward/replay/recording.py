@@ -69,7 +69,8 @@ class Recording:
             return
         known = [tensor for tensor in inputs if tensor.is_cuda and self._unknowns.has_right_bytes(tensor)]
         varies = any(storage_id(tensor) in self._varying for tensor in known)
-        is_read = operator.name in _READS or operator.entry.is_sized_by_values or not all(t.is_cuda for t in outputs)
+        is_download = bool(outputs) and not any(output.is_cuda for output in outputs)
+        is_read = is_download or operator.name in _READS or operator.entry.is_sized_by_values
         self._depends_on_values |= bool(known) and (is_read or (varies and operator.entry.assertions is not None))
         self._is_resizable &= not any(word in operator.name for word in _SLIDES)
         if varies or operator.is_random:
