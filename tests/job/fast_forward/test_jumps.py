@@ -178,3 +178,14 @@ def test_a_count_that_starts_again_need_not_be_met_each_time(tmp_path, ending):
     done = in_a_hurry(tmp_path, source)
     assert done.failed("cuda-to-numpy") if ending else done.passed()
     assert steps_of(done)["replayed"] < 20_000
+
+
+def test_a_list_of_the_best_few_stands_in_the_way_only_until_it_is_full(tmp_path):
+    source = """
+        best = []
+        for i in range(10**6):
+            step()
+            if len(best) < 2000:
+                best = sorted([*best, i])
+    """
+    assert steps_of(in_a_hurry(tmp_path, source).passed())["jumped"] > 0

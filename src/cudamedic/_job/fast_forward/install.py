@@ -43,6 +43,7 @@ class FastForward:
         self.counter = StepCounter(hooks.loops, loaders)
         self._deferred = DeferredMemory(self._allocated_bytes)
         self.gear: Gear | None = None
+        self.replayer: Replayer | None = None
         job = Job(meter, loaders, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self._is_warm)
         self._batches = Batches(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)
@@ -54,7 +55,7 @@ class FastForward:
         if not self._settings.fast_forwards:
             return
         self.gear = gear = Gear(self._meter, executor, self._deferred)
-        replayer = Replayer(self._meter, gear, self._deferred, executor.unknowns, recorders)
+        self.replayer = replayer = Replayer(self._meter, gear, self._deferred, executor.unknowns, recorders)
         replayer.install()
         OptimizerReplayer(self._meter, gear, executor.unknowns).install()
         self._batches.install()

@@ -81,14 +81,15 @@ class StepCounter:
         passes = sum(self._backward_passes)
         if not passes:
             self._calls[self._has_replayed()] += 1
-        if model.training and torch.is_grad_enabled() and type(model) not in self._trained:
+        is_training = model.training and torch.is_grad_enabled()
+        if is_training and type(model) not in self._trained:
             self._trained.update(type(each) for each in model.modules() if each.training)
-        elif not model.training and type(model) in self._trained:
+        elif not is_training and type(model) in self._trained:
             self._note_evaluation(type(model), passes)
         self.on_step()
 
     def _note_evaluation(self, kind: type, passes: int) -> None:
-        """A teacher, a target network or a policy is also called in eval mode, but once in every few steps."""
+        """A teacher, a target network or a policy is called in the same way, but once in every few steps."""
         gap, self._evaluated_at[kind] = passes - self._evaluated_at.get(kind, 0), passes
         if not 0 < gap <= _PASSES_IN_A_STEP and passes > self._validated_at + 1:
             self._evaluations, self._validated_at = self._evaluations + 1, passes

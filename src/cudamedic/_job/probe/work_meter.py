@@ -36,6 +36,7 @@ class Meter:
         self.training_loops: set[tuple[str, int]] = set()  # by file and line
         self.peers: Peers | None = None
         self.is_replaying = False  # models' calls are being left out, so little of what happens is new
+        self.has_replayed = False
         self.is_quick = False  # one of the trials of `fit`, in which only memory matters
         self._measuring_since: float | None = None
 

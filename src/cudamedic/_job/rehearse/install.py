@@ -148,8 +148,8 @@ class _Probe:
         listener.install()
         fast_forward.install()
         listener.activity.after_model.append(fast_forward.counter.note_call)
-        if fast_forward.gear:
-            listener.on_large_output = fast_forward.gear.note_large_output
+        if fast_forward.replayer:
+            listener.on_large_output = fast_forward.replayer.note_large_output
         extensions.executor, extensions.follow_loops = listener.executor, self._follow_loops
         self._hooks.made = listener.origins.made
 

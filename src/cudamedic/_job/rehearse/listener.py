@@ -139,7 +139,7 @@ class RehearsalListener(Listener):
 
         for record in self.recorders:
             record(operator, inputs, outputs)
-        if meter.is_replaying and outputs and outputs[0].nbytes >= costs.MIB:
+        if meter.has_replayed and outputs and outputs[0].nbytes >= costs.MIB:
             self.on_large_output(operator, outputs[0])
 
         is_in_backward = private_torch.is_in_backward()

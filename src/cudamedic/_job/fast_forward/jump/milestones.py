@@ -9,6 +9,7 @@ import dis
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -46,6 +47,7 @@ class Milestones:
         self.obstacles: dict[Any, str] = {}  # what the job tests or reads, and no jump can move truly
         self.cycle_to_run = 0  # each value of some remainder matters, so that many iterations must run in a row
         self.growing: set[int] = set()  # the ids of containers
+        self._measuring_growth: set[Any] = set()  # the calls of `len` that have met one
         self.recurring: dict[Any, _Recurring] = {}
         self.float_limits: dict[Any, int] = {}  # with the iteration in which each was first seen
         self.iteration = Iteration(self)
@@ -85,7 +87,10 @@ class Milestones:
             own = getattr(type(container), "__len__", None)
             if hasattr(own, "__code__") and type(plain(length := own(container))) is int and length >= 0:  # type: ignore[misc]
                 return length
-            is_growing = id(container) in self.growing
+            caller = sys._getframe(1)
+            if id(container) in self.growing:  # a later call may get its successor, which `sorted` has made
+                self._measuring_growth.add((caller.f_code, caller.f_lasti))
+            is_growing = (caller.f_code, caller.f_lasti) in self._measuring_growth
             return track(len(container), Motion(1, is_even=False) if is_growing else None, self.iteration)
 
         return measure if length_of is len else length_of

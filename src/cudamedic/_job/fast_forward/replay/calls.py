@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ...._core.patching import Function, replace
 from ... import private_torch
+from ...operators.intercept import Operator
 from ...operators.skipping.placeholders import Unknowns
 from ...probe import events
 from ...probe.work_meter import Meter
@@ -72,6 +73,10 @@ class Replayer:
         events.module_call.around(self._call)
         events.backward.around(self._run_backward)
         replace(torch.utils.checkpoint, "checkpoint", self._checkpoint)
+
+    def note_large_output(self, operator: Operator, output: Tensor) -> None:
+        if self._meter.is_replaying or not (self._thread.is_rehearsing or private_torch.is_in_backward()):
+            self._gear.note_large_output(operator, output)
 
     def _call(self, run: Function, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         thread = self._thread

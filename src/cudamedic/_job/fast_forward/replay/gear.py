@@ -67,7 +67,7 @@ class Gear:
         if in_use_bytes > rehearsed_at_bytes + self._slack_bytes:
             self.rehearse(is_new=True)
         if self._steps_to_rehearse <= 0:
-            self._meter.is_replaying = True
+            self._meter.is_replaying = self._meter.has_replayed = True
             return rehearsed_at_bytes
         spare_bytes = self._meter.read_memory().spare_bytes
         self._slack_bytes = max(min(spare_bytes // 4, max(in_use_bytes // 50, 32 * MIB)), MIB // 16)
@@ -87,4 +87,5 @@ class Gear:
         key = operator.name, frames.user_line(sys._getframe())
         if output.nbytes > _LARGER * self._largest_outputs.get(key, 0):
             self._largest_outputs[key] = output.nbytes
-            self.rehearse(is_new=True)
+            if self._meter.is_replaying:
+                self.rehearse(is_new=True)
