@@ -131,14 +131,15 @@ def test_the_probe_does_not_move_the_jobs_own_figures(tmp_path):
 
 def test_memory_that_was_not_seen_is_named(tmp_path):
     source = """
+        import random
         model = nn.LSTM(512, 512, batch_first=True).cuda()
-        texts = [torch.zeros(64, 200 + 7 * (number % 5), 512) for number in range(5)] * 4000
-        for text in texts:
-            out = model(text.cuda())[0]
+        texts = [torch.zeros(64, 200 + 7 * number, 512, device="cuda") for number in range(5)]
+        for step in range(10**6):
+            out = model(random.choice(texts))[0]
             out[out[:, :, 0] > 0].sum().backward()
     """
     gaps = rehearse(tmp_path, source).passed().not_checked
-    assert "sizes of tensors at train.py:11" in gaps
+    assert "sizes of tensors at train.py:12" in gaps
     assert "those seen ran from 200 to 228" in gaps
 
 

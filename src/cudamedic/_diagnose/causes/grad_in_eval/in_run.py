@@ -27,6 +27,8 @@ def rule(run: Run) -> Finding | None:
 
 
 def _failure(short: Shortfall) -> Finding | None:
+    if (leak := retained.fatal_growth(short)) and leak.call is None:  # it piles up from one training step to the next
+        return None
     at_failure = next((use for use in short.process.gpus if use.gpu == short.number), None)
     then = at_failure.idle_graph if at_failure else None
     # Only the rest of the job tells whether a backward pass was still to come.

@@ -20,7 +20,7 @@ _TRANSPARENT = re.compile(
 
 def might_be_caught() -> bool:
     """False only if an out-of-memory error raised by the caller is sure to end the process."""
-    own = list(frames.upwards(sys._getframe()))
+    own = list(frames.upwards(sys._getframe(1)))  # with this frame it would be a cycle, and keep the failed step alive
     if threading.current_thread() is not threading.main_thread() and not frames.works_for_main_thread(own):
         return True
     for frame, line in frames.current():

@@ -58,6 +58,7 @@ class Loop:
         self.length: int | None = None
         self.position = 0  # the iterations that have begun, or have been jumped over
         self.first_steps = self.steps_at_head = steps
+        self.position_at_head = 0
         self.first_collective = collectives
         self.find_length: Callable[[], int | None] | None = find_length
         self.skip: Callable[[int], None] | None = None  # drops so many items, if they are only numbers
@@ -110,7 +111,7 @@ class Loops:
             self.meter.training_loops.add(loop.site[:2])
         if loop.follower:
             loop.follower.begin_iteration(frame)
-        loop.steps_at_head = self.steps()
+        loop.steps_at_head, loop.position_at_head = self.steps(), loop.position
 
     def _is_idle(self, site: tuple[str, int, bool]) -> bool:
         self._runs[site] += 1
@@ -137,7 +138,7 @@ class Loops:
         """None if some loop that holds steps has no known length."""
         steps, inner_total, left = self.steps(), 0.0, 0.0
         for loop in reversed(list(self.running)):
-            ended, begun = loop.position - 1, steps - loop.steps_at_head
+            ended, begun = loop.position_at_head, steps - loop.steps_at_head
             each = (loop.steps_at_head - loop.first_steps) / ended if ended > 0 else inner_total
             if loop.thread != threading.main_thread().ident or not each:
                 continue
