@@ -9,7 +9,7 @@ says so with `RELAYS_ERRORS = True`.
 import functools
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 from .import_hooks import when_imported
@@ -17,6 +17,8 @@ from .tracebacks import runs
 
 Function = Callable[..., Any]
 Undo = Callable[[], None]
+
+_VARIADIC = 0x04 | 0x08  # CO_VARARGS and CO_VARKEYWORDS; `inspect` is slow to import
 
 
 def assign(owner: Any, name: str, value: Any) -> Undo:
@@ -78,7 +80,8 @@ class Hook:
 
     def _install(self) -> None:
         original = getattr(self._owner, self._name)
-        self._chain = chain = [_relay(original)]  # the original, and then each subscriber around the one before
+        # The original, and then each subscriber around the one before.
+        self._chain = chain = [original if _takes_anything(original) else _relay(original)]
 
         @functools.wraps(original)
         def hooked(*args: Any, **kwargs: Any) -> Any:
@@ -109,6 +112,15 @@ def before(owner: Any, name: str, callback: Function) -> Undo:
 
 def after(owner: Any, name: str, callback: Function) -> Undo:
     return Hook(owner, name).after(callback)
+
+
+def _takes_anything(function: Function) -> bool:
+    """Whether it is a Python function like `f(self, *args, **kwargs)`, whose errors all start in its own frame."""
+    if not isinstance(function, FunctionType):
+        return False
+    code = function.__code__
+    is_variadic = code.co_flags & _VARIADIC == _VARIADIC and not code.co_kwonlyargcount
+    return is_variadic and code.co_varnames[: code.co_argcount] == ("self",)
 
 
 def _relay(original: Function) -> Function:

@@ -16,6 +16,7 @@ current_autograd_node = bindings._current_autograd_node
 next_node_number: Callable[[], int] = bindings._autograd._get_sequence_nr  # in the order in which a thread makes them
 is_functorch_wrapper: Callable[[Any], bool] = bindings._functorch.is_functorch_wrapped_tensor
 storage_id: Callable[[torch.Tensor], int] = bindings._storage_address
+storage_start: Callable[[torch.Tensor], int] = bindings._data_address  # raises if the tensor has no storage
 storage_at = bindings._construct_storage_from_data_pointer
 demangle: Callable[[str], str] = bindings._demangle
 # Python's references count as one.

@@ -1,5 +1,6 @@
 """Computes one operator's values on the CPU, and stores them in the outputs that its CUDA kernel allocated."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,27 @@ def draw_seed(
     return hash((source.initial_seed(), offset)) % (1 << 62)
 
 
+def into(result: Any, operator: Operator, args: Arguments, kwargs: Keywords, seed: int) -> None:
+    """Compute the values of `result`, which the CUDA kernel has made or changed."""
+    if not _is_simple(operator):
+        store(result, on_cpu(operator, args, kwargs, seed))
+    elif operator.name == "copy" and isinstance(args[1], Tensor):
+        host.lower(args[0]).copy_(host.lower(args[1]))
+    else:
+        lowered = {name: host.lower(value) for name, value in kwargs.items()} if kwargs else kwargs
+        values = call_or_widen(operator, tuple(map(host.lower, args)), lowered)
+        if result is not args[0]:
+            store(result, values)
+
+
+@functools.cache
+def _is_simple(operator: Operator) -> bool:
+    """Whether `on_cpu` would only call torch's CPU kernel, on arguments that hold no list."""
+    if operator.entry.cpu_kernel or operator.is_random or operator.out_names:
+        return False
+    return operator.name == "copy" or (operator.is_pointwise and operator.takes_numbers)
+
+
 def on_cpu(
     operator: Operator, args: Arguments, kwargs: Keywords, seed: int, lower: Callable[[Any], Any] = host.lower
 ) -> Any:
@@ -66,7 +88,7 @@ def on_cpu(
         for name in operator.out_names:  # the kernel may resize these, which a view of GPU memory cannot bear
             if isinstance(kwargs[name], Tensor):  # a list of them is not returned, so it must be written in place
                 kwargs[name] = torch.empty_like(kwargs[name])
-    if "dtype" in operator.overload._schema.overload_name and operator.name in ("mm", "bmm", "addmm", "baddbmm"):
+    if operator.name in ("mm", "bmm", "addmm", "baddbmm") and "dtype" in operator.qualified_name:
         plain = getattr(torch, operator.name)  # a float32 product of 16-bit matrices
         keywords = {name: value for name, value in kwargs.items() if name != "out"}
         return plain(*(matrix.float() for matrix in tensors_in(args)), **keywords)
@@ -88,6 +110,11 @@ def call_or_widen(operator: Operator, args: Arguments, kwargs: Keywords) -> Any:
 
 
 def _widened(function: Callable[..., Any], operator: Operator, args: Arguments, kwargs: Keywords) -> Any:
+    given = (*args, *kwargs.values())
+    is_narrow = any(tensor.dtype in NARROW for tensor in tensors_in(given))
+    if not is_narrow and torch.dtype not in map(type, given):
+        return function(*args, **kwargs)
+
     def widen(value: Any) -> Any:
         if isinstance(value, Tensor):
             return value.float() if value.dtype in NARROW else value

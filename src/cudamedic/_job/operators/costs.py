@@ -6,6 +6,7 @@ decisions.
 
 import weakref
 from collections.abc import Callable
+from operator import attrgetter
 
 from torch import Tensor
 
@@ -23,6 +24,7 @@ _SMALL_JOB_GPU_BYTES = 1024 * MIB  # computed values occupy host memory
 _DECISIVE_SECONDS = 0.15  # one operator on labels, indices or masks: about 600 MB read and written
 _UPLOADED_DATA_BYTES = 1024 * MIB  # floats from the CPU that are alive at one time
 
+_NBYTES = attrgetter("nbytes")
 _REARRANGES = ("cat", "copy", "flip", "roll")
 
 
@@ -31,9 +33,13 @@ def is_dense_arithmetic(operator: Operator) -> bool:
     return operator.entry.flops is not None
 
 
+def bytes_of(tensors: list[Tensor]) -> int:
+    return sum(map(_NBYTES, tensors))
+
+
 def seconds(operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> float:
     read = inputs[1:] + outputs if operator.entry.selects else inputs
-    moved_bytes = sum(tensor.nbytes for tensor in read) + sum(tensor.nbytes for tensor in outputs)
+    moved_bytes = bytes_of(read) + bytes_of(outputs)
     flops = operator.entry.flops(args, outputs) if operator.entry.flops else 0.0
     if "linalg" in operator.name and inputs and inputs[0].dim() >= 2 and operator.name != "linalg_vector_norm":
         flops = 10.0 * inputs[0].numel() * min(inputs[0].shape[-2:])

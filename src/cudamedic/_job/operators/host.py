@@ -44,9 +44,8 @@ def view(tensor: Tensor) -> Tensor:
         return torch.empty(tensor.shape, dtype=dtype, device=CPU)
     if (prepare := before_access) is not None:
         prepare(*extent(tensor))
-    result = _everything_as(dtype).as_strided(
-        tensor.shape, tensor.stride(), (address - _FIRST_ADDRESS) // dtype.itemsize
-    )
+    everything = _typed[dtype] if dtype in _typed else _everything_as(dtype)
+    result = everything.as_strided(tensor.shape, tensor.stride(), (address - _FIRST_ADDRESS) // dtype.itemsize)
     if dtype.is_complex and tensor.is_conj():
         result = result._conj()
     return result._neg_view() if tensor.is_neg() else result

@@ -41,21 +41,36 @@ _OVERWRITES = {
     "bernoulli",
 }
 _NUMBERS = (bool, int, float, complex)
+# Most values are of these types, and looking a type up is much quicker than `isinstance(value, Tensor)`.
+PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+_NUMBER_TYPES = frozenset(_NUMBERS)
+_ATOMS = frozenset({*_NUMBERS, type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
+_IRREGULAR_LAUNCHES = {"pow", "searchsorted", "bucketize", "_cudnn_rnn_backward"}
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for value in values:
-        if isinstance(value, Tensor):
+        kind = type(value)
+        if kind in PLAIN_TENSORS:
             found.append(value)
-        elif isinstance(value, (list, tuple)) and value and not isinstance(value[0], _NUMBERS):
-            found += tensors_in(value)
+        elif kind in _ATOMS:
+            continue
+        elif kind is list or isinstance(value, (list, tuple)):
+            if value and type(value[0]) not in _NUMBER_TYPES:
+                found += value if PLAIN_TENSORS.issuperset(map(type, value)) else tensors_in(value)
+        elif isinstance(value, Tensor):
+            found.append(value)
     return found
 
 
 def without(tensors: list[Tensor], others: Sequence[Any]) -> list[Tensor]:
+    if not tensors or not others:
+        return tensors
     excluded = set(map(id, others))
-    return [tensor for tensor in tensors if id(tensor) not in excluded] if excluded else tensors
+    if excluded.isdisjoint(map(id, tensors)):
+        return tensors
+    return [tensor for tensor in tensors if id(tensor) not in excluded]
 
 
 def map_values(function: Callable[[Any], Any], value: Any) -> Any:
@@ -81,6 +96,9 @@ class Operator:
         self._declared_writes = [p.name for p in parameters if p.alias_info and p.alias_info.is_write]
         self.out_names = [p.name for p in parameters if p.is_out]
         self._tensor_positions = [i for i, p in enumerate(parameters) if str(p.type) == "Tensor" and not p.kwarg_only]
+        self._writes_only_first = self._declared_writes == list(self.positions)[:1] and not self.out_names
+        self.can_write = bool(self._declared_writes) or self.name in _UNDECLARED_WRITES
+        self.can_overwrite = bool(self.out_names or (self.name in _OVERWRITES and self._declared_writes))
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(name)
         self.is_pointwise = torch.Tag.pointwise in self.overload.tags
         self.is_random = "generator" in self.positions or torch.Tag.nondeterministic_seeded in self.overload.tags
@@ -100,20 +118,22 @@ class Operator:
         names = self._declared_writes
         if self.name in _UNDECLARED_WRITES and self.argument("training", args, kwargs) is not False:
             names = [*names, "running_mean", "running_var"]
-        return tensors_in([self.argument(name, args, kwargs) for name in names]) if names else []
+        elif not names:
+            return []
+        elif self._writes_only_first and args:
+            return tensors_in(args[:1])
+        return tensors_in([self.argument(name, args, kwargs) for name in names])
 
     def overwritten(self, args: Arguments, kwargs: Keywords) -> list[Tensor]:
         """The arguments that the operator changes, and does not read."""
         if self.out_names:
             return without(tensors_in([kwargs[name] for name in self.out_names]), tensors_in(args))
-        if self.name in _OVERWRITES and self._declared_writes:
-            return without([args[0]], args[1:])
-        return []
+        return without([args[0]], args[1:]) if self.can_overwrite else []
 
     def wrap_numbers(self, args: Arguments, wrap: Callable[[complex, torch.dtype], Tensor]) -> Arguments:
         """The 2 of `x + 2` reaches Python as a number, and must go back as a tensor that promotes the same way."""
         for position in self._tensor_positions:
-            if position < len(args) and isinstance(number := args[position], _NUMBERS):
+            if position < len(args) and type(number := args[position]) in _NUMBER_TYPES:
                 partner = next((value for value in args if isinstance(value, Tensor)), number)
                 dtype = torch.bool if isinstance(number, bool) else torch.result_type(partner, number)
                 args = (*args[:position], wrap(number, dtype), *args[position + 1 :])
@@ -121,7 +141,15 @@ class Operator:
 
     def launch(self, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
         """Run torch's own CUDA kernel: its checks, its allocations, and a launch that computes nothing."""
-        args = self.wrap_numbers(args, lambda _number, dtype: _one(dtype))
+        for position in self._tensor_positions:
+            if type(args[position]) in _NUMBER_TYPES:
+                args = self.wrap_numbers(args, _any_number)
+                break
+        if self.name in _IRREGULAR_LAUNCHES:
+            return self._launch_irregular(keys, args, kwargs)
+        return self.kernel.call_boxed(keys, *args, **kwargs)
+
+    def _launch_irregular(self, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
         if self.name == "pow" and isinstance(args[0], _NUMBERS):
             # This kernel wraps its base in a GPU tensor of a kind that torch cannot hand to Python.
             base = torch.empty((), dtype=torch.result_type(args[0], args[1]), device=args[1].device)
@@ -134,6 +162,10 @@ class Operator:
             # It would return a list of undefined tensors, which Python cannot hand back to torch.
             args = (*args[:7], torch.empty_like(args[6]), *args[8:])
         return self.kernel.call_boxed(keys, *args, **kwargs)
+
+
+def _any_number(_number: complex, dtype: torch.dtype) -> Tensor:
+    return _one(dtype)
 
 
 @functools.cache

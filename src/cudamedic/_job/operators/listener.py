@@ -27,8 +27,11 @@ class Listener:
         self._reported: set[str] = set()
         self._refusal_file = os.environ.get(REFUSAL_VARIABLE, "")
 
-    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        """An operator has ended. Those that its kernel called in turn are not told."""
+    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor], *, are_unknown: bool = False) -> None:
+        """An operator has ended. Those that its kernel called in turn are not told.
+
+        `are_unknown` is a hint that saves looking the outputs up.
+        """
 
     def allocated(self, tensor: Tensor) -> None:
         """An empty tensor was made."""

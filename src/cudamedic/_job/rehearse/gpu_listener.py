@@ -7,7 +7,6 @@ from torch import Tensor
 from ..._core import facts
 from .. import private_torch
 from ..operators import costs
-from ..operators.intercept import Operator
 from ..probe import frames, ranks
 from ..probe.loops.iterators import Loops
 from ..probe.memory.counters import MemoryCounters
@@ -19,7 +18,7 @@ from ..probe.tracking.modules import OperatorContext
 from ..virtual_gpu import install as virtual
 from ..virtual_gpu.driver import VirtualDriver
 from ..virtual_gpu.executor import GpuExecutor
-from .listener import RehearsalListener
+from .listener import EVENTS_BETWEEN_READINGS, RehearsalListener
 
 
 class GpuListener(RehearsalListener):
@@ -33,6 +32,9 @@ class GpuListener(RehearsalListener):
         meter.is_on_gpus = True
         self._counters = MemoryCounters(self._driver)
         self._tracker = MemoryTracker(meter, self.origins, self._counters.update)
+        self._tracker.categories.is_replaying = lambda: meter.is_replaying
+        self._note_allocation = self._tracker.categories.note_allocation
+        self._note_operator = self._tracker.categories.note_operator
         self._shortage = OomHandler(
             recorder, meter, self._driver, self._counters, self._observations, self._tracker, self._inspector
         )
@@ -77,14 +79,6 @@ class GpuListener(RehearsalListener):
         self._counters.note_first_use(cuda_index, frames.here())
         return True
 
-    def _note_allocation(self, tensor: Tensor, context: OperatorContext) -> None:
-        self._tracker.categories.note_allocation(tensor, context)
-
-    def _note_operator(
-        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext
-    ) -> None:
-        self._tracker.categories.note_operator(operator, inputs, outputs, context)
-
     def _note_arithmetic(self, inputs: list[Tensor], context: OperatorContext) -> None:
         super()._note_arithmetic(inputs, context)
         self._counters.arithmetic_gpus.add(inputs[0].get_device())
@@ -94,6 +88,7 @@ class GpuListener(RehearsalListener):
     def _take_stock(self) -> None:
         super()._take_stock()
         self._counters.refresh()
+        self._tracker.ledger.keep_up(EVENTS_BETWEEN_READINGS)
 
     def out_of_memory(self, error: RuntimeError) -> bool:
         goes_on = self._shortage.handle(error, may_go_on=not self._settings.writes_are_real)

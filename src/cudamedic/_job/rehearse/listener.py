@@ -1,6 +1,7 @@
 """The probe's ear on an executor: it counts each operator, and records the assertions and failures."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -35,7 +36,8 @@ _SECONDS_PER_OPERATOR = 100e-6
 _SECONDS_PER_TENSOR = 4e-6
 # What is uploaded was first made on the CPU, out of our sight: decoded, augmented or drawn at random.
 _UPLOADED_BYTES_PER_SECOND = 4e8
-_OPERATORS_BETWEEN_READINGS = 512
+EVENTS_BETWEEN_READINGS = 512  # operators and allocations
+_MINOR_BYTES = 64 * 1024  # in replay, a smaller tensor is not worth a note
 
 
 class RehearsalListener(Listener):
@@ -55,8 +57,8 @@ class RehearsalListener(Listener):
         self.loaders = Loaders(meter, loops, self.origins, self._samples)
         self._observations = Observations(self.origins, self.loaders)
         self.activity = self._activity = Activity(meter)
-        self._graphs = Graphs(self._activity)
-        self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().context())
+        self._graphs = Graphs(self._activity, meter)
+        self._non_finites = NonFinites(recorder, meter, self.origins, self._graphs, lambda: self._inspector().context())
         self._violations = Violations(self._inspector, self.loaders, self._samples, self._non_finites)
         self._shortage: OomHandler | None = None
         self.after_operator: list[Callable[[Operator, list[Tensor], OperatorContext], None]] = []
@@ -64,6 +66,11 @@ class RehearsalListener(Listener):
         self.recorders: list[Callable[[Operator, list[Tensor], list[Tensor]], None]] = []
         self.on_large_output: Callable[[Operator, Tensor], None] = lambda _operator, _output: None  # in replay
         self.on_executor: Callable[[], None] = lambda: None  # once there is one, and before anything is followed
+        # For a subclass that follows memory.
+        self._note_allocation: Callable[[Tensor, OperatorContext], None] = lambda *_: None
+        self._note_operator: Callable[[Operator, list[Tensor], list[Tensor], OperatorContext], None] = lambda *_: None
+        self._events = 0  # since the last reading
+        self._used_devices = {-1}  # the CPU, and then each GPU
         self._has_seen_batch = False
         self._counted_seconds = 0.0
         self._first_cpu_step_time = 0.0
@@ -104,14 +111,24 @@ class RehearsalListener(Listener):
         }
 
     def allocated(self, tensor: Tensor) -> None:
-        context = self._activity.context(private_torch.is_in_backward())
-        self.origins.note_allocation(tensor, context.line)
-        self._note_allocation(tensor, context)
+        if self._meter.is_replaying and tensor.nbytes < _MINOR_BYTES:
+            self.origins.note_allocation(tensor, frames.user_line(sys._getframe(1)))
+        else:
+            context = self._activity.context(private_torch.is_in_backward())
+            self.origins.note_allocation(tensor, context.line)
+            self._note_allocation(tensor, context)
         self._non_finites.forget(tensor)
-        self._note_use(tensor)
+        if tensor.get_device() not in self._used_devices:
+            self._note_use(tensor)
+        self._events += 1
+        if self._events >= EVENTS_BETWEEN_READINGS:
+            self._take_stock()
 
     def _note_use(self, tensor: Tensor) -> None:
-        if tensor.is_cuda and tensor.numel() and self._is_first_use(tensor.get_device()):
+        if not tensor.numel():
+            return
+        self._used_devices.add(tensor.get_device())
+        if self._is_first_use(tensor.get_device()):
             self._meter.has_used_gpu = True
             self._recorder.record()
             self._recorder.start_heartbeat()
@@ -119,49 +136,49 @@ class RehearsalListener(Listener):
     def _is_first_use(self, cuda_index: int) -> bool:
         raise NotImplementedError
 
-    def _note_allocation(self, tensor: Tensor, context: OperatorContext) -> None:
-        """For a subclass that follows memory."""
-
-    def _note_operator(
-        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext
-    ) -> None:
-        """For a subclass that follows memory."""
-
-    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        meter = self._meter
+    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor], *, are_unknown: bool = False) -> None:
+        meter, name = self._meter, operator.name
         meter.operators += 1
         meter.seconds += _SECONDS_PER_OPERATOR + _SECONDS_PER_TENSOR * len(inputs)
         if outputs:
             meter.elements += outputs[0].numel()
-            self._note_use(outputs[0])  # `torch.load` makes a storage, and no empty tensor
-        if operator.name == "copy" and not inputs[-1].is_cuda and self.executor.unknowns.get(inputs[-1]) is None:
+            if outputs[0].get_device() not in self._used_devices:  # `torch.load` makes a storage, and no empty tensor
+                self._note_use(outputs[0])
+        if name == "copy" and not inputs[-1].is_cuda and self.executor.unknowns.get(inputs[-1]) is None:
             meter.seconds += inputs[-1].nbytes / _UPLOADED_BYTES_PER_SECOND
 
         for record in self.recorders:
             record(operator, inputs, outputs)
-        if meter.has_replayed and outputs and outputs[0].nbytes >= costs.MIB:
-            self.on_large_output(operator, outputs[0])
+        is_minor = False
+        if meter.is_replaying:
+            is_minor = costs.bytes_of(outputs) < _MINOR_BYTES
+            if not is_minor and outputs[0].nbytes >= costs.MIB:
+                self.on_large_output(operator, outputs[0])
 
         is_in_backward = private_torch.is_in_backward()
-        context, is_dense = self._activity.context(is_in_backward), costs.is_dense_arithmetic(operator)
-        self._note_operator(operator, inputs, outputs, context)
-        self._non_finites.note_operator(operator.name, inputs, outputs, context, is_dense=is_dense)
+        context, is_dense = self._activity.context(is_in_backward), operator.entry.flops is not None
+        if not is_minor:
+            self._note_operator(operator, inputs, outputs, context)
+        if self._non_finites.sources or name == "copy" or not (is_minor or are_unknown):
+            self._non_finites.note_operator(name, inputs, outputs, context, is_dense=is_dense)
         for listener in self.after_operator:
             listener(operator, outputs, context)
         if is_in_backward:
             self._activity.note_backward_operator()
         else:
             self.origins.note_operator(operator, inputs, outputs, context.line)
-            is_in_place = bool(inputs and outputs) and outputs[0] is inputs[0]
-            self._graphs.note_operator(operator.name, outputs[0] if is_in_place else None, context)
+            if not is_minor:
+                is_in_place = bool(inputs and outputs) and outputs[0] is inputs[0]
+                self._graphs.note_operator(name, outputs[0] if is_in_place else None, context)
             if is_dense:
                 self._note_arithmetic(inputs, context)
-            elif operator.name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:
+            elif name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:
                 if found := self._violations.foresee(operator, args, self.executor.unknowns):
                     self._recorder.record(foreseen_assertion=found)
             else:
-                self._observations.note_operator(operator.name, args, inputs, context.line, self.executor.unknowns)
-        if meter.operators % _OPERATORS_BETWEEN_READINGS == 0:
+                self._observations.note_operator(name, args, inputs, context.line, self.executor.unknowns)
+        self._events += 1
+        if self._events >= EVENTS_BETWEEN_READINGS:
             self._take_stock()
 
     def _note_arithmetic(self, inputs: list[Tensor], context: OperatorContext) -> None:
@@ -182,6 +199,7 @@ class RehearsalListener(Listener):
         return gradients
 
     def _take_stock(self) -> None:
+        self._events = 0
         if budget := self.executor.budget:
             self._meter.seconds += budget.recurring_seconds - self._counted_seconds
             self._counted_seconds = budget.recurring_seconds

@@ -18,7 +18,7 @@ from .. import private_torch
 from ..operators import host
 from ..operators.intercept import map_values
 from ..private_torch import storage_id
-from .allocations import Allocation, Contents
+from .allocations import Allocation
 from .executor import GpuExecutor
 
 _ATTRIBUTE = "_cudamedic_recording"
@@ -49,7 +49,7 @@ class Recording:
     def _freeze(self, tensor: Tensor) -> Tensor:
         if not tensor.is_cuda:  # a kernel takes a number by value, and pinned memory by address
             return tensor.detach() if tensor.dim() or tensor.is_pinned() else tensor.clone()
-        allocation = self._executor.allocations.by_storage.get(storage_id(tensor))
+        allocation = self._executor.allocations.of(storage_id(tensor))
         if allocation is None or allocation.serial < self._first_serial:
             return tensor.detach()
         shadow = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
@@ -62,20 +62,24 @@ class Recording:
             self._shadows[allocation.serial] = allocation, storage
         shadow.set_(self._shadows[allocation.serial][1], tensor.storage_offset(), tensor.shape, tensor.stride())
         if is_new:
-            self._executor.allocations.note_made(shadow, Contents.NOTHING)
+            self._executor.allocations.note_empty(shadow)
         shadow = shadow._conj() if tensor.is_conj() else shadow
         return shadow._neg_view() if tensor.is_neg() else shadow
 
+    def _is_current(self, allocation: Allocation) -> bool:
+        latest = self._executor.allocations.of(allocation.storage)
+        return latest is not None and latest.serial == allocation.serial
+
     def replay(self) -> None:
-        unknowns, current = self._executor.unknowns, self._executor.allocations.by_storage
-        pairs = [(a.storage, shadow._cdata) for a, shadow in self._shadows.values() if current[a.storage] is a]
+        unknowns = self._executor.unknowns
+        pairs = [(a.storage, shadow._cdata) for a, shadow in self._shadows.values() if self._is_current(a)]
         for real, shadow in pairs:
             unknowns.mark_storage(shadow, unknowns.of_gpu_storage(real))
         with private_torch.no_torch_function():
             for step, args in self._steps:
                 step(*args)
         for allocation, storage in self._shadows.values():
-            if current[allocation.storage] is allocation:  # else a tensor made by the replay itself has taken its id
+            if self._is_current(allocation):  # else a tensor made by the replay itself has taken its id
                 unknowns.mark_storage(allocation.storage, unknowns.of_gpu_storage(storage._cdata))
 
 

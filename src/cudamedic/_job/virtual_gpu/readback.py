@@ -4,6 +4,7 @@ They are computed on the CPU, and their outputs are allocated afterwards. Their 
 counted.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ _ORDINARY_LINALG = {"linalg_vector_norm", "linalg_cross", "linalg__powsum"}
 _MAY_STAY_ON_CPU = {"input_lengths", "target_lengths", "targets"}
 
 
+@functools.cache
 def must_compute_first(operator: Operator) -> bool:
     needs_solver = operator.name.lstrip("_").startswith("linalg_") and operator.name not in _ORDINARY_LINALG
     return needs_solver or operator.entry.computes_first or operator.entry.is_sized_by_values

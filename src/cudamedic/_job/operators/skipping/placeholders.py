@@ -50,6 +50,7 @@ _CHOOSES = {"argmax", "argmin", "max", "min"}
 _WHOLE_NUMBERS = {"bernoulli", "ceil", "floor", "poisson", "round", "sign", "trunc"}
 _TESTS_FOR_TROUBLE = {"isnan", "isinf", "isposinf", "isneginf"}
 _ELEMENTWISE = {"eq", "ne", "lt", "le", "gt", "ge", "floor_divide"}  # their in-place forms lack the pointwise tag
+_SPECIAL_FLOATS = {"zero", "fill", "copy", "exp", "sum", "mean", "abs", *_KEEPS_VALUE, *_NORMALISES, *_WHOLE_NUMBERS}
 _PROBABILITY_THRESHOLD = 0.5
 _ATTRIBUTE = "_cudamedic_placeholder"
 
@@ -60,6 +61,11 @@ def is_integral(tensor: Tensor) -> bool:
 
 def plain_placeholder(tensor: Tensor) -> Placeholder:
     return FIRST_INDEX if is_integral(tensor) else ORDINARY
+
+
+def gives_ordinary_floats(operator: Operator) -> bool:
+    """Whether `predict` has no rule for this operator's floats."""
+    return operator.name not in _SPECIAL_FLOATS
 
 
 def dropped_placeholder(span: Span) -> Placeholder:
@@ -97,7 +103,19 @@ class Unknowns:
         return self.get(tensor) is None or self.is_known_in_part(tensor)
 
     def among(self, tensors: list[Tensor]) -> bool:
-        return self.any_marked and any(self.get(tensor) is not None and tensor.numel() for tensor in tensors)
+        if self.any_marked:
+            for tensor in tensors:
+                if self.get(tensor) is not None and tensor.numel():
+                    return True
+        return False
+
+    def spoil(self, inputs: list[Tensor]) -> bool:
+        """Whether one of them is unknown in the plain way, so that nothing is known of what is computed from it."""
+        if self._on_gpu and not self.any_dropped:
+            for tensor in inputs:
+                if tensor.is_cuda and storage_id(tensor) in self._on_gpu and tensor.numel():
+                    return True
+        return False
 
     def mark(self, tensor: Tensor, placeholder: Placeholder) -> None:
         self.any_marked = True
@@ -106,6 +124,17 @@ class Unknowns:
             self.mark_storage(storage_id(tensor), placeholder)
         else:
             setattr(tensor.untyped_storage(), _ATTRIBUTE, placeholder)
+
+    def mark_floats(self, tensors: list[Tensor]) -> list[Tensor]:
+        """As ordinary, if they are on a GPU. Returns the other tensors."""
+        others = []
+        for tensor in tensors:
+            if tensor.is_floating_point() and tensor.is_cuda:
+                self._on_gpu[storage := storage_id(tensor)] = ORDINARY
+                self._known_in_part.discard(storage)
+            else:
+                others.append(tensor)
+        return others
 
     def mark_in_part(self, tensor: Tensor, placeholder: Placeholder) -> None:
         self.mark(tensor, placeholder._replace(certain=False) if placeholder.certain else placeholder)

@@ -24,7 +24,8 @@ from ...private_torch import storage_id
 from ..recorder import Recorder
 from ..tracking.autograd import Graphs
 from ..tracking.modules import Activity, OperatorContext
-from ..tracking.tensor_origins import Line, Origins, address_of, is_plain
+from ..tracking.tensor_origins import Line, Origins, is_plain
+from ..work_meter import Meter
 
 _BAD_LOSSES_IN_A_ROW = 3
 _LOSSES_TO_SHOW = 4
@@ -52,13 +53,14 @@ def _finite_range(tensor: Tensor) -> tuple[float, float]:
 
 class NonFinites:
     def __init__(
-        self, recorder: Recorder, origins: Origins, graphs: Graphs, context: Callable[[], StackContext]
+        self, recorder: Recorder, meter: Meter, origins: Origins, graphs: Graphs, context: Callable[[], StackContext]
     ) -> None:
         self._recorder = recorder
+        self._meter = meter
         self._origins = origins
         self._graphs = graphs
         self._context = context
-        self._sources: dict[int, NonFinite] = {}  # by storage address, which the next operator to write it resets
+        self.sources: dict[int, NonFinite] = {}  # by storage address, which the next operator to write it resets
         self._written_out: dict[tuple[Any, ...], NonFinite] = {}  # masks recur in every layer, and describing is slow
         self._losses: deque[float] = deque(maxlen=_LOSSES_TO_SHOW)
         self._bad_losses: list[tuple[NonFinite, StackContext]] = []
@@ -77,26 +79,27 @@ class NonFinites:
     def stop(self) -> None:
         """A placeholder has reached the job's Python code, so what it computes from now on may be anything."""
         self._is_watching = False
-        self._sources.clear()
+        self.sources.clear()
 
     def source_of(self, tensor: Tensor) -> NonFinite | None:
-        return self._sources.get(storage_id(tensor)) if is_plain(tensor) and tensor.is_cuda else None
+        return self.sources.get(storage_id(tensor)) if is_plain(tensor) and tensor.is_cuda else None
 
     def forget(self, tensor: Tensor) -> None:
-        self._sources.pop(storage_id(tensor), None)
+        self.sources.pop(storage_id(tensor), None)
 
     def _is_real(self, tensor: Tensor) -> bool:
-        is_float = is_plain(tensor) and tensor.is_floating_point() and tensor.itemsize > 1
-        # FSDP frees the storage under a tensor that it keeps.
-        is_real = is_float and address_of(tensor) != 0 and self._unknowns.get(tensor) is None
-        return is_real and not self.is_deferred(tensor)
+        if not is_plain(tensor) or self._unknowns.get(tensor) is not None:
+            return False
+        is_float = tensor.is_floating_point() and tensor.itemsize > 1 and tensor.is_cuda
+        has_storage = is_float and tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize  # FSDP frees some
+        return has_storage and not self.is_deferred(tensor)
 
     def note_operator(
         self, name: str, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext, *, is_dense: bool
     ) -> None:
         if not self._is_watching or context.phase == "optimizer":
             return
-        inherited = [source for tensor in inputs if (source := self.source_of(tensor))] if self._sources else []
+        inherited = [source for tensor in inputs if (source := self.source_of(tensor))] if self.sources else []
         if inherited and not any(output.is_cuda and output.is_floating_point() for output in outputs):
             self.last_read, self.last_read_line = inherited[0], context.line
         for output in outputs[:1] if context.phase != "backward" else outputs:
@@ -108,11 +111,11 @@ class NonFinites:
                 key = name, value, context.line
                 source = passed_on or self._written_out.get(key)
                 source = source or self._describe(name, value, inputs, output, context, next(iter(inherited), None))
-                self._sources[storage_id(output)] = source
+                self.sources[storage_id(output)] = source
                 if not passed_on and name in _WRITES_OUT:
                     self._written_out[key] = source
                 continue
-            if self._sources and is_plain(output) and output._base is None:
+            if self.sources and is_plain(output) and output._base is None:
                 self.forget(output)
 
     def _describe(
@@ -165,7 +168,7 @@ class NonFinites:
                 self._losses.append(host.lower(loss).item())
 
     def _check_weights(self, optimizer: torch.optim.Optimizer) -> None:
-        if not self._is_watching:
+        if not self._is_watching or self._meter.is_replaying:
             return
         rate = optimizer.param_groups[0].get("lr")
         self._learning_rate = float(rate) if isinstance(rate, (int, float)) else None

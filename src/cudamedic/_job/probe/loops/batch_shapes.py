@@ -12,10 +12,12 @@ from ...._core.tracebacks import runs
 from ...operators.intercept import Arguments, tensors_in
 from ...operators.skipping.placeholders import Unknowns
 from .. import frames
+from ..tracking.parameters import parameters_of
 from ..tracking.tensor_origins import Line, Origins
 from .loaders import Loaders
 
 _MAX_PLACEHOLDER_READS = 200
+_SELECTS = {"index", "masked_select", "nonzero", "nms"}
 
 
 class Observations:
@@ -48,7 +50,7 @@ class Observations:
             # Instance norm uses the same kernel, on a batch that it has reshaped to one.
             if any(runs(frame, nn.functional.batch_norm) for frame in frames.upwards(sys._getframe())):
                 self._batch_norm = len(args[0]), line
-        elif line and _sizes_by_skipped_values(name, inputs, unknowns):
+        elif line and (name in _SELECTS or "unique" in name) and _sizes_by_skipped_values(name, inputs, unknowns):
             self._guessed_sizes.add(line)
 
     def note_placeholder_read(self) -> None:
@@ -72,7 +74,7 @@ class Observations:
             self.batch = Batch(tuple(batch.shape), is_sequence, size, syntax.place_at(line))
             if is_sequence or size is not None:
                 self._note_length(batch, size)
-        trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+        trained = sum(weight.numel() for weight in parameters_of(model) if weight.requires_grad)
         if id(model) != self._model_id:
             self._model_id, self.trained_weights = id(model), []
         if self.trained_weights[-1:] != [trained]:
@@ -92,7 +94,7 @@ class Observations:
 def _sizes_by_skipped_values(name: str, inputs: list[Tensor], unknowns: Unknowns) -> bool:
     if name in ("index", "masked_select"):
         return unknowns.among([mask for mask in inputs[1:] if mask.dtype == torch.bool])
-    return (name in ("nonzero", "nms") or "unique" in name) and unknowns.among(inputs)
+    return unknowns.among(inputs)
 
 
 def reads_sequences(model: nn.Module) -> bool:

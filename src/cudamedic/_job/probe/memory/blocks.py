@@ -7,12 +7,13 @@ for a storage counts as an owner, and would stop autograd from adding gradients 
 Blind spot: `backend:cudaMallocAsync` keeps no history, and a job that records its own takes it over.
 """
 
-import heapq
+import gc
+import math
 import operator
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +26,8 @@ from ..tracking.modules import Layer, OperatorContext
 WEIGHTS, GRADIENTS, OPTIMIZER_STATE, ACTIVATIONS, INPUTS, TEMPORARIES = range(len(KINDS))
 
 _MAX_HISTORY_ENTRIES = 2_000_000
-_NOTES_BETWEEN_REPLAYS = 4096
+_OPERATORS_BETWEEN_REPLAYS = 4096
+_END_OF_HISTORY: dict[str, Any] = {"time_us": math.inf, "action": ""}
 _NOWHERE = OperatorContext(None, None, None, "setup", 0)
 
 
@@ -42,14 +44,10 @@ class Block:
         self.owner: Layer | None = None  # of a weight, its gradient or its optimizer state
 
 
-class Note(NamedTuple):
-    time_us: int
-    addresses: list[int]
-    kind: int
-    context: OperatorContext | None  # None if no operator ran, and the note only tells what old blocks are
-    maker: str = ""
-    owners: list[Layer | None] | None = None  # one for each address
-    workspace_bytes: int = 0
+# Its time; the addresses that it is about; their kind; the operator's context, or None if the note only tells what old
+# blocks are; the operator's name; an owner for each address, if any has one; and the bytes of a workspace.
+# A bare tuple, since every operator makes one.
+Note = tuple[int, tuple[int, ...], int, OperatorContext | None, str, list[Layer | None] | None, int]
 
 
 class Replay(NamedTuple):
@@ -70,7 +68,8 @@ class Ledger:
         self.on_replay: list[Callable[[int, Replay], None]] = []
         self.on_history: list[Callable[[dict[str, Any]], None]] = []
         self.is_following = False
-        self._notes: list[Note] = []
+        self.notes: list[Note] = []  # not yet joined to the history
+        self._operators = 0  # since the last replay
         self._lock = threading.Lock()
 
     def install(self) -> None:
@@ -90,69 +89,82 @@ class Ledger:
                 _restart_history()
             self.is_following = True
 
-    def note(self, note: Note) -> None:
-        if self.is_following:
-            self._notes.append(note)
-            if len(self._notes) % _NOTES_BETWEEN_REPLAYS == 0 and len(self._notes) > sum(map(len, self.live.values())):
-                self.replay()
+    def keep_up(self, operators: int) -> None:
+        """So many more have run. Even those with no note add to the allocator's history, which must not pile up."""
+        self._operators += operators
+        if not self.is_following:
+            self.notes.clear()
+        elif self._operators >= max(_OPERATORS_BETWEEN_REPLAYS, sum(map(len, self.live.values()))):
+            self.replay()
 
     def replay(self) -> None:
         """Bring `live` up to date."""
         if not self.is_following or private_torch.is_in_bad_fork() or not self._lock.acquire(blocking=False):
             return
+        # The history's many short-lived objects would set off full collections, which take longer than all the rest.
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
-            notes, self._notes = self._notes, []
-            snapshot = torch.cuda.memory._snapshot()
-            _restart_history()
-            notes.sort(key=operator.itemgetter(0))
-            for index, entries in enumerate(snapshot["device_traces"]):
-                if entries or self.live[index]:
-                    replay = self._replay(self.live[index], entries, notes)
-                    _reconcile(self.live[index], [part for part in snapshot["segments"] if part["device"] == index])
-                    for listener in self.on_replay:
-                        listener(index, replay)
-            for keep in self.on_history:
-                keep(snapshot)
+            self._read_history()
         finally:
+            if was_collecting:
+                gc.enable()
             self._lock.release()
 
-    @staticmethod
-    def _replay(live: dict[int, Block], entries: list[dict[str, Any]], notes: list[Note]) -> Replay:
-        before = list(live.values())
-        changes: list[tuple[Block, int]] = []
-        fresh: list[Block] = []
-        total_bytes, highest_bytes = sum(block.size_bytes for block in before), 0
-        events: Iterable[Any] = heapq.merge(((e["time_us"], e) for e in entries), notes, key=operator.itemgetter(0))
-        for event in events:
-            if type(event) is Note:
-                if _apply(event, live, fresh):
-                    highest_bytes = max(highest_bytes, total_bytes + event.workspace_bytes)
-                continue
-            time_us, entry = event
-            if entry["action"] == "alloc":
-                block = live[entry["addr"]] = entry["block"] = Block(entry["size"], time_us)
-                fresh.append(block)
-                changes.append((block, 1))
-                total_bytes += block.size_bytes
-            elif entry["action"] == "free_requested" and (freed := live.pop(entry["addr"], None)):
-                changes.append((freed, -1))
-                total_bytes -= freed.size_bytes
-        return Replay(before, changes, highest_bytes)
+    def _read_history(self) -> None:
+        notes, self.notes, self._operators = self.notes, [], 0
+        snapshot = torch.cuda.memory._snapshot()
+        _restart_history()
+        notes.sort(key=operator.itemgetter(0))
+        for index, entries in enumerate(snapshot["device_traces"]):
+            if entries or self.live[index]:
+                replay = _replay(self.live[index], entries, notes)
+                _reconcile(self.live[index], [part for part in snapshot["segments"] if part["device"] == index])
+                for listener in self.on_replay:
+                    listener(index, replay)
+        for keep in self.on_history:
+            keep(snapshot)
 
 
-def _apply(note: Note, live: dict[int, Block], fresh: list[Block]) -> bool:
-    """Whether the note is about this GPU."""
+def _replay(live: dict[int, Block], entries: list[dict[str, Any]], notes: list[Note]) -> Replay:
+    before = list(live.values())
+    changes: list[tuple[Block, int]] = []
+    fresh: list[Block] = []
+    total_bytes, highest_bytes = sum(block.size_bytes for block in before), 0
+    waiting = notes[::-1]
+    for entry in (*entries, _END_OF_HISTORY):
+        time_us, action = entry["time_us"], entry["action"]
+        while waiting and waiting[-1][0] < time_us:
+            _, addresses, kind, context, maker, owners, workspace_bytes = waiting.pop()
+            is_here = _label(live, addresses, kind, maker, owners)
+            if fresh and context is not None and (is_here or not addresses):
+                for block in fresh:
+                    block.context = context
+                fresh.clear()
+            if is_here and total_bytes + workspace_bytes > highest_bytes:
+                highest_bytes = total_bytes + workspace_bytes
+        if action == "alloc":
+            block = live[entry["addr"]] = entry["block"] = Block(entry["size"], time_us)
+            fresh.append(block)
+            changes.append((block, 1))
+            total_bytes += block.size_bytes
+        elif action == "free_requested" and (freed := live.pop(entry["addr"], None)):
+            changes.append((freed, -1))
+            total_bytes -= freed.size_bytes
+    return Replay(before, changes, highest_bytes)
+
+
+def _label(
+    live: dict[int, Block], addresses: tuple[int, ...], kind: int, maker: str, owners: list[Layer | None] | None
+) -> bool:
+    """Returns whether any of the addresses is on this GPU."""
     is_here = False
-    for position, address in enumerate(note.addresses):
-        if block := live.get(address):
+    for position, block in enumerate(map(live.get, addresses)):
+        if block is not None:
             is_here = True
-            if not block.is_labelled or note.kind <= OPTIMIZER_STATE:
-                block.is_labelled, block.kind, block.maker = True, note.kind, note.maker
-                block.owner = (note.owners and note.owners[position]) or block.owner
-    if note.context is not None and (is_here or not note.addresses):
-        for block in fresh:
-            block.context = note.context
-        fresh.clear()
+            if not block.is_labelled or kind <= OPTIMIZER_STATE:
+                block.is_labelled, block.kind, block.maker = True, kind, maker
+                block.owner = (owners and owners[position]) or block.owner
     return is_here
 
 

@@ -1,5 +1,6 @@
 """Adds up one GPU's blocks: by kind over time, and by module and line at the peak."""
 
+import operator
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ _MAX_MODULES = 40
 _MAX_LINES = 8
 _TENSORS_IN_USE = 3  # with no graph: an operator's input, its output, and a skip connection
 
+_Moment = tuple[int, int, tuple[int, ...]]  # the total, the step, and the bytes of each kind
+_TOTAL = operator.itemgetter(0)
+
 
 @dataclass
 class _Kept:
@@ -29,20 +33,22 @@ class _Timeline:
     """The highest moment of each of a bounded number of equal stretches."""
 
     def __init__(self) -> None:
-        self._moments: list[tuple[int, int, tuple[int, ...]]] = []
+        self._moments: list[_Moment] = []
         self._stretch = 1
         self._filled = 1
 
-    def add(self, total_bytes: int, step: int, parts: list[int]) -> None:
-        if self._filled == self._stretch:
-            if len(self._moments) == _MAX_MOMENTS:
+    def add(self, moments: list[_Moment]) -> None:
+        start = 0
+        while start < len(moments):
+            is_new = self._filled == self._stretch
+            if is_new and len(self._moments) == _MAX_MOMENTS:
                 self._moments = list(map(max, self._moments[::2], self._moments[1::2]))
                 self._stretch *= 2
-            self._moments.append((total_bytes, step, tuple(parts)))
-            self._filled = 0
-        elif total_bytes > self._moments[-1][0]:
-            self._moments[-1] = total_bytes, step, tuple(parts)
-        self._filled += 1
+            self._filled = 0 if is_new else self._filled
+            some = moments[start : start + self._stretch - self._filled]
+            self._moments.append(max(some if is_new else [self._moments.pop(), *some], key=_TOTAL))
+            self._filled += len(some)
+            start += len(some)
 
     def moments(self) -> tuple[Moment, ...]:
         return tuple(Moment(step, parts) for _, step, parts in self._moments)
@@ -64,33 +70,38 @@ class GpuAccount:
         self._highest_with_workspace_bytes = max(
             self._highest_with_workspace_bytes, replay.highest_with_workspace_bytes
         )
-        parts, by_site = _parts(replay.before), _by_site(replay.before)
-        total_bytes, peak_position, moments = sum(parts), None, []
-        self.most_bytes = list(map(max, self.most_bytes, parts))
+        parts, by_site = _parts(replay.before), dict(_by_site(replay.before))
+        total_bytes, step, peak_position = sum(parts), self._step, None
+        most_bytes = self.most_bytes = list(map(max, self.most_bytes, parts))
+        moments: list[_Moment] = []
         for position, (block, sign) in enumerate(replay.changes):
-            change_bytes, site = sign * block.size_bytes, block.context.site
-            parts[block.kind] += change_bytes
+            change_bytes, kind = sign * block.size_bytes, block.kind
+            parts[kind] += change_bytes
             total_bytes += change_bytes
-            if site and block.kind == ACTIVATIONS:
-                by_site[site] += change_bytes
+            if kind == ACTIVATIONS and (site := block.context.site):
+                site_bytes = by_site[site] = by_site.get(site, 0) + change_bytes
                 kept = self._kept[site]
-                kept.most_bytes = max(kept.most_bytes, by_site[site])
-                kept.largest_block_bytes = max(kept.largest_block_bytes, block.size_bytes)
+                if site_bytes > kept.most_bytes:
+                    kept.most_bytes = site_bytes
+                if block.size_bytes > kept.largest_block_bytes:
+                    kept.largest_block_bytes = block.size_bytes
             if sign > 0:
-                self._step = max(self._step, block.context.step)
-                self.most_bytes[block.kind] = max(self.most_bytes[block.kind], parts[block.kind])
-                self._timeline.add(total_bytes, self._step, parts)
-                moments.append((position, total_bytes, self._step, parts.copy()))
+                if block.context.step > step:
+                    step = block.context.step
+                if parts[kind] > most_bytes[kind]:
+                    most_bytes[kind] = parts[kind]
+                moments.append((total_bytes, step, tuple(parts)))
                 if total_bytes > self._peak_bytes:
-                    self._peak_bytes, peak_position, peak_step = total_bytes, position, self._step
+                    self._peak_bytes, peak_position, peak_step = total_bytes, position, step
+        self._step = step
+        self._timeline.add(moments)
         if peak_position is not None:
             self._peak_blocks = _alive_after(replay, peak_position)
             self._close_up = _Timeline()
         elif self._peak_blocks:
             peak_step = self._peak_blocks[-1].context.step
-        for _, total_bytes, step, moment in moments:
-            if abs(step - peak_step) <= _CLOSE_UP_STEPS:
-                self._close_up.add(total_bytes, step, moment)
+        if moments and moments[0][1] <= peak_step + _CLOSE_UP_STEPS:
+            self._close_up.add([moment for moment in moments if abs(moment[1] - peak_step) <= _CLOSE_UP_STEPS])
 
     def note_shortage(self, blocks: list[Block]) -> None:
         """Memory has run out while these were alive."""

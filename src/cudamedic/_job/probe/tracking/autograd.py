@@ -1,6 +1,7 @@
 """Remembers enough of how autograd's graphs were made to say why a backward pass fails."""
 
 import bisect
+import functools
 import heapq
 import itertools
 import re
@@ -17,6 +18,7 @@ from ...._core.source.syntax import place_at
 from ... import private_torch
 from ...private_torch import next_node_number
 from .. import events, frames
+from ..work_meter import Meter
 from .module_names import Models
 from .modules import Activity, OperatorContext
 from .tensor_origins import Line, is_plain
@@ -47,13 +49,15 @@ def nodes_behind(tensors: Iterable[Tensor], *, oldest_first: bool) -> Iterator[A
         following = [earlier for earlier, _ in node.next_functions]
 
 
+@functools.cache
 def _maker(node_name: str) -> str:
     return node_name.partition("Backward")[0].removesuffix("NoneType").lower()
 
 
 class Graphs:
-    def __init__(self, activity: Activity) -> None:
+    def __init__(self, activity: Activity, meter: Meter | None = None) -> None:
         self._activity = activity
+        self._meter = meter or Meter()
         # From each node's number on: the innermost of the user's lines, and the one that called the model.
         self._lines: deque[tuple[int, Line | None, Line | None]] = deque(maxlen=_MAX_LINES)
         # By a tensor's size and its version before the change, and again with the name of its node.
@@ -80,8 +84,9 @@ class Graphs:
         return gradients
 
     def note_operator(self, name: str, changed: Tensor | None, context: OperatorContext) -> None:
-        lines, number = (context.line, context.site.line if context.site else None), next_node_number()
+        number = next_node_number()
         if number > self._next_number:  # this operator made a node, so the views before it are taken as its line's
+            lines = context.line, context.site.line if context.site else None
             if not self._lines or self._lines[-1][1:] != lines:
                 self._lines.append((self._next_number, *lines))
             self._next_number = number
@@ -89,6 +94,8 @@ class Graphs:
             self._note_change(changed, context.line, f"{name}_")
 
     def _note_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        if self._meter.is_replaying:
+            return
         line = frames.user_line(sys._getframe())
         for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
             self._note_change(weight, line, "optimizer")
@@ -99,8 +106,8 @@ class Graphs:
         if len(self._changes) > _MAX_CHANGES:
             self._changes = dict(itertools.islice(self._changes.items(), _MAX_CHANGES // 2, None))
         base = tensor if tensor._base is None else tensor._base
-        key = base.numel(), tensor._version
-        self._changes[key] = self._changes[(*key, _maker(type(base.grad_fn).__name__))] = line, how
+        size, version, maker = base.numel(), tensor._version, _maker(type(base.grad_fn).__name__)
+        self._changes[size, version] = self._changes[size, version, maker] = line, how
 
     def lines_of(self, node: Any) -> tuple[Line | None, Line | None]:
         """The line that made a node, and the one that called the model then."""

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ... import private_torch
-from ...operators.intercept import Operator
-from ...private_torch import storage_id
+from ...operators.intercept import PLAIN_TENSORS, Operator
+from ...private_torch import storage_id, storage_start
 
 Line = tuple[str, int]
 
@@ -21,9 +21,9 @@ _REARRANGES = {"cat", "flip", "gather", "index", "index_select", "roll"}
 
 def is_plain(value: Any) -> bool:
     """Whether this is a tensor with an ordinary storage."""
-    if type(value) not in (Tensor, torch.nn.Parameter):
+    if type(value) not in PLAIN_TENSORS:
         return False
-    return value.layout == torch.strided and not value.is_nested and not private_torch.is_functorch_wrapper(value)
+    return value.layout is torch.strided and not value.is_nested and not private_torch.is_functorch_wrapper(value)
 
 
 def address_of(tensor: Any) -> int:
@@ -33,6 +33,16 @@ def address_of(tensor: Any) -> int:
         if not is_plain(tensor):
             return 0
     return tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize if tensor.is_cuda else 0
+
+
+def addresses_of(tensors: list[Any]) -> tuple[int, ...]:
+    """As `address_of`, but several times quicker. One on the CPU may get its own address, where no GPU's block is."""
+    if PLAIN_TENSORS.issuperset(map(type, tensors)):
+        try:
+            return tuple(map(storage_start, tensors))
+        except RuntimeError:
+            pass  # one is sparse, or is functorch's
+    return tuple(map(address_of, tensors))
 
 
 class Origins:
@@ -76,8 +86,8 @@ class Origins:
                 continue
             source = None
             if operator.name == "copy":
-                source = inputs[-1] if output.dtype == inputs[-1].dtype or not output.is_floating_point() else None
-            elif output.dtype == torch.float64:  # one float64 operand makes all that follows float64
+                source = inputs[-1] if output.dtype is inputs[-1].dtype or not output.is_floating_point() else None
+            elif output.dtype is torch.float64:  # one float64 operand makes all that follows float64
                 source = next((tensor for tensor in inputs if tensor.dtype == torch.float64), None)
             elif operator.name in _REARRANGES and not output.is_floating_point():
                 source = inputs[0]

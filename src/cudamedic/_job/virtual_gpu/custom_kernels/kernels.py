@@ -42,7 +42,7 @@ class Kernels:
         listener.met_limit(kind, name)
         if kind == LimitKind.RUNTIME:  # its launches will never reach the driver
             self._executor.trusts_empty = False
-            self._mark(self._unwritten(Contents.NOTHING, Contents.CONSTANT))
+            self._mark(self._executor.allocations.with_contents(Contents.NOTHING, Contents.CONSTANT))
 
     def _now_or_on_replay(self, mark: Callable[[Any], None], what: Any) -> None:
         if record := self._executor.recorder():
@@ -56,16 +56,13 @@ class Kernels:
             self._executor.unknowns.mark(tensor, plain_placeholder(tensor))
             self._executor.allocations.note_written(tensor, Contents.DATA)
         if not written:
-            self._mark(self._unwritten(Contents.NOTHING))
+            self._mark(self._executor.allocations.with_contents(Contents.NOTHING))
 
     def _mark_launch(self, launch: launches.Launch) -> None:
-        holding = self._executor.allocations.holding
+        holding, has_data = self._executor.allocations.holding, self._executor.allocations.has_data
         # Integers that hold data, and were only found near the arguments, are lengths, offsets and labels to be read.
-        nearby = [a for a in holding(launch.nearby) if a.holds_floats or a.contents is not Contents.DATA]
+        nearby = [a for a in holding(launch.nearby) if a.holds_floats or not has_data(a)]
         self._mark([*holding(launch.writable), *nearby])
-
-    def _unwritten(self, *contents: Contents) -> list[Allocation]:
-        return [a for a in list(self._executor.allocations.by_storage.values()) if a.contents in contents]
 
     def _mark(self, allocations: Iterable[Allocation]) -> None:
         for allocation in allocations:
@@ -73,11 +70,11 @@ class Kernels:
             self._executor.unknowns.mark_storage(
                 allocation.storage, ORDINARY if allocation.holds_floats else FIRST_INDEX
             )
-            allocation.contents = Contents.DATA
+            self._executor.allocations.note_data([allocation.storage])
 
     def _run_jiterator(self, original: Callable[..., Any], code: str, name: str, *args: Any) -> Any:
         result = self._executor.with_room(self._executor.muted, original, code, name, *args)
         for output in tensors_in([result]):
-            self._executor.allocations.note_made(output, Contents.NOTHING)
+            self._executor.allocations.note_empty(output)
         self.skip(name, tensors_in([result]))
         return result
