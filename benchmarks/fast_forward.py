@@ -27,6 +27,13 @@ from speed import (
 from cudamedic._core.hardware.machine import driver_environment, parse_machine
 
 CARD = "a100-40gb"
+# The driver refuses a process that has no executor, so this stands for one that computes nothing.
+RUN_ATTACHED = """
+import ctypes, runpy, sys
+ctypes.CDLL(None).cudamedic_attach(None)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 def job(model: str, epochs: int, steps: int) -> tuple[str, ...]:
@@ -36,7 +43,7 @@ def job(model: str, epochs: int, steps: int) -> tuple[str, ...]:
 def on_bare_driver(*arguments: str) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         environment = driver_environment(parse_machine(CARD), Path(folder), os.environ)
-        return run([sys.executable, *arguments], LIMIT_SECONDS, environment)
+        return run([sys.executable, "-c", RUN_ATTACHED, *arguments], LIMIT_SECONDS, environment)
 
 
 def steps(model: str, repeats: int) -> Iterator[Check]:
