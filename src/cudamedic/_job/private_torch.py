@@ -13,6 +13,7 @@ bindings: Any = torch._C  # for those who patch it
 ExceptionWrapper = torch._utils.ExceptionWrapper  # DataParallel's and DataLoader's
 no_torch_function = bindings.DisableTorchFunction  # within it, no subclass or mode of the job's sees our calls
 current_autograd_node = bindings._current_autograd_node
+backward_pass_id: Callable[[], int] = bindings._current_graph_task_id  # -1 outside any
 next_node_number: Callable[[], int] = bindings._autograd._get_sequence_nr  # in the order in which a thread makes them
 is_functorch_wrapper: Callable[[Any], bool] = bindings._functorch.is_functorch_wrapped_tensor
 storage_id: Callable[[torch.Tensor], int] = bindings._storage_address
@@ -26,7 +27,7 @@ set_jit_fuser = bindings._jit_set_texpr_fuser_enabled
 
 
 def is_in_backward() -> bool:
-    return bindings._current_graph_task_id() >= 0
+    return backward_pass_id() >= 0
 
 
 def is_tracing() -> bool:

@@ -40,11 +40,13 @@ _OVERWRITES = {
     "log_normal",
     "bernoulli",
 }
+_SINGLE = ("Tensor", "Optional[Tensor]")
 _NUMBERS = (bool, int, float, complex)
 # Most values are of these types, and looking a type up is much quicker than `isinstance(value, Tensor)`.
 PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _NUMBER_TYPES = frozenset(_NUMBERS)
 _ATOMS = frozenset({*_NUMBERS, type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
+_is_tensor = type.__instancecheck__.__get__(Tensor)
 _IRREGULAR_LAUNCHES = {"pow", "searchsorted", "bucketize", "_cudnn_rnn_backward"}
 
 
@@ -96,7 +98,8 @@ class Operator:
         self._declared_writes = [p.name for p in parameters if p.alias_info and p.alias_info.is_write]
         self.out_names = [p.name for p in parameters if p.is_out]
         self._tensor_positions = [i for i, p in enumerate(parameters) if str(p.type) == "Tensor" and not p.kwarg_only]
-        self._writes_only_first = self._declared_writes == list(self.positions)[:1] and not self.out_names
+        self._is_flat = all(str(p.type) in _SINGLE and not p.kwarg_only for p in parameters if "Tensor" in str(p.type))
+        self.writes_only_first = self._declared_writes == list(self.positions)[:1] and not self.out_names
         self.can_write = bool(self._declared_writes) or self.name in _UNDECLARED_WRITES
         self.can_overwrite = bool(self.out_names or (self.name in _OVERWRITES and self._declared_writes))
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(name)
@@ -113,6 +116,10 @@ class Operator:
             return args[position]
         return kwargs.get(name, self._defaults.get(name))
 
+    def inputs(self, args: Arguments, kwargs: Keywords) -> list[Tensor]:
+        """All the tensors among its arguments."""
+        return list(filter(_is_tensor, args)) if self._is_flat else tensors_in((*args, *kwargs.values()))
+
     def written(self, args: Arguments, kwargs: Keywords) -> list[Tensor]:
         """The arguments that the operator changes."""
         names = self._declared_writes
@@ -120,7 +127,7 @@ class Operator:
             names = [*names, "running_mean", "running_var"]
         elif not names:
             return []
-        elif self._writes_only_first and args:
+        elif self.writes_only_first and args:
             return tensors_in(args[:1])
         return tensors_in([self.argument(name, args, kwargs) for name in names])
 
@@ -134,8 +141,7 @@ class Operator:
         """The 2 of `x + 2` reaches Python as a number, and must go back as a tensor that promotes the same way."""
         for position in self._tensor_positions:
             if position < len(args) and type(number := args[position]) in _NUMBER_TYPES:
-                partner = next((value for value in args if isinstance(value, Tensor)), number)
-                dtype = torch.bool if isinstance(number, bool) else torch.result_type(partner, number)
+                dtype = _promoted(next(filter(_is_tensor, args), number), number)
                 args = (*args[:position], wrap(number, dtype), *args[position + 1 :])
         return args
 
@@ -162,6 +168,16 @@ class Operator:
             # It would return a list of undefined tensors, which Python cannot hand back to torch.
             args = (*args[:7], torch.empty_like(args[6]), *args[8:])
         return self.kernel.call_boxed(keys, *args, **kwargs)
+
+
+def _promoted(partner: Any, number: complex) -> torch.dtype:
+    if type(number) is bool:
+        return torch.bool
+    if type(partner) in PLAIN_TENSORS and type(number) is not complex:  # `result_type` is slow, and mostly has no work
+        dtype = partner.dtype
+        if dtype.is_floating_point or (dtype is torch.int64 and type(number) is int):
+            return dtype
+    return torch.result_type(partner, number)
 
 
 def _any_number(_number: complex, dtype: torch.dtype) -> Tensor:

@@ -11,6 +11,7 @@ from ..._core.errors import ExitCode
 from ..._core.facts.limits import UNCOMPUTED, LimitKind
 from ..._core.hardware.machine import REFUSAL_VARIABLE
 from .assertions import Violation
+from .footprints import Footprint
 from .intercept import Arguments, Operator
 
 _SPOIL_RESULTS = (*UNCOMPUTED, LimitKind.CALL, LimitKind.ADDRESS_SPACE)
@@ -27,10 +28,10 @@ class Listener:
         self._reported: set[str] = set()
         self._refusal_file = os.environ.get(REFUSAL_VARIABLE, "")
 
-    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor], *, are_unknown: bool = False) -> None:
+    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor], skipped: list[Footprint] | None = None) -> None:
         """An operator has ended. Those that its kernel called in turn are not told.
 
-        `are_unknown` is a hint that saves looking the outputs up.
+        If it is ordinary and its values were skipped, `skipped` may have a footprint for each output.
         """
 
     def allocated(self, tensor: Tensor) -> None:

@@ -66,7 +66,7 @@ class Recorder:
             path = os.path.join(self._folder, str(self.facts.pid))
             with contextlib.suppress(OSError):  # on a full disk the launcher finds no ending, and says so
                 with open(f"{path}.new", "w", encoding="utf-8") as file:
-                    file.write(json.dumps(dataclasses.asdict(self.facts)))
+                    file.write(json.dumps(self.facts, default=vars))
                 os.replace(f"{path}.new", f"{path}.json")
 
     def start_heartbeat(self) -> None:

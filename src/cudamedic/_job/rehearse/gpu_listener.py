@@ -32,7 +32,6 @@ class GpuListener(RehearsalListener):
         meter.is_on_gpus = True
         self._counters = MemoryCounters(self._driver)
         self._tracker = MemoryTracker(meter, self.origins, self._counters.update)
-        self._tracker.categories.is_replaying = lambda: meter.is_replaying
         self._note_allocation = self._tracker.categories.note_allocation
         self._note_operator = self._tracker.categories.note_operator
         self._shortage = OomHandler(

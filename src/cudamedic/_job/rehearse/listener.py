@@ -14,6 +14,7 @@ from .. import private_torch
 from ..extensions import Executor
 from ..operators import costs
 from ..operators.assertions import Violation
+from ..operators.footprints import Footprint
 from ..operators.intercept import Arguments, Operator
 from ..operators.listener import Listener
 from ..probe import events, frames
@@ -37,7 +38,6 @@ _SECONDS_PER_TENSOR = 4e-6
 # What is uploaded was first made on the CPU, out of our sight: decoded, augmented or drawn at random.
 _UPLOADED_BYTES_PER_SECOND = 4e8
 EVENTS_BETWEEN_READINGS = 512  # operators and allocations
-_MINOR_BYTES = 64 * 1024  # in replay, a smaller tensor is not worth a note
 
 
 class RehearsalListener(Listener):
@@ -57,18 +57,17 @@ class RehearsalListener(Listener):
         self.loaders = Loaders(meter, loops, self.origins, self._samples)
         self._observations = Observations(self.origins, self.loaders)
         self.activity = self._activity = Activity(meter)
-        self._graphs = Graphs(self._activity, meter)
-        self._non_finites = NonFinites(recorder, meter, self.origins, self._graphs, lambda: self._inspector().context())
+        self._graphs = Graphs(self._activity)
+        self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().context())
         self._violations = Violations(self._inspector, self.loaders, self._samples, self._non_finites)
         self._shortage: OomHandler | None = None
-        self.after_operator: list[Callable[[Operator, list[Tensor], OperatorContext], None]] = []
         # For replay. Each gets every operator with its inputs and outputs, while it is in the list.
         self.recorders: list[Callable[[Operator, list[Tensor], list[Tensor]], None]] = []
         self.on_large_output: Callable[[Operator, Tensor], None] = lambda _operator, _output: None  # in replay
         self.on_executor: Callable[[], None] = lambda: None  # once there is one, and before anything is followed
         # For a subclass that follows memory.
         self._note_allocation: Callable[[Tensor, OperatorContext], None] = lambda *_: None
-        self._note_operator: Callable[[Operator, list[Tensor], list[Tensor], OperatorContext], None] = lambda *_: None
+        self._note_operator: Callable[..., None] = lambda *_: None
         self._events = 0  # since the last reading
         self._used_devices = {-1}  # the CPU, and then each GPU
         self._has_seen_batch = False
@@ -111,13 +110,11 @@ class RehearsalListener(Listener):
         }
 
     def allocated(self, tensor: Tensor) -> None:
-        if self._meter.is_replaying and tensor.nbytes < _MINOR_BYTES:
-            self.origins.note_allocation(tensor, frames.user_line(sys._getframe(1)))
-        else:
-            context = self._activity.context(private_torch.is_in_backward())
-            self.origins.note_allocation(tensor, context.line)
-            self._note_allocation(tensor, context)
-        self._non_finites.forget(tensor)
+        context = self._activity.context(sys._getframe(2))
+        self.origins.note_allocation(tensor, context.line)
+        self._note_allocation(tensor, context)
+        if self._non_finites.sources:
+            self._non_finites.forget(tensor)
         if tensor.get_device() not in self._used_devices:
             self._note_use(tensor)
         self._events += 1
@@ -136,7 +133,7 @@ class RehearsalListener(Listener):
     def _is_first_use(self, cuda_index: int) -> bool:
         raise NotImplementedError
 
-    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor], *, are_unknown: bool = False) -> None:
+    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor], skipped: list[Footprint] | None = None) -> None:
         meter, name = self._meter, operator.name
         meter.operators += 1
         meter.seconds += _SECONDS_PER_OPERATOR + _SECONDS_PER_TENSOR * len(inputs)
@@ -149,27 +146,20 @@ class RehearsalListener(Listener):
 
         for record in self.recorders:
             record(operator, inputs, outputs)
-        is_minor = False
-        if meter.is_replaying:
-            is_minor = costs.bytes_of(outputs) < _MINOR_BYTES
-            if not is_minor and outputs[0].nbytes >= costs.MIB:
-                self.on_large_output(operator, outputs[0])
+        if meter.is_replaying and outputs and outputs[0].nbytes >= costs.MIB:
+            self.on_large_output(operator, outputs[0])
 
-        is_in_backward = private_torch.is_in_backward()
-        context, is_dense = self._activity.context(is_in_backward), operator.entry.flops is not None
-        if not is_minor:
-            self._note_operator(operator, inputs, outputs, context)
-        if self._non_finites.sources or name == "copy" or not (is_minor or are_unknown):
+        context, is_dense = self._activity.context(sys._getframe(2)), operator.entry.flops is not None
+        self._note_operator(operator, inputs, outputs, skipped, context)
+        if skipped is None or self._non_finites.sources:
             self._non_finites.note_operator(name, inputs, outputs, context, is_dense=is_dense)
-        for listener in self.after_operator:
-            listener(operator, outputs, context)
-        if is_in_backward:
+        if context.phase == "backward":
             self._activity.note_backward_operator()
         else:
-            self.origins.note_operator(operator, inputs, outputs, context.line)
-            if not is_minor:
-                is_in_place = bool(inputs and outputs) and outputs[0] is inputs[0]
-                self._graphs.note_operator(name, outputs[0] if is_in_place else None, context)
+            changed = outputs[0] if inputs and outputs and outputs[0] is inputs[0] else None
+            if skipped is None or changed is not None or not self.origins.note_results(skipped, context.line):
+                self.origins.note_operator(operator, inputs, outputs, context.line)
+            self._graphs.note_operator(name, changed, context)
             if is_dense:
                 self._note_arithmetic(inputs, context)
             elif name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:

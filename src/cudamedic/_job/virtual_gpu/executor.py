@@ -16,11 +16,12 @@ from torch import Tensor
 from ..._core.facts.limits import LimitKind
 from .. import private_torch
 from ..operators import compute, costs, host
+from ..operators.footprints import Footprint, footprint, storage_of
 from ..operators.intercept import Arguments, Keywords, Operator, tensors_in, without
 from ..operators.listener import Listener
 from ..operators.skipping.placeholders import plain_placeholder
 from ..operators.skipping.skipper import is_ordinary
-from ..private_torch import no_torch_function, storage_id
+from ..private_torch import no_torch_function
 from . import readback
 from .allocations import Contents
 from .driver import READ_BACK, UNSUPPORTED, VirtualDriver
@@ -54,6 +55,7 @@ class GpuExecutor:
         self.record: Callable[..., None] | None = None  # set while a CUDA graph is being captured
         self.trusts_empty = True  # false once kernels that are not seen may fill what `empty` makes
         self._skipper = values.skipper
+        self._has_skipped = False  # the listener must hear of the first time
         self._thread = _PerThread()
 
     @property
@@ -100,17 +102,17 @@ class GpuExecutor:
         if is_nested and operator.name != "nonzero":  # indexing by a mask asks for its count
             return operator.launch(keys, args, kwargs)
         with no_torch_function():
-            inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
+            inputs, skipped = operator.inputs(args, kwargs), None
             if _is_quick_to_skip(operator) and not self.record and self.unknowns.spoil(inputs):
-                return self._skip(operator, keys, args, kwargs, inputs)
-            if operator.name in _READS_SCALAR:
+                result, outputs, skipped = self._allocate_then_skip(operator, keys, args, kwargs, inputs)
+            elif operator.name in _READS_SCALAR:
                 result, outputs = self._read_scalar(operator, keys, args, inputs), []
             elif readback.must_compute_first(operator):
                 result, outputs = self._compute_then_allocate(operator, args, kwargs, inputs)
             else:
                 result, outputs = self._allocate_then_compute(operator, keys, args, kwargs, inputs)
             if not is_nested:
-                self.listener.ran(operator, args, inputs, outputs)
+                self.listener.ran(operator, args, inputs, outputs, skipped)
         return result
 
     def with_room(self, allocating: Callable[..., T], *args: Any) -> T:
@@ -154,28 +156,33 @@ class GpuExecutor:
                 raise
         return self._launch(operator, keys, args, kwargs, may_retry=False)
 
-    def _skip(self, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords, inputs: list[Tensor]) -> Any:
-        """Does as `_allocate_then_compute` would, for an ordinary operator with an unknown input."""
+    def _allocate_then_skip(
+        self, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords, inputs: list[Tensor]
+    ) -> tuple[Any, list[Tensor], list[Footprint] | None]:
+        """Does quickly what `_allocate_then_compute` would do for an ordinary operator with an unknown input."""
         result = self._launch(operator, keys, args, kwargs)
-        if result is _UNSURE:
-            result, outputs = self._compute_then_allocate(operator, args, kwargs, inputs)
-            self.listener.ran(operator, args, inputs, outputs)
-            return result
         if type(result) is Tensor:
-            outputs = [result]
-            changed = [] if result is args[0] else outputs
+            outputs, footprints = [result], [footprint(result)]
+            fresh = [] if result is args[0] else footprints
+        elif result is _UNSURE:
+            return *self._compute_then_allocate(operator, args, kwargs, inputs), None
         else:
             outputs = tensors_in([result])
-            changed = without(outputs, inputs)
-        if changed:
-            self.allocations.note_results(changed)
+            fresh = footprints = list(map(footprint, outputs))
+            if len(new := without(outputs, inputs)) < len(outputs):
+                fresh = list(map(footprint, new))
+        changed = fresh
+        if fresh:
+            self.allocations.note_results(fresh)
         if operator.can_write:
-            written = operator.written(args, kwargs)
-            self.allocations.note_data(map(storage_id, written))
-            changed = changed + written
-        self._skipper.skip_ordinary(operator, args, kwargs, changed)
-        self.listener.ran(operator, args, inputs, outputs, are_unknown=True)
-        return result
+            is_in_place = operator.writes_only_first and result is args[0]
+            written = footprints if is_in_place else list(map(footprint, operator.written(args, kwargs)))
+            self.allocations.note_data(map(storage_of, written))
+            changed = fresh + written
+        if not (self._has_skipped and self.unknowns.mark_floats(changed)):
+            self._has_skipped = True
+            self._skipper.skip(operator, args, kwargs, without(outputs, inputs) + operator.written(args, kwargs))
+        return result, outputs, footprints
 
     def _allocate_then_compute(
         self, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords, inputs: list[Tensor]
@@ -193,7 +200,7 @@ class GpuExecutor:
 
         outputs = [result] if type(result) is Tensor else tensors_in([result])
         if fresh := without(outputs, inputs):
-            self.allocations.note_results(fresh)
+            self.allocations.note_results(map(footprint, fresh))
         if record:
             record(self._replay, operator, args, kwargs, result)
             for output in fresh:
@@ -203,7 +210,7 @@ class GpuExecutor:
         return result, outputs
 
     def _replay(self, operator: Operator, args: Arguments, kwargs: Keywords, result: Any) -> None:
-        inputs, outputs = tensors_in((*args, *kwargs.values())), tensors_in([result])
+        inputs, outputs = operator.inputs(args, kwargs), tensors_in([result])
         seed = 0
         if operator.is_random:
             seed = compute.draw_seed(operator, args, kwargs, _device(inputs, kwargs), advances=True)
@@ -234,7 +241,7 @@ class GpuExecutor:
         allocation = (readback.allocate, operator, args, kwargs, values, device)
         result = self.muted(*allocation) if self._thread.inside_kernel else self.with_room(self.muted, *allocation)
         outputs = tensors_in([result])
-        self.allocations.note_results(without(outputs, inputs))
+        self.allocations.note_results(map(footprint, without(outputs, inputs)))
         if record:
             record(self._replay, operator, args, kwargs, result)
         if is_known:

@@ -6,6 +6,7 @@ run eagerly.
 """
 
 import contextlib
+import sys
 import functools
 import os
 from typing import Any
@@ -62,7 +63,7 @@ class Tracer(TorchDispatchMode):
         if not private_torch.is_in_backward():
             with contextlib.suppress(Exception), private_torch.no_torch_function():  # tensors can be of any kind
                 inputs, outputs = tensors_in(args), list(filter(is_plain, tensors_in([result])))
-                context = self._activity.context(is_in_backward=False)
+                context = self._activity.context(sys._getframe())
                 self._origins.note_operator(operator, inputs, outputs, context.line)
                 is_in_place = bool(inputs and outputs) and outputs[0] is inputs[0]
                 self._graphs.note_operator(operator.name, outputs[0] if is_in_place else None, context)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ...private_torch import storage_id
 from .. import host
+from ..footprints import COMMON_FLOATS, Footprint
 from ..intercept import Arguments, Keywords, Operator, map_values
 
 
@@ -125,16 +126,17 @@ class Unknowns:
         else:
             setattr(tensor.untyped_storage(), _ATTRIBUTE, placeholder)
 
-    def mark_floats(self, tensors: list[Tensor]) -> list[Tensor]:
-        """As ordinary, if they are on a GPU. Returns the other tensors."""
-        others = []
-        for tensor in tensors:
-            if tensor.is_floating_point() and tensor.is_cuda:
-                self._on_gpu[storage := storage_id(tensor)] = ORDINARY
-                self._known_in_part.discard(storage)
+    def mark_floats(self, footprints: list[Footprint]) -> bool:
+        """The results of a CUDA kernel, as ordinary. Returns false if some are of a type that needs `predict`."""
+        for storage, _, size_bytes, dtype in footprints:
+            if dtype in COMMON_FLOATS:
+                self._on_gpu[storage] = ORDINARY
+            elif size_bytes:
+                return False
             else:
-                others.append(tensor)
-        return others
+                self._on_gpu[storage] = FIRST_INDEX
+            self._known_in_part.discard(storage)
+        return True
 
     def mark_in_part(self, tensor: Tensor, placeholder: Placeholder) -> None:
         self.mark(tensor, placeholder._replace(certain=False) if placeholder.certain else placeholder)

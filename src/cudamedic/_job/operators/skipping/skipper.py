@@ -1,6 +1,5 @@
 """What takes the place of values that were not computed: in an operator's results, on the host, and in assertions."""
 
-import functools
 from typing import Any
 
 import torch
@@ -11,16 +10,15 @@ from .. import assertions, costs, host
 from ..intercept import Arguments, Keywords, Operator
 from ..listener import Listener
 from . import spans
-from .placeholders import FIRST_INDEX, ORDINARY, Placeholder, Span, Unknowns, dropped_placeholder, gives_ordinary_floats, is_integral
+from .placeholders import ORDINARY, Placeholder, Span, Unknowns, dropped_placeholder, gives_ordinary_floats, is_integral
 from .weights import is_large_weight
 
 _LAZY_COPY_BYTES = 4 * costs.MIB
 _UNSCALES = "_amp_foreach_non_finite_check_and_unscale"
 
 
-@functools.cache
 def is_ordinary(operator: Operator) -> bool:
-    """Whether nothing of its result is known once an input is unknown, and it checks no value. Most are."""
+    """Whether it checks no value, and `skip` would mark its floats as ordinary once an input is unknown. Most are."""
     is_special = operator.entry.assertions or operator.entry.moves_elements or operator.can_overwrite
     return not is_special and operator.name != _UNSCALES and gives_ordinary_floats(operator)
 
@@ -29,7 +27,6 @@ class Skipper:
     def __init__(self, unknowns: Unknowns, listener: Listener) -> None:
         self._unknowns = unknowns
         self._listener = listener
-        self._has_told = False
 
     def skip(self, operator: Operator, args: Arguments, kwargs: Keywords, outputs: list[Tensor]) -> None:
         self._listener.skipped()
@@ -44,16 +41,6 @@ class Skipper:
                 self._unknowns.mark(output, placeholder)
             elif operator.name == "copy":
                 self._download_placeholder(output, args[1], placeholder)
-
-    def skip_ordinary(self, operator: Operator, args: Arguments, kwargs: Keywords, outputs: list[Tensor]) -> None:
-        """Does as `skip` does, but quickly, for an operator that `is_ordinary`."""
-        if not self._has_told:
-            self._has_told = True
-            self._listener.skipped()
-        for output in self._unknowns.mark_floats(outputs):
-            if output.is_cuda:
-                is_blank = not output.numel()
-                self._unknowns.mark(output, FIRST_INDEX if is_blank else self._unknowns.predict(operator, args, kwargs, output))
 
     def drop(self, output: Tensor, written: Span) -> None:
         """Keep only the span of integers that would be known if the host had room for them."""
@@ -110,9 +97,7 @@ class Skipper:
             if operator.name == "equal":
                 return args[0].shape == args[1].shape
         with host.plain_dispatch():
-            if operator.name == "equal":
-                return torch.equal(*map(host.lower, args))
-            return self._unknowns.stand_in(args[0]).item()
+            return operator.overload(*map(self._unknowns.stand_in, args))
 
     def first_violation(self, operator: Operator, args: Arguments, kwargs: Keywords) -> assertions.Violation | None:
         """Of the kernel's assertions, as far as the known values can tell."""

@@ -7,6 +7,7 @@ Blind spot: values that were skipped, and arithmetic on the CPU.
 """
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -24,8 +25,7 @@ from ...private_torch import storage_id
 from ..recorder import Recorder
 from ..tracking.autograd import Graphs
 from ..tracking.modules import Activity, OperatorContext
-from ..tracking.tensor_origins import Line, Origins, is_plain
-from ..work_meter import Meter
+from ..tracking.tensor_origins import Line, Origins, address_of, is_plain
 
 _BAD_LOSSES_IN_A_ROW = 3
 _LOSSES_TO_SHOW = 4
@@ -53,10 +53,9 @@ def _finite_range(tensor: Tensor) -> tuple[float, float]:
 
 class NonFinites:
     def __init__(
-        self, recorder: Recorder, meter: Meter, origins: Origins, graphs: Graphs, context: Callable[[], StackContext]
+        self, recorder: Recorder, origins: Origins, graphs: Graphs, context: Callable[[], StackContext]
     ) -> None:
         self._recorder = recorder
-        self._meter = meter
         self._origins = origins
         self._graphs = graphs
         self._context = context
@@ -90,9 +89,9 @@ class NonFinites:
     def _is_real(self, tensor: Tensor) -> bool:
         if not is_plain(tensor) or self._unknowns.get(tensor) is not None:
             return False
-        is_float = tensor.is_floating_point() and tensor.itemsize > 1 and tensor.is_cuda
-        has_storage = is_float and tensor.data_ptr() != tensor.storage_offset() * tensor.itemsize  # FSDP frees some
-        return has_storage and not self.is_deferred(tensor)
+        is_float = tensor.is_floating_point() and tensor.itemsize > 1
+        # FSDP frees the storage under a tensor that it keeps.
+        return is_float and address_of(tensor) != 0 and not self.is_deferred(tensor)
 
     def note_operator(
         self, name: str, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext, *, is_dense: bool
@@ -168,7 +167,7 @@ class NonFinites:
                 self._losses.append(host.lower(loss).item())
 
     def _check_weights(self, optimizer: torch.optim.Optimizer) -> None:
-        if not self._is_watching or self._meter.is_replaying:
+        if not self._is_watching:
             return
         rate = optimizer.param_groups[0].get("lr")
         self._learning_rate = float(rate) if isinstance(rate, (int, float)) else None
@@ -184,7 +183,7 @@ class NonFinites:
             return
         gradient = spoilt.grad if spoilt.grad is not None and self._is_real(spoilt.grad) else None
         source = self.source_of(gradient) if gradient is not None and _trouble(gradient) else None
-        context = self._activity.context(is_in_backward=False)._replace(phase="optimizer")
+        context = self._activity.context(sys._getframe())._replace(phase="optimizer")
         self._record(
             "weights", source or self._describe("optimizer", "nan", [], spoilt, context, None), self._context()
         )

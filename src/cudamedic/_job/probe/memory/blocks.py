@@ -44,7 +44,7 @@ class Block:
         self.owner: Layer | None = None  # of a weight, its gradient or its optimizer state
 
 
-# Its time; the addresses that it is about; their kind; the operator's context, or None if the note only tells what old
+# Its time in nanoseconds; the addresses that it is about; their kind; the operator's context, or None if the note only tells what old
 # blocks are; the operator's name; an owner for each address, if any has one; and the bytes of a workspace.
 # A bare tuple, since every operator makes one.
 Note = tuple[int, tuple[int, ...], int, OperatorContext | None, str, list[Layer | None] | None, int]
@@ -134,7 +134,7 @@ def _replay(live: dict[int, Block], entries: list[dict[str, Any]], notes: list[N
     waiting = notes[::-1]
     for entry in (*entries, _END_OF_HISTORY):
         time_us, action = entry["time_us"], entry["action"]
-        while waiting and waiting[-1][0] < time_us:
+        while waiting and waiting[-1][0] < 1000 * time_us:
             _, addresses, kind, context, maker, owners, workspace_bytes = waiting.pop()
             is_here = _label(live, addresses, kind, maker, owners)
             if fresh and context is not None and (is_here or not addresses):

@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from collections.abc import Callable
+from time import time_ns
 from typing import Any
 
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from ...._core.tracebacks import runs
 from ... import private_torch
+from ...operators.footprints import Footprint, start_of
 from ...operators.intercept import Operator, tensors_in
 from .. import frames
 from ..tracking.modules import CallSite, Layer, OperatorContext
 from ..tracking.parameters import parameters_of
 from ..tracking.tensor_origins import addresses_of
-from .blocks import ACTIVATIONS, GRADIENTS, INPUTS, OPTIMIZER_STATE, TEMPORARIES, WEIGHTS, Ledger, now_us
+from .blocks import ACTIVATIONS, GRADIENTS, INPUTS, OPTIMIZER_STATE, TEMPORARIES, WEIGHTS, Ledger
 
 RNN_RESERVE = "cuDNN's reserve space"
 _CONVOLUTIONS = {"cudnn_convolution", "cudnn_convolution_transpose", "convolution_backward"}
@@ -25,25 +26,25 @@ _COPIES_WEIGHTS = torch.nn.Module._apply, torch.nn.RNNBase._apply, torch.nn.Para
 class Categories:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.is_replaying: Callable[[], bool] = lambda: False  # then the weights and their states are labelled already
         self._owners: dict[int, Layer] = {}  # by a weight's id, which its successor overwrites
         self._trained_models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 
     def note_allocation(self, tensor: Tensor, context: OperatorContext) -> None:
-        self._ledger.notes.append((now_us(), addresses_of([tensor]), _kind(context, []), context, "", None, 0))
+        self._ledger.notes.append((time_ns(), addresses_of([tensor]), _kind(context, []), context, "", None, 0))
 
     def note_operator(
-        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext
+        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], footprints: list[Footprint] | None, context: OperatorContext
     ) -> None:
         kind, name, workspace_bytes = _kind(context, inputs), operator.name, 0
         if name == "copy" and context.phase in ("setup", "other") and _is_copying_a_model():
             kind = WEIGHTS
         elif name == "_cudnn_rnn":
-            self._ledger.notes.append((now_us(), addresses_of(outputs[3:4]), kind, None, RNN_RESERVE, None, 0))
+            self._ledger.notes.append((time_ns(), addresses_of(outputs[3:4]), kind, None, RNN_RESERVE, None, 0))
         elif name in _CONVOLUTIONS:  # the plans for tensor cores copy their operands into another layout
             third = inputs[2] if name == "convolution_backward" else outputs[0]
             workspace_bytes = inputs[0].nbytes + inputs[1].nbytes + third.nbytes
-        self._ledger.notes.append((now_us(), addresses_of(outputs), kind, context, name, None, workspace_bytes))
+        addresses = addresses_of(outputs) if footprints is None else tuple(map(start_of, footprints))
+        self._ledger.notes.append((time_ns(), addresses, kind, context, name, None, workspace_bytes))
 
     def note_end_of_backward(self) -> None:
         """A job may have no optimizer, or clear its gradients before it uses one."""
@@ -52,8 +53,6 @@ class Categories:
             self._note_gradients([weight for model in models.values() for weight in parameters_of(model)])
 
     def note_model(self, site: CallSite, layers: list[tuple[nn.Module, Layer]]) -> None:
-        if self.is_replaying():
-            return
         if site.has_grad_enabled:
             self._trained_models[id(layers[0][0])] = layers[0][0]
         weights = []
@@ -66,8 +65,6 @@ class Categories:
         self.note_weights(weights)
 
     def note_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.is_replaying():
-            return
         self.note_weights([weight for group in optimizer.param_groups for weight in group["params"]])
         states, weights = [], []
         for weight, state in optimizer.state.items():
@@ -90,7 +87,7 @@ class Categories:
         """Each tensor belongs to the weight at its position."""
         if tensors:
             owners = list(map(self._owners.get, map(id, weights)))
-            self._ledger.notes.append((now_us(), addresses_of(tensors), kind, None, "", owners, 0))
+            self._ledger.notes.append((time_ns(), addresses_of(tensors), kind, None, "", owners, 0))
             self._ledger.keep_up(1)
 
 

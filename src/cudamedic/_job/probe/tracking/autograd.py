@@ -18,7 +18,6 @@ from ...._core.source.syntax import place_at
 from ... import private_torch
 from ...private_torch import next_node_number
 from .. import events, frames
-from ..work_meter import Meter
 from .module_names import Models
 from .modules import Activity, OperatorContext
 from .tensor_origins import Line, is_plain
@@ -49,15 +48,18 @@ def nodes_behind(tensors: Iterable[Tensor], *, oldest_first: bool) -> Iterator[A
         following = [earlier for earlier, _ in node.next_functions]
 
 
+def _has_version(weight: Tensor) -> bool:
+    return is_plain(weight) and not weight.is_inference()
+
+
 @functools.cache
 def _maker(node_name: str) -> str:
     return node_name.partition("Backward")[0].removesuffix("NoneType").lower()
 
 
 class Graphs:
-    def __init__(self, activity: Activity, meter: Meter | None = None) -> None:
+    def __init__(self, activity: Activity) -> None:
         self._activity = activity
-        self._meter = meter or Meter()
         # From each node's number on: the innermost of the user's lines, and the one that called the model.
         self._lines: deque[tuple[int, Line | None, Line | None]] = deque(maxlen=_MAX_LINES)
         # By a tensor's size and its version before the change, and again with the name of its node.
@@ -90,19 +92,18 @@ class Graphs:
             if not self._lines or self._lines[-1][1:] != lines:
                 self._lines.append((self._next_number, *lines))
             self._next_number = number
-        if changed is not None and context.phase != "optimizer":
+        if changed is not None and context.phase != "optimizer" and not changed.is_inference():
             self._note_change(changed, context.line, f"{name}_")
 
     def _note_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
-        if self._meter.is_replaying:
-            return
         line = frames.user_line(sys._getframe())
-        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        # Most are alike in all that is noted.
+        alike = {(weight.numel(), weight._version, id(weight._base)): weight for weight in filter(_has_version, weights)}
+        for weight in alike.values():
             self._note_change(weight, line, "optimizer")
 
     def _note_change(self, tensor: Tensor, line: Line | None, how: str) -> None:
-        if not is_plain(tensor) or tensor.is_inference():
-            return
         if len(self._changes) > _MAX_CHANGES:
             self._changes = dict(itertools.islice(self._changes.items(), _MAX_CHANGES // 2, None))
         base = tensor if tensor._base is None else tensor._base

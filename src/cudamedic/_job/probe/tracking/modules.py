@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -19,12 +20,13 @@ from ...._core.patching import after
 from ...._core.source import syntax
 from ... import private_torch
 from ...operators.intercept import tensors_in
-from ...private_torch import next_node_number
+from ...private_torch import backward_pass_id, next_node_number
 from .. import events, frames
 from ..work_meter import Meter
 from .tensor_origins import Line
 
 _RECENT_CALLS = 256
+_NOT_SOUGHT = "", 0
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
@@ -58,10 +60,21 @@ class OperatorContext(NamedTuple):
     step: int
 
 
+class _Call:
+    """Of a module, while it runs."""
+
+    __slots__ = ("layer", "layers", "line", "outer", "site")
+
+    def __init__(self, layer: Layer, layers: dict[int, Layer], site: CallSite, outer: "_Call | None") -> None:
+        self.layer = layer
+        self.layers = layers  # of the whole model, by their ids
+        self.site = site
+        self.outer = outer
+        self.line: Line | None = _NOT_SOUGHT  # the innermost of the user's lines that led to it
+
+
 class _PerThread(threading.local):
-    layer: Layer | None = None
-    site: CallSite | None = None
-    layers: dict[int, Layer]  # of the model that is running, by their ids
+    call: _Call | None = None
 
 
 def _layers_of(model: nn.Module, model_name: str) -> list[tuple[nn.Module, Layer]]:
@@ -95,6 +108,7 @@ class Activity:
         self._meter = meter
         self._thread = _PerThread()
         self._is_in_optimizer = False
+        self._backward = -1, OperatorContext(None, None, None, "backward", 0)  # of the latest pass, with its id
         self._awaiting_backward: set[CallSite] = set()
         self.sites: dict[tuple[Any, ...], CallSite] = {}
         self.uses_autocast = False
@@ -117,14 +131,14 @@ class Activity:
 
     def _call_module(self, call: Any, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         thread = self._thread
-        outer = thread.layer
+        outer = thread.call
         if outer is None:
             return self._call_model(call, module, args, kwargs)
-        thread.layer = thread.layers.get(id(module), outer)
+        thread.call = _Call(outer.layers.get(id(module), outer.layer), outer.layers, outer.site, outer)
         try:
             return call(module, *args, **kwargs)
         finally:
-            thread.layer = outer
+            thread.call = outer
 
     def _call_model(self, call: Any, model: nn.Module, args: Any, kwargs: Any) -> Any:
         thread = self._thread
@@ -140,12 +154,12 @@ class Activity:
             listener(site)
         if site.has_weights:
             self.last_site = site
-        thread.layers, thread.layer, thread.site = layers, layers[id(model)], site
+        thread.call = _Call(layers[id(model)], layers, site, None)
         first_node = next_node_number()
         try:
             result = call(model, *args, **kwargs)
         finally:
-            thread.layer = thread.site = None
+            thread.call = None
             if next_node_number() > first_node and not site.is_differentiated:
                 site.node_numbers.append(range(first_node, next_node_number()))
                 self._awaiting_backward.add(site)
@@ -182,17 +196,43 @@ class Activity:
                     site.is_differentiated = True
                     self._awaiting_backward.discard(site)
 
-    def context(self, is_in_backward: bool) -> OperatorContext:
-        layer, site, steps = self._thread.layer, self._thread.site, self._meter.steps
-        line = frames.user_line(sys._getframe(1))
-        if is_in_backward:
-            return OperatorContext(line or frames.user_line(frames.main_frame()), layer, None, "backward", steps)
-        if site is not None:
+    def context(self, frame: FrameType) -> OperatorContext:
+        """Of an operator. No frame of the user's lies within `frame`."""
+        call, steps = self._thread.call, self._meter.steps
+        line = _user_line(frame, call)
+        if (pass_id := backward_pass_id()) >= 0:
+            if line is None and call is None:  # on autograd's thread, while the main one waits at one line
+                if self._backward[0] != pass_id:
+                    self._backward = pass_id, OperatorContext(_main_line(), None, None, "backward", steps)
+                return self._backward[1]
+            return OperatorContext(line or _main_line(), call.layer if call else None, None, "backward", steps)
+        if call is not None:
+            site = call.site
             is_training = site.has_grad_enabled and (not site.is_in_eval_mode or site.is_differentiated)
             phase = "forward" if is_training else "evaluation"
-            return OperatorContext(
-                line or frames.user_line(frames.main_frame()), layer, site, phase, steps + is_training
-            )
+            return OperatorContext(line or _main_line(), call.layer, site, phase, steps + is_training)
         if self._is_in_optimizer and not torch.is_grad_enabled():  # a closure runs in it too, with autograd on
             return OperatorContext(line, None, None, "optimizer", steps)
         return OperatorContext(line, None, None, "other" if self.last_site or steps else "setup", steps)
+
+
+_CALLS_MODULE = Activity._call_module.__code__
+
+
+def _user_line(frame: FrameType | None, call: _Call | None) -> Line | None:
+    """As `frames.user_line`. A library's model lies deep, so the frames above a module's call are searched once."""
+    is_users = frames.is_users
+    while frame is not None:
+        code = frame.f_code
+        if is_users[code.co_filename]:
+            return frames.user_line(frame)
+        if code is _CALLS_MODULE and call is not None:
+            if call.line is _NOT_SOUGHT:
+                call.line = _user_line(frame.f_back, call.outer)
+            return call.line
+        frame = frame.f_back
+    return None
+
+
+def _main_line() -> Line | None:
+    return frames.user_line(frames.main_frame())

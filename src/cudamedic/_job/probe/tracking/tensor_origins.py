@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ... import private_torch
+from ...operators.footprints import COMMON_FLOATS, Footprint
 from ...operators.intercept import PLAIN_TENSORS, Operator
 from ...private_torch import storage_id, storage_start
 
@@ -78,6 +79,15 @@ class Origins:
 
     def note_allocation(self, tensor: Tensor, line: Line | None) -> None:
         self._on_gpu[storage_id(tensor)] = line, line
+
+    def note_results(self, footprints: list[Footprint], line: Line | None) -> bool:
+        """A quick `note_operator` for new results that are no copies. Returns whether that is all they need."""
+        origin = line, line
+        for storage, _, size_bytes, dtype in footprints:
+            if size_bytes and dtype not in COMMON_FLOATS:
+                return False
+            self._on_gpu[storage] = origin
+        return True
 
     def note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], line: Line | None) -> None:
         for output in outputs:

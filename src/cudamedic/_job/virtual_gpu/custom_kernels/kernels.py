@@ -61,14 +61,14 @@ class Kernels:
     def _mark_launch(self, launch: launches.Launch) -> None:
         holding, has_data = self._executor.allocations.holding, self._executor.allocations.has_data
         # Integers that hold data, and were only found near the arguments, are lengths, offsets and labels to be read.
-        nearby = [a for a in holding(launch.nearby) if a.holds_floats or not has_data(a)]
+        nearby = [a for a in holding(launch.nearby) if a.dtype.is_floating_point or not has_data(a)]
         self._mark([*holding(launch.writable), *nearby])
 
     def _mark(self, allocations: Iterable[Allocation]) -> None:
         for allocation in allocations:
             self._executor.listener.skipped()
             self._executor.unknowns.mark_storage(
-                allocation.storage, ORDINARY if allocation.holds_floats else FIRST_INDEX
+                allocation.storage, ORDINARY if allocation.dtype.is_floating_point else FIRST_INDEX
             )
             self._executor.allocations.note_data([allocation.storage])
 
