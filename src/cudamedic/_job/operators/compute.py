@@ -1,5 +1,6 @@
 """Computes one operator's values on the CPU, and stores them in the outputs that its CUDA kernel allocated."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +38,19 @@ def draw_seed(
     if advances or (operator.name == "_cudnn_rnn" and operator.argument("dropout", args, kwargs)):
         source.set_offset(offset + 4)
     return hash((source.initial_seed(), offset)) % (1 << 62)
+
+
+def is_count(operator: Operator, args: Arguments, kwargs: Keywords) -> bool:
+    """Whether it is like `steps += 1`, as in each call of a batch norm."""
+    if operator.qualified_name != "aten::add_.Tensor" or type(args[1]) is not int or kwargs or host.before_access:
+        return False
+    counter = args[0]
+    return counter.dtype is torch.int64 and not counter.dim() and not counter.is_neg() and counter.data_ptr() != 0
+
+
+def count(address: int, increment: int) -> None:
+    """A CPU kernel would take ten times as long."""
+    ctypes.c_int64.from_address(address).value += increment
 
 
 def into(result: Any, operator: Operator, args: Arguments, kwargs: Keywords, seed: int) -> None:

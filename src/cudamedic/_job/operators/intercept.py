@@ -47,6 +47,7 @@ PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _NUMBER_TYPES = frozenset(_NUMBERS)
 _ATOMS = frozenset({*_NUMBERS, type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
 _is_tensor = type.__instancecheck__.__get__(Tensor)
+_ONLY_CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 _IRREGULAR_LAUNCHES = {"pow", "searchsorted", "bucketize", "_cudnn_rnn_backward"}
 
 
@@ -218,17 +219,19 @@ class Interceptor:
         dispatch_key = getattr(torch._C.DispatchKey, key)
         kernel = torch._C._dispatch_get_computed_kernel_for_dispatch_key(qualified_name, dispatch_key)
         operator: Operator | None = None  # a job uses a few of the 1,300, so each schema is read on first use
+        takes_keys = key != "CUDA"  # none comes after that one, and handing them to Python takes time
 
         @uncompiled
-        def replacement(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def replacement(*args: Any, **kwargs: Any) -> Any:
             nonlocal operator
             operator = operator or Operator(qualified_name, kernel)
+            keys, args = (args[0], args[1:]) if takes_keys else (_ONLY_CUDA, args)
             return handler(operator, keys, args, kwargs)
 
         namespace = qualified_name.partition("::")[0]
         if namespace not in self._libraries:
             self._libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
-        self._libraries[namespace].impl(qualified_name, key, replacement, True)
+        self._libraries[namespace].impl(qualified_name, key, replacement, takes_keys)
 
 
 def operators_with_kernels(key: str) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import torch
@@ -22,7 +23,7 @@ from ..probe.failures.bad_values import Violations
 from ..probe.failures.details import FailureDetails, Gpus
 from ..probe.failures.frame_reader import Inspector
 from ..probe.failures.nonfinite import NonFinites
-from ..probe.loops.batch_shapes import Observations
+from ..probe.loops.batch_shapes import BATCH_NORMS, Observations
 from ..probe.loops.iterators import Loops
 from ..probe.loops.loaders import Loaders
 from ..probe.loops.samples import Samples
@@ -38,6 +39,8 @@ _SECONDS_PER_TENSOR = 4e-6
 # What is uploaded was first made on the CPU, out of our sight: decoded, augmented or drawn at random.
 _UPLOADED_BYTES_PER_SECOND = 4e8
 EVENTS_BETWEEN_READINGS = 512  # operators and allocations
+
+_requires_grad = attrgetter("requires_grad")
 
 
 class RehearsalListener(Listener):
@@ -133,14 +136,22 @@ class RehearsalListener(Listener):
     def _is_first_use(self, cuda_index: int) -> bool:
         raise NotImplementedError
 
-    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor], skipped: list[Footprint] | None = None) -> None:
-        meter, name = self._meter, operator.name
+    def ran(
+        self,
+        operator: Operator,
+        args: Arguments,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        footprints: list[Footprint] | None = None,
+    ) -> None:
+        """Each call that this makes costs a job about a hundredth of its time, so a routine operator is spared most."""
+        meter, name, is_routine = self._meter, operator.name, footprints is not None
         meter.operators += 1
         meter.seconds += _SECONDS_PER_OPERATOR + _SECONDS_PER_TENSOR * len(inputs)
         if outputs:
             meter.elements += outputs[0].numel()
-            if outputs[0].get_device() not in self._used_devices:  # `torch.load` makes a storage, and no empty tensor
-                self._note_use(outputs[0])
+            if not is_routine and outputs[0].get_device() not in self._used_devices:
+                self._note_use(outputs[0])  # `torch.load` makes a storage, and no empty tensor
         if name == "copy" and not inputs[-1].is_cuda and self.executor.unknowns.get(inputs[-1]) is None:
             meter.seconds += inputs[-1].nbytes / _UPLOADED_BYTES_PER_SECOND
 
@@ -150,14 +161,15 @@ class RehearsalListener(Listener):
             self.on_large_output(operator, outputs[0])
 
         context, is_dense = self._activity.context(sys._getframe(2)), operator.entry.flops is not None
-        self._note_operator(operator, inputs, outputs, skipped, context)
-        if skipped is None or self._non_finites.sources:
+        self._note_operator(operator, inputs, outputs, footprints, context)
+        if not is_routine or self._non_finites.sources:
             self._non_finites.note_operator(name, inputs, outputs, context, is_dense=is_dense)
         if context.phase == "backward":
-            self._activity.note_backward_operator()
+            if self._activity.awaiting_backward:
+                self._activity.note_backward_operator()
         else:
             changed = outputs[0] if inputs and outputs and outputs[0] is inputs[0] else None
-            if skipped is None or changed is not None or not self.origins.note_results(skipped, context.line):
+            if not footprints or not self.origins.note_results(footprints, context.line, changed is not None):
                 self.origins.note_operator(operator, inputs, outputs, context.line)
             self._graphs.note_operator(name, changed, context)
             if is_dense:
@@ -165,7 +177,7 @@ class RehearsalListener(Listener):
             elif name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:
                 if found := self._violations.foresee(operator, args, self.executor.unknowns):
                     self._recorder.record(foreseen_assertion=found)
-            else:
+            elif not is_routine or name in BATCH_NORMS:
                 self._observations.note_operator(name, args, inputs, context.line, self.executor.unknowns)
         self._events += 1
         if self._events >= EVENTS_BETWEEN_READINGS:
@@ -173,7 +185,7 @@ class RehearsalListener(Listener):
 
     def _note_arithmetic(self, inputs: list[Tensor], context: OperatorContext) -> None:
         self._meter.arithmetic += 1
-        self._meter.has_new_inference = not (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
+        self._meter.has_new_inference = not (torch.is_grad_enabled() and any(map(_requires_grad, inputs)))
         if not self._has_seen_batch:
             self._has_seen_batch = True
             self._observations.note_batch()

@@ -21,7 +21,7 @@ from ..operators.intercept import Arguments, Keywords, Operator, tensors_in, wit
 from ..operators.listener import Listener
 from ..operators.skipping.placeholders import plain_placeholder
 from ..operators.skipping.skipper import is_ordinary
-from ..private_torch import no_torch_function
+from ..private_torch import no_torch_function, storage_id
 from . import readback
 from .allocations import Contents
 from .driver import READ_BACK, UNSUPPORTED, VirtualDriver
@@ -102,9 +102,11 @@ class GpuExecutor:
         if is_nested and operator.name != "nonzero":  # indexing by a mask asks for its count
             return operator.launch(keys, args, kwargs)
         with no_torch_function():
-            inputs, skipped = operator.inputs(args, kwargs), None
+            inputs, footprints = operator.inputs(args, kwargs), None
             if _is_quick_to_skip(operator) and not self.record and self.unknowns.spoil(inputs):
-                result, outputs, skipped = self._allocate_then_skip(operator, keys, args, kwargs, inputs)
+                result, outputs, footprints = self._allocate_then_skip(operator, keys, args, kwargs, inputs)
+            elif compute.is_count(operator, args, kwargs) and not self.record and self.unknowns.get(args[0]) is None:
+                result, outputs, footprints = self._count(operator, keys, args), inputs, [footprint(args[0])]
             elif operator.name in _READS_SCALAR:
                 result, outputs = self._read_scalar(operator, keys, args, inputs), []
             elif readback.must_compute_first(operator):
@@ -112,7 +114,7 @@ class GpuExecutor:
             else:
                 result, outputs = self._allocate_then_compute(operator, keys, args, kwargs, inputs)
             if not is_nested:
-                self.listener.ran(operator, args, inputs, outputs, skipped)
+                self.listener.ran(operator, args, inputs, outputs, footprints)
         return result
 
     def with_room(self, allocating: Callable[..., T], *args: Any) -> T:
@@ -183,6 +185,12 @@ class GpuExecutor:
             self._has_skipped = True
             self._skipper.skip(operator, args, kwargs, without(outputs, inputs) + operator.written(args, kwargs))
         return result, outputs, footprints
+
+    def _count(self, operator: Operator, keys: Any, args: Arguments) -> Tensor:
+        self._launch(operator, keys, args, {})
+        compute.count(args[0].data_ptr(), args[1])
+        self.allocations.note_data([storage_id(args[0])])
+        return args[0]
 
     def _allocate_then_compute(
         self, operator: Operator, keys: Any, args: Arguments, kwargs: Keywords, inputs: list[Tensor]

@@ -17,7 +17,7 @@ from ..tracking.tensor_origins import Line, Origins
 from .loaders import Loaders
 
 _MAX_PLACEHOLDER_READS = 200
-_SELECTS = {"index", "masked_select", "nonzero", "nms"}
+BATCH_NORMS = ("cudnn_batch_norm", "native_batch_norm")
 
 
 class Observations:
@@ -46,11 +46,12 @@ class Observations:
     def note_operator(
         self, name: str, args: Arguments, inputs: list[Tensor], line: Line | None, unknowns: Unknowns
     ) -> None:
-        if name in ("cudnn_batch_norm", "native_batch_norm") and args[5] and len(args[0]) > self._batch_norm[0]:
+        if name in BATCH_NORMS:
+            is_larger = args[5] and args[0].shape[0] > self._batch_norm[0]
             # Instance norm uses the same kernel, on a batch that it has reshaped to one.
-            if any(runs(frame, nn.functional.batch_norm) for frame in frames.upwards(sys._getframe())):
+            if is_larger and any(runs(frame, nn.functional.batch_norm) for frame in frames.upwards(sys._getframe())):
                 self._batch_norm = len(args[0]), line
-        elif line and (name in _SELECTS or "unique" in name) and _sizes_by_skipped_values(name, inputs, unknowns):
+        elif line and _sizes_by_skipped_values(name, inputs, unknowns):
             self._guessed_sizes.add(line)
 
     def note_placeholder_read(self) -> None:
@@ -94,7 +95,7 @@ class Observations:
 def _sizes_by_skipped_values(name: str, inputs: list[Tensor], unknowns: Unknowns) -> bool:
     if name in ("index", "masked_select"):
         return unknowns.among([mask for mask in inputs[1:] if mask.dtype == torch.bool])
-    return unknowns.among(inputs)
+    return (name in ("nonzero", "nms") or "unique" in name) and unknowns.among(inputs)
 
 
 def reads_sequences(model: nn.Module) -> bool:

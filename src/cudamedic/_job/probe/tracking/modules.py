@@ -60,6 +60,9 @@ class OperatorContext(NamedTuple):
     step: int
 
 
+_context_of = functools.partial(tuple.__new__, OperatorContext)  # twice as quick as its constructor
+
+
 class _Call:
     """Of a module, while it runs."""
 
@@ -109,7 +112,7 @@ class Activity:
         self._thread = _PerThread()
         self._is_in_optimizer = False
         self._backward = -1, OperatorContext(None, None, None, "backward", 0)  # of the latest pass, with its id
-        self._awaiting_backward: set[CallSite] = set()
+        self.awaiting_backward: set[CallSite] = set()
         self.sites: dict[tuple[Any, ...], CallSite] = {}
         self.uses_autocast = False
         self.last_site: CallSite | None = None  # of a model that has weights
@@ -162,7 +165,7 @@ class Activity:
             thread.call = None
             if next_node_number() > first_node and not site.is_differentiated:
                 site.node_numbers.append(range(first_node, next_node_number()))
-                self._awaiting_backward.add(site)
+                self.awaiting_backward.add(site)
         outputs = tensors_in(result.values() if isinstance(result, dict) else [result])
         site.returns_graph = any(output.requires_grad for output in outputs)
         for notice in self.after_model if site.has_weights and not is_recomputing and self._meter.has_used_gpu else ():
@@ -188,13 +191,12 @@ class Activity:
             listener(optimizer)
 
     def note_backward_operator(self) -> None:
-        node = private_torch.current_autograd_node() if self._awaiting_backward else None
-        if node is not None:
+        if (node := private_torch.current_autograd_node()) is not None:
             number = node._sequence_nr()
-            for site in [site for site in self._awaiting_backward if site.node_numbers[-1].stop > number]:
+            for site in [site for site in self.awaiting_backward if site.node_numbers[-1].stop > number]:
                 if any(number in numbers for numbers in reversed(site.node_numbers)):
                     site.is_differentiated = True
-                    self._awaiting_backward.discard(site)
+                    self.awaiting_backward.discard(site)
 
     def context(self, frame: FrameType) -> OperatorContext:
         """Of an operator. No frame of the user's lies within `frame`."""
@@ -210,7 +212,7 @@ class Activity:
             site = call.site
             is_training = site.has_grad_enabled and (not site.is_in_eval_mode or site.is_differentiated)
             phase = "forward" if is_training else "evaluation"
-            return OperatorContext(line or _main_line(), call.layer, site, phase, steps + is_training)
+            return _context_of((line or _main_line(), call.layer, site, phase, steps + is_training))
         if self._is_in_optimizer and not torch.is_grad_enabled():  # a closure runs in it too, with autograd on
             return OperatorContext(line, None, None, "optimizer", steps)
         return OperatorContext(line, None, None, "other" if self.last_site or steps else "setup", steps)
@@ -225,7 +227,7 @@ def _user_line(frame: FrameType | None, call: _Call | None) -> Line | None:
     while frame is not None:
         code = frame.f_code
         if is_users[code.co_filename]:
-            return frames.user_line(frame)
+            return code.co_filename, frame.f_lineno or code.co_firstlineno
         if code is _CALLS_MODULE and call is not None:
             if call.line is _NOT_SOUGHT:
                 call.line = _user_line(frame.f_back, call.outer)

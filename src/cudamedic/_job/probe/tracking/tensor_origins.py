@@ -80,13 +80,16 @@ class Origins:
     def note_allocation(self, tensor: Tensor, line: Line | None) -> None:
         self._on_gpu[storage_id(tensor)] = line, line
 
-    def note_results(self, footprints: list[Footprint], line: Line | None) -> bool:
-        """A quick `note_operator` for new results that are no copies. Returns whether that is all they need."""
-        origin = line, line
+    def note_results(self, footprints: list[Footprint], line: Line | None, is_in_place: bool) -> bool:
+        """A quick `note_operator` for a routine operator. Returns whether that is all that its outputs need."""
         for storage, _, size_bytes, dtype in footprints:
-            if size_bytes and dtype not in COMMON_FLOATS:
+            if is_in_place and dtype is not torch.float64:
+                self._on_gpu[storage] = line, self._on_gpu.get(storage, (None, line))[1]
+            elif dtype in COMMON_FLOATS or not size_bytes:
+                self._on_gpu[storage] = line, line
+            else:
                 return False
-            self._on_gpu[storage] = origin
+            is_in_place = False
         return True
 
     def note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], line: Line | None) -> None:
