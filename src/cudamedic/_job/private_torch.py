@@ -30,6 +30,11 @@ def is_in_backward() -> bool:
     return backward_pass_id() >= 0
 
 
+def renumber_node(node: Any, number: int) -> None:
+    """Of the nodes that are ready, autograd runs the one with the highest number first."""
+    node._set_sequence_nr(number)
+
+
 def is_tracing() -> bool:
     """Whether something follows each operator: TorchScript, a dispatch mode or one of functorch's transforms."""
     is_transformed = bindings._are_functorch_transforms_active()

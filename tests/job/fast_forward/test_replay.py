@@ -206,6 +206,68 @@ def test_hooks_see_every_call_and_every_gradient(tmp_path):
     assert long_job(tmp_path, source).passed().printed == ["100 100"]
 
 
+# Each asks, late in the job, for what a plain backward pass never needs: a path from the loss to the weights.
+WAYS_TO_THE_WEIGHTS = {
+    "grad": ("print(len(torch.autograd.grad(loss, weights)), weights[0].grad)", "6 None"),
+    "inputs": ("loss.backward(inputs=weights[:1]); print([each.grad is None for each in weights[:2]])", "[False, True]"),
+    "a hook": ("weights[0].register_hook(lambda gradient: print(*gradient.shape)); loss.backward()", "256 8"),
+    "a hook after accumulating": (
+        "weights[0].register_post_accumulate_grad_hook(lambda each: print(*each.grad.shape)); loss.backward()",
+        "256 8",
+    ),
+    "an accumulator's hook": (
+        "node = torch.autograd.graph.get_gradient_edge(weights[0]).node; "
+        "node.register_hook(lambda *_: print(*weights[0].grad.shape)); loss.backward()",
+        "256 8",
+    ),
+    "a penalty": ("(loss + weights[0].sum()).backward(); print(all(each.grad is not None for each in weights))", "True"),
+    "a second graph": (
+        "torch.autograd.grad(loss, weights, create_graph=True)[0].sum().backward(); print(*weights[0].grad.shape)",
+        "256 8",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WAYS_TO_THE_WEIGHTS)
+def test_a_replayed_call_leads_to_its_weights(tmp_path, name):
+    statement, printed = WAYS_TO_THE_WEIGHTS[name]
+    source = f"""
+        for _ in range(100):
+            step()
+        optimizer.zero_grad()
+        weights, loss = list(model.parameters()), model(torch.randn(32, 8).cuda()).mean()
+        assert "Replayed" in loss.grad_fn.next_functions[0][0].name()
+        {statement}
+    """
+    assert replayed(long_job(tmp_path, source).passed()).printed == [printed]
+
+
+def test_asking_for_the_weights_gradients_frees_a_replayed_graph(tmp_path):
+    source = """
+        for _ in range(100):
+            step()
+        out = model(torch.randn(32, 8).cuda())
+        torch.autograd.grad(out.sum(), list(model.parameters()))
+        out.sum().backward()
+    """
+    done = long_job(tmp_path, source)
+    done.failed("backward-twice")
+    replayed(done)
+
+
+def test_a_small_model_that_is_computed_beside_a_replayed_one_is_still_checked_for_nan(tmp_path):
+    source = """
+        scale = torch.ones(4, device="cuda", requires_grad=True)
+        for i in range(200):
+            with torch.no_grad():
+                model(torch.randn(32, 8).cuda())
+            (scale * (150 - i)).sqrt().sum().backward()
+    """
+    done = long_job(tmp_path, source)
+    done.failed("nan-loss")
+    replayed(done)
+
+
 def test_lengths_that_never_repeat_are_replayed_with_their_true_shapes(tmp_path):
     source = """
         import random

@@ -191,8 +191,6 @@ class Replayer:
         weights, held = reading.weights, weakref.ref(module)
 
         def hollow_gradients() -> Gradients | None:
-            if torch.is_grad_enabled():  # `create_graph`, whose second graph no record shows
-                family.is_replayable = False
             is_awaited = not self._is_plain_backward or self._meter.peers is not None  # by DDP's own hooks
             if is_awaited or not self._meter.is_replaying or not self._meter.is_on_gpus:
                 return None
@@ -202,12 +200,16 @@ class Replayer:
                     model.gradients = {key: Gradients(weights, self._unknowns, functools.partial(_weights_of, held))}
                 family.gradients = model.gradients[key]
                 self._deferred.gradients.add(family.gradients)
-            return family.gradients
+            return None if family.gradients.are_hooked(weights) else family.gradients
 
         def defer_graph() -> Tensor:
             return self._deferred.defer(Graph(record.graph_bytes, record.blocks, signature.tensors))
 
-        call = blanks.Call(record, signature.tensors, weights, self._unknowns, defer_graph, hollow_gradients)
+        def refuse() -> None:  # no record shows the graph of a backward pass
+            family.is_replayable = False
+
+        is_joined = self._meter.peers is not None
+        call = blanks.Call(record, signature.tensors, weights, self._unknowns, is_joined, defer_graph, hollow_gradients, refuse)
         with private_torch.no_torch_function():
             return blanks.result_of(call)
 
@@ -236,16 +238,29 @@ class Replayer:
             self._thread.is_in_model = outer
 
     def _run_backward(self, run: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._gear.is_on or private_torch.is_in_backward():
+        if not self._gear.is_on:
             return run(*args, **kwargs)
+        if private_torch.is_in_backward():
+            return self._reach_weights(run, *args, **kwargs)
         trains = bool(kwargs.get("accumulate_grad"))
         self._is_plain_backward = trains and not any(args[3:5])  # `create_graph`, and `inputs`
         # Handing a pass over to autograd's own thread takes longer than replaying it.
         with torch.autograd.set_multithreading_enabled(not self._meter.is_replaying):
-            gradients = run(*args, **kwargs)
+            gradients = self._reach_weights(run, *args, **kwargs)
         if trains:
             self._gear.end_step()
         return gradients
+
+    def _reach_weights(self, run: Function, /, roots: Any, seeds: Any, *args: Any, **kwargs: Any) -> Any:
+        more = blanks.roots_for_weights(roots) if self.replays else []
+        if not more:
+            return run(roots, seeds, *args, **kwargs)
+        keeps_graph, creates_graph, inputs, *rest = args
+        # Asked for a weight's gradient, the engine must pass through the call's own node too, which frees its graph.
+        anchor = (blanks.ANCHOR,) if any(isinstance(each, nn.Parameter) for each in inputs) else ()
+        roots, seeds = (*roots, *more), (*seeds, *map(torch.empty_like, more))
+        gradients = run(roots, seeds, keeps_graph, creates_graph, (*inputs, *anchor), *rest, **kwargs)
+        return gradients[: len(inputs)] if isinstance(gradients, tuple) else gradients
 
 
 def _weights_of(held: "weakref.ref[nn.Module]") -> list[Tensor]:

@@ -6,6 +6,7 @@ soon as anything is rehearsed beside them. A replayed step thus holds less than 
 
 import itertools
 import mmap
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,10 +16,13 @@ from torch import Tensor
 
 from ... import private_torch
 from ...operators.skipping.placeholders import ORDINARY, Unknowns
+from .fingerprints import HookCheck
 
 Block = tuple[int, torch.device]  # with its size in bytes
 
 _ALIGNMENT_BYTES = 512
+
+_hooks_of = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 class Graph:
@@ -51,6 +55,11 @@ class Gradients:
         self._attached: list[Tensor] = []
         self._attached_bytes = 0
         self._positions: Sequence[int] = ()
+        self._hooks = HookCheck()
+
+    def are_hooked(self, weights: list[Tensor]) -> bool:
+        """Then the job must be given real ones."""
+        return self._hooks.finds_any(lambda: itertools.chain.from_iterable(map(_hooks_of, weights)))
 
     def accumulate(self, weights: list[Tensor], positions: Sequence[int]) -> None:
         tensors, mark = self.tensors, self._unknowns.mark

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from ...probe import frames
+from .fingerprints import HookCheck, identities
 
 _MAX_ITEMS = 256
 _MAX_STATES = 64
@@ -66,13 +67,14 @@ class ModuleState:
         self._attributes: list[tuple[weakref.ref[nn.Module], str]] = []  # those that can change in place
         self._variables: list[tuple[Any, str]] = []  # each a namespace, and a name in it
         self._has_unseen_state = False
+        self._hooks = HookCheck()
         self._tokens: dict[int, list[Any]] = {}  # each keeps its numbers and strings alive, so their ids stay theirs
 
     def read(self, model: nn.Module) -> Reading | None:
         """None if it has hooks, or state that cannot be read."""
         try:
             reading = self._read() if self._modules else None
-        except TypeError:  # one of its modules is gone
+        except AttributeError:  # one of its modules is gone
             reading = None
         if reading and reading.token in self._tokens:
             return reading
@@ -87,14 +89,14 @@ class ModuleState:
         return reading
 
     def _read(self) -> Reading | None:
-        namespaces = list(map(vars, map(weakref.ref.__call__, self._modules)))
-        if self._has_unseen_state or any(chain.from_iterable(map(_hooks_of, namespaces))):
+        namespaces = [module().__dict__ for module in self._modules]
+        if self._has_unseen_state or self._hooks.finds_any(lambda: chain.from_iterable(map(_hooks_of, namespaces))):
             return None
         weights = list(filter(_is_something, chain.from_iterable(map(dict.values, map(_weights_of, namespaces)))))
         registries = filter(None, chain.from_iterable(map(_others_of, namespaces)))
         values = chain.from_iterable(map(dict.values, chain(namespaces, registries)))
         token = (
-            tuple(map(id, chain(values, weights))),
+            identities(chain(values, weights)),
             tuple(map(_outline_of, weights)),
             *[summary(vars(module()).get(name)) for module, name in self._attributes],
             *[summary(namespace.get(name)) for namespace, name in self._variables],
@@ -102,7 +104,7 @@ class ModuleState:
         return Reading(hash(token), weights)
 
     def _survey(self, modules: list[nn.Module]) -> None:
-        self._modules = list(map(weakref.ref, modules))
+        self._modules, self._hooks = list(map(weakref.ref, modules)), HookCheck()
         changeable = {
             id(value): (weakref.ref(module), name)
             for module in modules

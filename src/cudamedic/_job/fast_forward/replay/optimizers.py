@@ -8,6 +8,7 @@ import functools
 import operator
 import weakref
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 import torch
@@ -18,11 +19,13 @@ from ...._core.patching import Function, assign
 from ...operators.skipping.placeholders import Unknowns
 from ...probe.tracking.tensor_origins import is_plain
 from ...probe.work_meter import Meter
+from .fingerprints import identities
 from .gear import Gear
 from .records import REHEARSALS
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
+_weights_of = operator.itemgetter("params")
 _gradient_of = operator.attrgetter("grad")
 
 
@@ -65,10 +68,10 @@ class OptimizerReplayer:
 
     def _take_step(self, step: Function, optimizer: Optimizer) -> None:
         steps = self._steps.get(optimizer) or self._steps.setdefault(optimizer, _Steps())
-        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        weights = list(chain.from_iterable(map(_weights_of, optimizer.param_groups)))
         switches = [value for group in optimizer.param_groups for value in group.values() if type(value) is bool]
-        has_gradients = tuple(map(type, map(_gradient_of, weights)))
-        signature = hash((tuple(map(id, weights)), has_gradients, *switches, id(optimizer.state), len(optimizer.state)))
+        known_by = identities(chain(weights, map(type, map(_gradient_of, weights)), switches, [optimizer.state]))
+        signature = hash((known_by, len(optimizer.state)))
         is_known = steps.counts[signature] >= REHEARSALS and steps.generations[signature] == self._gear.generation
         if is_known and self._meter.is_replaying and signature in steps.counters:
             if counters := steps.counters[signature]:
