@@ -70,6 +70,10 @@ def memory_stats(cuda_index: int) -> dict[str, Any]:
     return bindings._cuda_memoryStats(cuda_index)
 
 
+def can_skip_history_actions() -> bool:
+    return "skip_actions" in torch.cuda.memory._record_memory_history_impl.__code__.co_varnames
+
+
 def has_context(cuda_index: int) -> bool:
     return bindings._cuda_hasPrimaryContext(cuda_index)
 

@@ -209,7 +209,10 @@ def test_hooks_see_every_call_and_every_gradient(tmp_path):
 # Each asks, late in the job, for what a plain backward pass never needs: a path from the loss to the weights.
 WAYS_TO_THE_WEIGHTS = {
     "grad": ("print(len(torch.autograd.grad(loss, weights)), weights[0].grad)", "6 None"),
-    "inputs": ("loss.backward(inputs=weights[:1]); print([each.grad is None for each in weights[:2]])", "[False, True]"),
+    "inputs": (
+        "loss.backward(inputs=weights[:1]); print([each.grad is None for each in weights[:2]])",
+        "[False, True]",
+    ),
     "a hook": ("weights[0].register_hook(lambda gradient: print(*gradient.shape)); loss.backward()", "256 8"),
     "a hook after accumulating": (
         "weights[0].register_post_accumulate_grad_hook(lambda each: print(*each.grad.shape)); loss.backward()",
@@ -220,7 +223,10 @@ WAYS_TO_THE_WEIGHTS = {
         "node.register_hook(lambda *_: print(*weights[0].grad.shape)); loss.backward()",
         "256 8",
     ),
-    "a penalty": ("(loss + weights[0].sum()).backward(); print(all(each.grad is not None for each in weights))", "True"),
+    "a penalty": (
+        "(loss + weights[0].sum()).backward(); print(all(each.grad is not None for each in weights))",
+        "True",
+    ),
     "a second graph": (
         "torch.autograd.grad(loss, weights, create_graph=True)[0].sum().backward(); print(*weights[0].grad.shape)",
         "256 8",
@@ -264,7 +270,7 @@ def test_a_small_model_that_is_computed_beside_a_replayed_one_is_still_checked_f
             (scale * (150 - i)).sqrt().sum().backward()
     """
     done = long_job(tmp_path, source)
-    done.failed("nan-loss")
+    done.warned("non-finite", at="sqrt")
     replayed(done)
 
 

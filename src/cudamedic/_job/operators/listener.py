@@ -28,10 +28,17 @@ class Listener:
         self._reported: set[str] = set()
         self._refusal_file = os.environ.get(REFUSAL_VARIABLE, "")
 
-    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor], footprints: list[Footprint] | None = None) -> None:
+    def ran(
+        self,
+        operator: Operator,
+        args: Arguments,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        footprints: list[Footprint] | None = None,
+    ) -> None:
         """An operator has ended. Those that its kernel called in turn are not told.
 
-        If it is routine, `footprints` has one for each output. It then neither copies nor selects, and computes no floats.
+        If it is routine, `footprints` has one for each output. It then selects nothing, and computes no floats.
         """
 
     def allocated(self, tensor: Tensor) -> None:

@@ -169,7 +169,11 @@ class RehearsalListener(Listener):
                 self._activity.note_backward_operator()
         else:
             changed = outputs[0] if inputs and outputs and outputs[0] is inputs[0] else None
-            if not footprints or not self.origins.note_results(footprints, context.line, changed is not None):
+            if (
+                not footprints
+                or name == "copy"
+                or not self.origins.note_results(footprints, context.line, changed is not None)
+            ):
                 self.origins.note_operator(operator, inputs, outputs, context.line)
             self._graphs.note_operator(name, changed, context)
             if is_dense:

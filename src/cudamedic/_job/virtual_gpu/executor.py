@@ -103,7 +103,11 @@ class GpuExecutor:
             return operator.launch(keys, args, kwargs)
         with no_torch_function():
             inputs, footprints = operator.inputs(args, kwargs), None
-            if _is_quick_to_skip(operator) and not self.record and self.unknowns.spoil(inputs):
+            if operator.name == "copy":
+                is_spoilt = operator.writes_only_first and self._values.is_routine_copy(args[0], args[1])
+            else:
+                is_spoilt = _is_quick_to_skip(operator) and self.unknowns.spoil(inputs)
+            if is_spoilt and not self.record:
                 result, outputs, footprints = self._allocate_then_skip(operator, keys, args, kwargs, inputs)
             elif compute.is_count(operator, args, kwargs) and not self.record and self.unknowns.get(args[0]) is None:
                 result, outputs, footprints = self._count(operator, keys, args), inputs, [footprint(args[0])]

@@ -7,10 +7,11 @@ from torch import Tensor
 from ..._core.facts.limits import LimitKind
 from .. import private_torch
 from ..operators import compute, costs, host
+from ..operators.footprints import COMMON_FLOATS
 from ..operators.intercept import Arguments, Keywords, Operator, without
 from ..operators.listener import Listener
 from ..operators.skipping import partial
-from ..operators.skipping.placeholders import Unknowns, is_integral
+from ..operators.skipping.placeholders import ORDINARY, Unknowns, is_integral
 from ..operators.skipping.skipper import Skipper
 from .allocations import Allocations, Contents
 from .driver import VirtualDriver
@@ -96,6 +97,16 @@ class Values:
         if needed_bytes:
             self._headroom.refuse(f"the values of `{operator.name}`", needed_bytes)
         return True
+
+    def is_routine_copy(self, destination: Tensor, source: object) -> bool:
+        """Whether `give` would only mark the destination as ordinary floats. Autocast makes many such copies."""
+        unknowns = self.unknowns
+        if not (isinstance(source, Tensor) and source.is_cuda and unknowns.get(source) is ORDINARY and source.numel()):
+            return False
+        if not destination.is_cuda or destination.dtype not in COMMON_FLOATS or unknowns.any_dropped:
+            return False
+        may_be_column = destination.dim() <= 2 and not destination.is_contiguous()
+        return not (may_be_column or unknowns.is_known_in_part(source) or unknowns.is_known_in_part(destination))
 
     def is_affordable(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> bool:
         return self.budget is None or self.budget.allows(operator, args, inputs, outputs)

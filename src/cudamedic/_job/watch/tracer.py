@@ -6,9 +6,9 @@ run eagerly.
 """
 
 import contextlib
-import sys
 import functools
 import os
+import sys
 from typing import Any
 
 import torch

@@ -209,7 +209,9 @@ class Replayer:
             family.is_replayable = False
 
         is_joined = self._meter.peers is not None
-        call = blanks.Call(record, signature.tensors, weights, self._unknowns, is_joined, defer_graph, hollow_gradients, refuse)
+        call = blanks.Call(
+            record, signature.tensors, weights, self._unknowns, is_joined, defer_graph, hollow_gradients, refuse
+        )
         with private_torch.no_torch_function():
             return blanks.result_of(call)
 

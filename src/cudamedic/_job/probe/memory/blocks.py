@@ -32,7 +32,7 @@ _NOWHERE = OperatorContext(None, None, None, "setup", 0)
 
 
 class Block:
-    __slots__ = ("born_us", "context", "is_labelled", "kind", "maker", "owner", "size_bytes")
+    __slots__ = ("born_us", "context", "is_labelled", "kind", "maker", "noted_ns", "owner", "size_bytes")
 
     def __init__(self, size_bytes: int, born_us: int) -> None:
         self.size_bytes = size_bytes
@@ -40,6 +40,7 @@ class Block:
         self.kind = TEMPORARIES  # until some note names it
         self.is_labelled = False
         self.context = _NOWHERE
+        self.noted_ns = 0  # the same for all the blocks of one operator
         self.maker = ""  # the operator
         self.owner: Layer | None = None  # of a weight, its gradient or its optimizer state
 
@@ -86,7 +87,7 @@ class Ledger:
     def _start(self) -> None:
         if torch.cuda.get_allocator_backend() == "native":
             with self._lock:
-                _restart_history()
+                self._restart_history()
             self.is_following = True
 
     def keep_up(self, operators: int) -> None:
@@ -111,10 +112,18 @@ class Ledger:
                 gc.enable()
             self._lock.release()
 
+    def _restart_history(self) -> None:
+        # A third of its entries say that a release is complete, which only torch's viewer needs.
+        can_skip = private_torch.can_skip_history_actions() and not self.on_history
+        options: dict[str, Any] = {"skip_actions": ["free_completed"]} if can_skip else {}
+        torch.cuda.memory._record_memory_history(
+            "all", context=None, stacks="python", max_entries=_MAX_HISTORY_ENTRIES, clear_history=True, **options
+        )
+
     def _read_history(self) -> None:
         notes, self.notes, self._operators = self.notes, [], 0
         snapshot = torch.cuda.memory._snapshot()
-        _restart_history()
+        self._restart_history()
         notes.sort(key=operator.itemgetter(0))
         for index, entries in enumerate(snapshot["device_traces"]):
             if entries or self.live[index]:
@@ -135,11 +144,11 @@ def _replay(live: dict[int, Block], entries: list[dict[str, Any]], notes: list[N
     for entry in (*entries, _END_OF_HISTORY):
         time_us, action = entry["time_us"], entry["action"]
         while waiting and waiting[-1][0] < 1000 * time_us:
-            _, addresses, kind, context, maker, owners, workspace_bytes = waiting.pop()
+            noted_ns, addresses, kind, context, maker, owners, workspace_bytes = waiting.pop()
             is_here = _label(live, addresses, kind, maker, owners)
             if fresh and context is not None and (is_here or not addresses):
                 for block in fresh:
-                    block.context = context
+                    block.context, block.noted_ns = context, noted_ns
                 fresh.clear()
             if is_here and total_bytes + workspace_bytes > highest_bytes:
                 highest_bytes = total_bytes + workspace_bytes
@@ -159,19 +168,14 @@ def _label(
 ) -> bool:
     """Returns whether any of the addresses is on this GPU."""
     is_here = False
-    for position, block in enumerate(map(live.get, addresses)):
-        if block is not None:
-            is_here = True
+    for position, address in enumerate(addresses):
+        if address in live:
+            is_here, block = True, live[address]
             if not block.is_labelled or kind <= OPTIMIZER_STATE:
                 block.is_labelled, block.kind, block.maker = True, kind, maker
-                block.owner = (owners and owners[position]) or block.owner
+                if owners:
+                    block.owner = owners[position] or block.owner
     return is_here
-
-
-def _restart_history() -> None:
-    torch.cuda.memory._record_memory_history(
-        "all", context=None, stacks="python", max_entries=_MAX_HISTORY_ENTRIES, clear_history=True
-    )
 
 
 def _reconcile(live: dict[int, Block], segments: list[dict[str, Any]]) -> None:

@@ -114,7 +114,7 @@ class GpuAccount:
             return None
         context = blocks[-1].context
         # cuBLAS keeps a workspace for good, which says nothing of the layer that happened to ask first.
-        owned = [block for block in blocks if block.is_labelled or block.context is context]
+        owned = [block for block in blocks if block.is_labelled or block.noted_ns == blocks[-1].noted_ns]
         by_line: Counter[tuple[str, int]] = Counter()
         for block in owned:
             if block.context.line:

@@ -2,6 +2,8 @@
 
 import sys
 import weakref
+from itertools import compress, repeat
+from operator import attrgetter, is_not
 from time import time_ns
 from typing import Any
 
@@ -22,6 +24,8 @@ RNN_RESERVE = "cuDNN's reserve space"
 _CONVOLUTIONS = {"cudnn_convolution", "cudnn_convolution_transpose", "convolution_backward"}
 _COPIES_WEIGHTS = torch.nn.Module._apply, torch.nn.RNNBase._apply, torch.nn.Parameter.__deepcopy__
 
+_is_leaf, _gradient_of = attrgetter("is_leaf"), attrgetter("grad")
+
 
 class Categories:
     def __init__(self, ledger: Ledger) -> None:
@@ -33,7 +37,12 @@ class Categories:
         self._ledger.notes.append((time_ns(), addresses_of([tensor]), _kind(context, []), context, "", None, 0))
 
     def note_operator(
-        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], footprints: list[Footprint] | None, context: OperatorContext
+        self,
+        operator: Operator,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        footprints: list[Footprint] | None,
+        context: OperatorContext,
     ) -> None:
         kind, name, workspace_bytes = _kind(context, inputs), operator.name, 0
         if name == "copy" and context.phase in ("setup", "other") and _is_copying_a_model():
@@ -76,8 +85,10 @@ class Categories:
 
     def _note_gradients(self, weights: list[Tensor]) -> None:
         with private_torch.no_torch_function():
-            trained = [weight for weight in weights if weight.is_leaf and weight.grad is not None]
-            self._note(GRADIENTS, [weight.grad for weight in trained], trained)
+            leaves = list(filter(_is_leaf, weights))
+            gradients = list(map(_gradient_of, leaves))
+        exist = list(map(is_not, gradients, repeat(None)))
+        self._note(GRADIENTS, list(compress(gradients, exist)), list(compress(leaves, exist)))
 
     def note_weights(self, weights: list[Tensor]) -> None:
         self._note(WEIGHTS, weights, weights)

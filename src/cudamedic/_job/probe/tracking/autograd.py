@@ -99,7 +99,9 @@ class Graphs:
         line = frames.user_line(sys._getframe())
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         # Most are alike in all that is noted.
-        alike = {(weight.numel(), weight._version, id(weight._base)): weight for weight in filter(_has_version, weights)}
+        alike = {
+            (weight.numel(), weight._version, id(weight._base)): weight for weight in filter(_has_version, weights)
+        }
         for weight in alike.values():
             self._note_change(weight, line, "optimizer")
 
