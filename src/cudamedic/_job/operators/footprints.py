@@ -1,4 +1,4 @@
-"""What the executor and the probe both need to know of an operator's result. Asking torch is slow, so it is done once."""
+"""What the executor and the probe both need to know of a result. Asking torch is slow, so it is done once."""
 
 import operator
 

@@ -157,7 +157,7 @@ class RehearsalListener(Listener):
 
         for record in self.recorders:
             record(operator, inputs, outputs)
-        if meter.is_replaying and outputs and outputs[0].nbytes >= costs.MIB:
+        if meter.has_replayed and outputs and outputs[0].nbytes >= costs.MIB:
             self.on_large_output(operator, outputs[0])
 
         context, is_dense = self._activity.context(sys._getframe(2)), operator.entry.flops is not None

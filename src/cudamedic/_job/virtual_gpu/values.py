@@ -1,6 +1,7 @@
 """Decides whether an operator's values are computed or skipped, once its CUDA kernel has run, and gives them."""
 
 import os
+from typing import Any
 
 from torch import Tensor
 
@@ -40,7 +41,7 @@ class Values:
         operator: Operator,
         args: Arguments,
         kwargs: Keywords,
-        result: object,
+        result: Any,
         inputs: list[Tensor],
         fresh: list[Tensor],
         seed: int,

@@ -1,8 +1,8 @@
 """Gives a replayed call its result: tensors of the known shapes with no values, and an idle backward pass.
 
-Autograd's engine takes longer over a model's weights than all the rest of a replayed step. So a call's node is joined to
-its inputs alone, and hands the weights their gradients itself. A backward pass in which anything may be waiting for
-those gradients gets further roots, which lead to the weights.
+Autograd's engine takes longer over a model's weights than over all the rest of a replayed step. So a call's node is
+joined to its inputs alone, and hands the weights their gradients itself. A backward pass in which anything may be
+waiting for those gradients gets further roots, which lead to the weights.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -27,7 +27,7 @@ class Call(NamedTuple):
     unknowns: Unknowns
     is_joined: bool  # to its weights from the start, since DDP may search the graph for them
     defer_graph: Callable[[], Tensor]
-    # For the backward pass: the stand-ins for the weights' gradients, or None if something may be waiting for real ones.
+    # In a backward pass: the stand-ins for the weights' gradients, or None if something may be waiting for real ones.
     hollow_gradients: Callable[[], Gradients | None]
     on_second_graph: Callable[[], None]
 
@@ -124,10 +124,13 @@ def roots_for_weights(roots: Iterable[Any]) -> list[Tensor]:
 
 def _replayed_behind(roots: Iterable[Any]) -> dict[Any, set[int]]:
     """The nodes that are not joined to their weights, each with the numbers of its outputs that get a gradient."""
-    edges = [(root.grad_fn if isinstance(root, Tensor) else root.node, root.output_nr) for root in roots]
-    seen, found = {None}, {}
+    edges: list[tuple[Any, int]] = [
+        (root.grad_fn if isinstance(root, Tensor) else root.node, root.output_nr) for root in roots
+    ]
+    seen: set[Any] = {None}
+    found: dict[Any, set[int]] = {}
     for node, number in edges:
-        if type(node) is _Replayed._backward_cls and not node.call.is_joined:
+        if getattr(type(node), "_forward_cls", None) is _Replayed and not node.call.is_joined:
             found.setdefault(node, set()).add(number)
         if node not in seen:
             seen.add(node)

@@ -45,8 +45,8 @@ class Block:
         self.owner: Layer | None = None  # of a weight, its gradient or its optimizer state
 
 
-# Its time in nanoseconds; the addresses that it is about; their kind; the operator's context, or None if the note only tells what old
-# blocks are; the operator's name; an owner for each address, if any has one; and the bytes of a workspace.
+# Its time in nanoseconds; the addresses that it is about; their kind; the operator's context, or None if the note only
+# tells what old blocks are; the operator's name; an owner for each address, if any has one; and a workspace's bytes.
 # A bare tuple, since every operator makes one.
 Note = tuple[int, tuple[int, ...], int, OperatorContext | None, str, list[Layer | None] | None, int]
 
