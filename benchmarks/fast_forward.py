@@ -7,7 +7,7 @@ import argparse
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from speed import (
 from cudamedic._core.hardware.machine import driver_environment, parse_machine
 
 CARD = "a100-40gb"
+UNHURRIED = "--gpu", CARD, "--time-limit", "3000"
 # The driver refuses a process that has no executor, so this stands for one that computes nothing.
 RUN_ATTACHED = """
 import ctypes, runpy, sys
@@ -47,15 +48,23 @@ def on_bare_driver(*arguments: str) -> Run:
 
 
 def steps(model: str, repeats: int) -> Iterator[Check]:
+    """An epoch is long enough to hold the work that is done only now and then."""
     runs = take_turns(
         repeats,
-        partial(on_bare_driver, *job(model, 10, 10)),
-        rehearsal("--gpu", CARD, "--full", *job(model, 10, 5)),
-        rehearsal("--gpu", CARD, "--time-limit", "3000", *job(model, 20, 100)),
+        partial(on_bare_driver, *job(model, 12, 20)),
+        rehearsal("--gpu", CARD, "--full", *job(model, 6, 20)),
+        rehearsal(*UNHURRIED, *job(model, 6, 500)),
     )
     bare, rehearsed, replayed = (1000 * min(done.result["step_seconds"] for done in each) for each in runs)
     yield check_ratio(f"a rehearsed step of {model} / the bare driver's", rehearsed, bare, "ms", 3)
     yield check_ratio(f"a replayed step of {model} / the bare driver's", replayed, bare, "ms", 0.1)
+    yield check_no_jumps(runs[2])
+
+
+def check_no_jumps(runs: Sequence[Run]) -> Check:
+    """They would flatter the figure for replay."""
+    jumped = sum(done.report["coverage"]["steps"]["jumped"] for done in runs if done.report)
+    return Check("steps of that which were jumped over", f"{jumped:,}", "0", not jumped)
 
 
 def long_job(repeats: int) -> Iterator[Check]:
@@ -65,9 +74,9 @@ def long_job(repeats: int) -> Iterator[Check]:
     )
     yield check_outcome("verdict on 90 epochs of 5,000 steps", long, "pass")
     yield check_time(f"its time / that of `{statement}`", long, imports, 30)
-    unhurried = "--gpu", CARD, "--time-limit", "3000"
-    few, many = take_turns(1, *(rehearsal(*unhurried, *job("resnet50", epochs, 1000)) for epochs in (3, 30)))
+    few, many = take_turns(1, *(rehearsal(*UNHURRIED, *job("resnet50", epochs, 1000)) for epochs in (3, 30)))
     yield check_ratio("host memory for 30,000 replayed steps / for 3,000", peak_gib(many), peak_gib(few), "GiB", 1.05)
+    yield check_no_jumps([*few, *many])
 
 
 def main() -> int:
