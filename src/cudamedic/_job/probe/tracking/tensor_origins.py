@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from ... import private_torch
-from ...operators.intercept import Operator
-from ...private_torch import storage_id
+from ...operators.footprints import COMMON_FLOATS, Footprint
+from ...operators.intercept import PLAIN_TENSORS, Operator
+from ...private_torch import storage_id, storage_start
 
 Line = tuple[str, int]
 
@@ -21,9 +22,9 @@ _REARRANGES = {"cat", "flip", "gather", "index", "index_select", "roll"}
 
 def is_plain(value: Any) -> bool:
     """Whether this is a tensor with an ordinary storage."""
-    if type(value) not in (Tensor, torch.nn.Parameter):
+    if type(value) not in PLAIN_TENSORS:
         return False
-    return value.layout == torch.strided and not value.is_nested and not private_torch.is_functorch_wrapper(value)
+    return value.layout is torch.strided and not value.is_nested and not private_torch.is_functorch_wrapper(value)
 
 
 def address_of(tensor: Any) -> int:
@@ -33,6 +34,16 @@ def address_of(tensor: Any) -> int:
         if not is_plain(tensor):
             return 0
     return tensor.data_ptr() - tensor.storage_offset() * tensor.itemsize if tensor.is_cuda else 0
+
+
+def addresses_of(tensors: list[Any]) -> tuple[int, ...]:
+    """As `address_of`, but several times quicker. One on the CPU may get its own address, where no GPU's block is."""
+    if PLAIN_TENSORS.issuperset(map(type, tensors)):
+        try:
+            return tuple(map(storage_start, tensors))
+        except RuntimeError:
+            pass  # one is sparse, or is functorch's
+    return tuple(map(address_of, tensors))
 
 
 class Origins:
@@ -69,6 +80,18 @@ class Origins:
     def note_allocation(self, tensor: Tensor, line: Line | None) -> None:
         self._on_gpu[storage_id(tensor)] = line, line
 
+    def note_results(self, footprints: list[Footprint], line: Line | None, is_in_place: bool) -> bool:
+        """A quick `note_operator` for a routine operator. Returns whether that is all that its outputs need."""
+        for storage, _, size_bytes, dtype in footprints:
+            if is_in_place and dtype is not torch.float64:
+                self._on_gpu[storage] = line, self._on_gpu.get(storage, (None, line))[1]
+            elif dtype in COMMON_FLOATS or not size_bytes:
+                self._on_gpu[storage] = line, line
+            else:
+                return False
+            is_in_place = False
+        return True
+
     def note_operator(self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], line: Line | None) -> None:
         for output in outputs:
             if not output.is_cuda:
@@ -76,8 +99,8 @@ class Origins:
                 continue
             source = None
             if operator.name == "copy":
-                source = inputs[-1] if output.dtype == inputs[-1].dtype or not output.is_floating_point() else None
-            elif output.dtype == torch.float64:  # one float64 operand makes all that follows float64
+                source = inputs[-1] if output.dtype is inputs[-1].dtype or not output.is_floating_point() else None
+            elif output.dtype is torch.float64:  # one float64 operand makes all that follows float64
                 source = next((tensor for tensor in inputs if tensor.dtype == torch.float64), None)
             elif operator.name in _REARRANGES and not output.is_floating_point():
                 source = inputs[0]
