@@ -27,7 +27,8 @@ def install() -> None:
 
 def _construct(construct: Callable[..., None], store: Any, *args: Any, **kwargs: Any) -> None:
     given = {**dict(zip(_PARAMETERS, args, strict=False)), **kwargs, "host_name": _LOOPBACK}
-    named, has_listener = given.get("port"), given.get("master_listen_fd") is not None
+    named: Any = given.get("port")
+    has_listener = given.get("master_listen_fd") is not None
     is_server = given.get("is_master") and not has_listener
     is_held_by_another = is_server and not _is_free(named)
     if named in _PORTS and "CUDAMEDIC_PROBE" in os.environ and not is_held_by_another:
