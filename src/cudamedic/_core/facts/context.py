@@ -19,6 +19,16 @@ class Place:
 
 
 @dataclass(frozen=True)
+class Expression:
+    """What a frame was evaluating. Its ends are each a line and a column, or empty where Python does not tell."""
+
+    file: str
+    line: int
+    start: tuple[int, ...] = ()
+    end: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class Module:
     name: str  # its path in the model, such as `tables.2`
     kind: str  # its class

@@ -8,6 +8,7 @@ from typing import Any
 from ..._core.facts.limits import LimitKind
 from ..._core.facts.trials import Blocks
 from ..._core.import_hooks import when_imported
+from ..._core.patching import after
 from .. import extensions
 from ..extensions import Executor
 from ..probe import frames
@@ -17,6 +18,7 @@ from ..virtual_gpu.executor import GpuExecutor
 def install(executor: Executor) -> None:
     extensions.block_finders.append(_own_checkpointing)
     when_imported("transformers.trainer", _follow)
+    when_imported("transformers.trainer_callback", lambda module: _keep_patience(module, executor))
     switches_kernels_off = isinstance(executor, GpuExecutor) and os.environ.setdefault("USE_HUB_KERNELS", "NO") == "NO"
     if switches_kernels_off and importlib.util.find_spec("kernels"):
         when_imported(
@@ -27,6 +29,16 @@ def install(executor: Executor) -> None:
 def _follow(module: Any) -> None:
     train = getattr(module.Trainer, "_inner_training_loop", None)
     extensions.follow_loops(train, has_stopped_early=_has_stopped_early)
+
+
+def _keep_patience(module: Any, executor: Executor) -> None:
+    """`compute_metrics` gets its predictions where no labels are in sight, so that they cannot be made to improve."""
+
+    def count_as_improved(callback: Any, *_: Any, **__: Any) -> None:
+        if executor.listener.is_rehearsal and executor.unknowns.any_marked:
+            callback.early_stopping_patience_counter = 0
+
+    after(module.EarlyStoppingCallback, "check_metric_value", count_as_improved)
 
 
 def _has_stopped_early(frame: FrameType) -> bool:

@@ -1,13 +1,15 @@
 """Tells the user's own frames from those of libraries."""
 
 import inspect
+import itertools
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from ..._core.facts import Place
+from ..._core.facts.context import Expression
 from ..._core.source import syntax
 from ..._core.tracebacks import is_ours, runs_library
 
@@ -23,6 +25,7 @@ class _UserFiles(dict[str, bool]):
 
 
 is_users = _UserFiles()
+_expressions: dict[tuple[int, int], tuple[Expression, CodeType]] = {}  # the code is kept, so that its id stays its own
 
 
 def package(frame: FrameType) -> str:
@@ -37,6 +40,27 @@ def upwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def outside_torch(frame: FrameType) -> Iterator[FrameType]:
+    """From `frame` upwards, those of the user and of other libraries."""
+    return (each for each in upwards(frame) if not is_torch(each) and not is_ours(each.f_code.co_filename))
+
+
+def expression_of(frame: FrameType) -> Expression:
+    code, instruction = frame.f_code, frame.f_lasti
+    if (found := _expressions.get((id(code), instruction))) is None:
+        found = _expressions[id(code), instruction] = expression_at(code, instruction, frame.f_lineno), code
+    return found[0]
+
+
+def expression_at(code: CodeType, instruction: int, line: int | None) -> Expression:
+    file = code.co_filename
+    positions = itertools.islice(getattr(code, "co_positions", tuple)(), max(instruction, 0) // 2, None)
+    first_line, last_line, first_column, last_column = next(positions, (None,) * 4)
+    if first_line is None or last_line is None or first_column is None or last_column is None:
+        return Expression(file, line or code.co_firstlineno)
+    return Expression(file, line or first_line, (first_line, first_column), (last_line, last_column))
 
 
 def main_frame() -> FrameType | None:

@@ -25,6 +25,8 @@ from ..probe.loops.iterators import Loops
 from ..probe.loops.loaders import Loaders
 from ..probe.loops.samples import Samples
 from ..probe.memory.out_of_memory import OomHandler
+from ..probe.metrics.course import Course
+from ..probe.metrics.readings import ImprovingMetrics
 from ..probe.recorder import Recorder, flush_output
 from ..probe.tracking import module_names
 from ..probe.tracking.autograd import Graphs
@@ -51,6 +53,7 @@ class RehearsalListener(Listener):
         self._meter = meter = loops.meter
         self._gpus = gpus
         self.origins = Origins()
+        self._course = Course(loops)
         self._samples = Samples(self.origins)
         self.loaders = Loaders(meter, loops, self.origins, self._samples)
         self._observations = Observations(self.origins, self.loaders)
@@ -74,6 +77,8 @@ class RehearsalListener(Listener):
         self._activity.install()
         self._graphs.install()
         self._non_finites.install(self._activity, self.executor.unknowns)
+        self._course.install()
+        self.executor.unknowns.metrics = ImprovingMetrics(self._course, self.executor.unknowns, self.origins)
         module_names.note_where_layers_are_made()
         self._recorder.collectors.append(self._collect)
         events.backward.around(self._count_step)

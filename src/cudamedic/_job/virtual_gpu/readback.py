@@ -12,7 +12,7 @@ from torch import Tensor
 from ..operators import compute, host
 from ..operators.aten.linalg import FACTORISATIONS
 from ..operators.intercept import Arguments, Keywords, Operator, map_values, tensors_in
-from ..operators.skipping.placeholders import Placeholder, Unknowns
+from ..operators.skipping.placeholders import Unknowns, count_selected
 
 _ORDINARY_LINALG = {"linalg_vector_norm", "linalg_cross", "linalg__powsum"}
 _MAY_STAY_ON_CPU = {"input_lengths", "target_lengths", "targets"}
@@ -42,7 +42,9 @@ def guess_shapes(operator: Operator, args: Arguments, kwargs: Keywords, unknowns
     """A result of plausible size, whose values are not to be read."""
     first = args[0]
     if operator.name == "nonzero":
-        return _shaped(_count_selected(first, unknowns.get(first)), first.dim(), like=first).long()
+        placeholder = unknowns.get(first)
+        count = count_selected(first.numel(), placeholder) if placeholder else first.numel()
+        return _shaped(count, first.dim(), like=first).long()
     if operator.name == "repeat_interleave":
         return _shaped(kwargs.get("output_size") or first.numel(), like=first)
     if "linalg" in operator.name or "embedding_bag" in operator.name:
@@ -67,13 +69,6 @@ def guess_shapes(operator: Operator, args: Arguments, kwargs: Keywords, unknowns
         return lowered
 
     return compute.on_cpu(operator, args, kwargs, 0, stand_in)
-
-
-def _count_selected(mask: Tensor, placeholder: Placeholder | None) -> int:
-    """All of the mask, which is the worst case for memory, or else one element: code rarely expects none."""
-    if placeholder is None or placeholder.value:
-        return mask.numel()
-    return 0 if placeholder.certain else min(mask.numel(), 1)
 
 
 def _shaped(*shape: int, like: Tensor) -> Tensor:

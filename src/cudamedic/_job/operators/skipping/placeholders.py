@@ -37,6 +37,9 @@ class Placeholder(NamedTuple):
     choices: int = 0
     # Set if the values are unknown only because the host could not keep them.
     span: Span | None = None
+    # How many predictions it counts as equal to their labels; negative if it counts those that differ.
+    tally: float = 0
+    counts: bool = False  # the bins of a histogram
 
 
 ORDINARY = Placeholder(0.5)
@@ -50,7 +53,9 @@ _CHOOSES = {"argmax", "argmin", "max", "min"}
 _WHOLE_NUMBERS = {"bernoulli", "ceil", "floor", "poisson", "round", "sign", "trunc"}
 _TESTS_FOR_TROUBLE = {"isnan", "isinf", "isposinf", "isneginf"}
 _ELEMENTWISE = {"eq", "ne", "lt", "le", "gt", "ge", "floor_divide"}  # their in-place forms lack the pointwise tag
-_PROBABILITY_THRESHOLD = 0.5
+_ORDERS = {"lt", "le", "gt", "ge"}
+_JOINS_MASKS = {"eq", "ne", "mul", "bitwise_and", "bitwise_or", "logical_and", "logical_or"}
+_MOST_DETECTIONS = 100
 _ATTRIBUTE = "_cudamedic_placeholder"
 
 
@@ -68,6 +73,32 @@ def dropped_placeholder(span: Span) -> Placeholder:
     return (ORDINARY if is_float else FIRST_INDEX)._replace(span=span)
 
 
+def count_selected(size: int, placeholder: Placeholder) -> int:
+    """Of a mask: all, which is the worst case for memory, or else one element, since code rarely expects none.
+
+    A threshold on scores keeps few of them, and what follows it may compare each with each.
+    """
+    if placeholder.value:
+        return min(size, _MOST_DETECTIONS) if placeholder.choices == 2 else size
+    return 0 if placeholder.certain else min(size, 1)
+
+
+class Metrics:
+    """What the job sees of a placeholder that may be a metric. With this one, none ever changes."""
+
+    def read(self, source: Tensor, placeholder: Placeholder) -> Any:
+        """For one element."""
+        return placeholder.value
+
+    def write(self, destination: Tensor, source: Tensor, placeholder: Placeholder) -> bool:
+        """For many. Returns whether it has filled the CPU tensor."""
+        return False
+
+    def improves(self) -> bool | None:
+        """If a metric is being compared with its best value so far, the answer which says that it is better."""
+        return None
+
+
 class Unknowns:
     """The marks. A GPU storage is marked by its address, which every operator that makes one clears."""
 
@@ -75,6 +106,7 @@ class Unknowns:
         self._on_gpu: dict[int, Placeholder] = {}
         self._known_in_part: set[int] = set()  # see partial.py
         self._downloads = 0
+        self.metrics = Metrics()
         self.any_marked = False
         self.any_dropped = False
 
@@ -131,14 +163,29 @@ class Unknowns:
             return torch.full(value.shape, placeholder.value, device=host.CPU).to(value.dtype)
         return host.lower(value)
 
-    def write_out(self, destination: Tensor, placeholder: Placeholder) -> None:
+    def read(self, tensor: Tensor) -> Any:
+        """The number in a tensor of one element."""
+        placeholder = self.get(tensor)
+        if placeholder is None or self.is_known_in_part(tensor):
+            return host.lower(tensor).item()
+        value = self.metrics.read(tensor, placeholder)
+        if tensor.is_floating_point() and not isinstance(value, complex):
+            return float(value)  # not rounded, so that a small improvement shows
+        return torch.tensor(value, device=host.CPU).to(tensor.dtype).item()
+
+    def write_out(self, destination: Tensor, source: Tensor, placeholder: Placeholder) -> None:
         """Fill a CPU tensor. Rows that were all alike would break clustering, scaling and most metrics."""
+        if destination.numel() <= 1:
+            destination.copy_(torch.tensor(self.metrics.read(source, placeholder), device=host.CPU))
+            return
+        if self.metrics.write(destination, source, placeholder):
+            return
         self._downloads += 1
-        source = torch.Generator(host.CPU).manual_seed(self._downloads)
-        if destination.numel() > 1 and placeholder.choices > 1:
-            destination.copy_(torch.randint(placeholder.choices, destination.shape, generator=source, device=host.CPU))
-        elif destination.numel() > 1 and placeholder is ORDINARY and destination.is_floating_point():
-            destination.uniform_(0.25, 0.75, generator=source)
+        draws = torch.Generator(host.CPU).manual_seed(self._downloads)
+        if placeholder.choices > 1:
+            destination.copy_(torch.randint(placeholder.choices, destination.shape, generator=draws, device=host.CPU))
+        elif placeholder is ORDINARY and destination.is_floating_point():
+            destination.uniform_(0.25, 0.75, generator=draws)
         else:
             destination.copy_(torch.tensor(placeholder.value, device=host.CPU))
 
@@ -164,14 +211,15 @@ class Unknowns:
             return Placeholder(share if name == "_softmax" else math.log(share))
         if name in _CHOOSES and output.dtype == torch.int64 != source.dtype:
             return Placeholder(0, choices=source.numel() // max(output.numel(), 1))
+        if name == "bincount":
+            return Placeholder(1, counts=True)  # with empty bins, a metric would be 0 / 0
         if inherited is not None:
             if name == "exp" and not isinstance(inherited.value, complex) and inherited.value < 0:
                 return Placeholder(math.exp(inherited.value))
             if name in ("copy", "fill") or (name in _KEEPS_VALUE and output.dtype in (source.dtype, torch.bool)):
-                return inherited
-            if name in ("sum", "count_nonzero", "mean") and inherited.value in (0, 1):
-                count = 1 if name == "mean" else source.numel() // max(output.numel(), 1)
-                return Placeholder(inherited.value * count, inherited.certain)
+                return inherited._replace(tally=0) if inherited.tally and name in ("all", "any") else inherited
+            if name in ("sum", "count_nonzero", "mean") and (inherited.value in (0, 1) or inherited.tally):
+                return _summed(inherited, name, source.numel() // max(output.numel(), 1))
         if is_float:
             return _TINY if name == "abs" else Placeholder(1.0) if name in _WHOLE_NUMBERS else ORDINARY
         if operator.is_pointwise or name in _ELEMENTWISE:
@@ -186,14 +234,20 @@ class Unknowns:
             if storage_id(operands[0]) == storage_id(operands[1]):  # how `isnan` and `isfinite` are spelled
                 return Placeholder(operator.name == "eq", certain=True)
             if all(operand.numel() > 1 for operand in operands):  # predictions against labels
-                return Placeholder(operator.name == "eq")
+                return Placeholder(operator.name == "eq", tally=1 if operator.name == "eq" else -1)
+        guesses = [mark for mark in marks if mark is not None and not mark.certain]
+        compares_numbers = operator.name in _ORDERS and all(operand.numel() == 1 for operand in operands)
+        if compares_numbers and len(guesses) == 2 and (answer := self.metrics.improves()) is not None:
+            return Placeholder(answer)
 
         def one_element(value: Any) -> Any:
             if not isinstance(value, Tensor):
                 return value
             dtype = torch.float64 if value.is_floating_point() else value.dtype
             if (placeholder := self.get(value)) is not None:
-                return torch.tensor(placeholder.value, device=host.CPU).to(dtype)
+                is_metric = compares_numbers and len(guesses) == 1
+                element = self.metrics.read(value, placeholder) if is_metric else placeholder.value
+                return torch.tensor(element, device=host.CPU).to(dtype)
             return host.lower(value)[(0,) * value.dim()].to(dtype, copy=True)
 
         try:
@@ -203,8 +257,24 @@ class Unknowns:
         except (RuntimeError, IndexError, TypeError, AttributeError):  # a division by the placeholder 0, say
             return FIRST_INDEX
         against_infinity = any(isinstance(number, float) and math.isinf(number) for number in args)
-        is_certain = against_infinity or all(mark.certain for mark in marks if mark is not None)
-        is_threshold = operator.name in ("gt", "ge") and _PROBABILITY_THRESHOLD in [
-            x for x in args if isinstance(x, float)
-        ]
-        return Placeholder(value, is_certain, 2 if is_threshold and not is_certain else 0)
+        if against_infinity or not guesses:
+            return Placeholder(value, certain=True)
+        if operator.name == "add":
+            tally, counts = sum(mark.tally for mark in guesses), any(mark.counts for mark in guesses)
+            return Placeholder(value, tally=tally, counts=counts)
+        is_prediction = isinstance(value, bool) and _is_prediction(operator.name, args, guesses)
+        return Placeholder(value, choices=2 if is_prediction else 0)
+
+
+def _is_prediction(name: str, args: Arguments, guesses: list[Placeholder]) -> bool:
+    """Whether a mask holds the scores that pass a threshold, or is made of other predictions."""
+    if name in _JOINS_MASKS:
+        return any(mark.choices > 1 for mark in guesses)
+    return name in ("gt", "ge") and guesses == [ORDINARY] and isinstance(args[1], float) and 0 < args[1] < 1
+
+
+def _summed(mask: Placeholder, name: str, count: int) -> Placeholder:
+    if mask.choices == 2:  # as many as it selects, so never none
+        return ORDINARY if name == "mean" else Placeholder(count_selected(count, mask))
+    count = 1 if name == "mean" else count
+    return Placeholder(mask.value * count, mask.certain, tally=mask.tally * count)

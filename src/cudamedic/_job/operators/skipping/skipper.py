@@ -72,7 +72,7 @@ class Skipper:
             elif destination.nbytes >= _LAZY_COPY_BYTES and host.can_zero_lazily(destination):
                 host.zero_lazily(destination)
             else:
-                self._unknowns.write_out(destination, placeholder)
+                self._unknowns.write_out(destination, source, placeholder)
         if host.covers_storage(destination):
             self._unknowns.mark(destination, placeholder)
 
@@ -89,6 +89,8 @@ class Skipper:
             self._note_reading(inputs)
             if operator.name == "equal":
                 return args[0].shape == args[1].shape
+            with host.plain_dispatch():
+                return self._unknowns.read(args[0])
         with host.plain_dispatch():
             return operator.overload(*map(self._unknowns.stand_in, args))
 

@@ -49,5 +49,6 @@ def common_placeholder(reduction: str, marks: Sequence[Placeholder | None], dtyp
     is_certain = all(mark is not None and mark.certain for mark in marks)
     if reduction in _ON_NUMBERS and (first.certain or not dtype.is_floating_point) and not dtype.is_complex:
         value = _ON_NUMBERS[reduction]([(mark or first).value for mark in marks])  # type: ignore[operator]
-        return Placeholder(bool(value) if dtype == torch.bool else value, is_certain)
+        tally = sum((mark or first).tally for mark in marks) if reduction == "SUM" else 0
+        return Placeholder(bool(value) if dtype == torch.bool else value, is_certain, tally=tally)
     return first if first.certain == is_certain else first._replace(certain=False)

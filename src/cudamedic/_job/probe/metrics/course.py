@@ -1,0 +1,60 @@
+"""How much a healthy run would have learnt by now. It goes by counts, so that all ranks agree."""
+
+import math
+import sys
+from types import CodeType, FrameType
+from typing import Any
+
+from torch.optim import Optimizer
+
+from ...._core.patching import before
+from ...._core.tracebacks import is_ours
+from .. import events, frames
+from ..loops.iterators import Loops
+
+_FIRST_STEPS = 20
+_MOST_STEPS = 1e8
+_STEPS_BETWEEN_LOOKS = 64
+
+
+class Course:
+    def __init__(self, loops: Loops) -> None:
+        self._loops = loops
+        self.steps = 0
+        self.will_train = False
+        self._share_done = 0.0
+        self._trainers: set[tuple[int, CodeType]] = set()  # the frames of libraries that took the latest steps
+
+    def install(self) -> None:
+        before(Optimizer, "__init__", self._note_optimizer)
+        events.before_training_backward(self._note_step)
+
+    def _note_optimizer(self, *_: Any, **__: Any) -> None:
+        self.will_train = True
+
+    def _note_step(self) -> None:
+        if self.steps % _STEPS_BETWEEN_LOOKS == 0:
+            self._trainers = {(id(each), each.f_code) for each in frames.upwards(sys._getframe()) if _is_library(each)}
+        self.steps += 1
+        self.will_train = True
+        if (share := self._loops.meter.share_done()) < 1:
+            self._share_done = max(self._share_done, share)
+
+    def learnt(self) -> float:
+        """From 0 towards 1. The steps alone keep it rising through a second stage, or a loop of unknown length."""
+        by_steps = math.log1p(self.steps / _FIRST_STEPS) / math.log1p(_MOST_STEPS / _FIRST_STEPS)
+        return (self._share_done + by_steps) / 2
+
+    def has_ended(self) -> bool:
+        """Whether the job has left all that it trained in, so that what it measures now is its result."""
+        steps = self._loops.steps()
+        if not self.steps or any(steps > loop.first_steps for loop in self._loops.running):
+            return False
+        is_in_trainer = any((id(each), each.f_code) in self._trainers for each in frames.upwards(sys._getframe()))
+        return not is_in_trainer and self._loops.meter.share_done() == 1
+
+
+def _is_library(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    is_python = frames.package(frame) in sys.stdlib_module_names
+    return not (frames.is_users[file] or is_ours(file) or is_python or frames.is_torch(frame))
