@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from torch import Tensor
 
@@ -11,9 +11,16 @@ from ..._core.errors import ExitCode
 from ..._core.facts.limits import UNCOMPUTED, LimitKind
 from ..._core.hardware.machine import REFUSAL_VARIABLE
 from .assertions import Violation
-from .intercept import Arguments, Operator
+from .intercept import Arguments, Keywords, Operator
 
 _SPOIL_RESULTS = (*UNCOMPUTED, LimitKind.CALL, LimitKind.ADDRESS_SPACE)
+
+
+class Sampler(Protocol):
+    """Computes a few samples of what is skipped."""
+
+    def before_skipping(self, operator: Operator, args: Arguments, kwargs: Keywords, outputs: list[Tensor]) -> None: ...
+    def rows_of(self, tensor: Tensor) -> Tensor | None: ...
 
 
 class Listener:
@@ -22,6 +29,7 @@ class Listener:
     # Whether a device-side assertion fails its own call, as with CUDA_LAUNCH_BLOCKING=1.
     is_rehearsal = False
     wants_blocking_launches = False
+    sampler: Sampler | None = None  # during a job's first forward pass
 
     def __init__(self) -> None:
         self._reported: set[str] = set()

@@ -9,6 +9,7 @@ from .. import private_torch
 from ..operators import costs
 from ..operators.intercept import Operator
 from ..probe import frames, ranks
+from ..probe.failures.first_loss import FirstLoss
 from ..probe.loops.iterators import Loops
 from ..probe.memory.counters import MemoryCounters
 from ..probe.memory.out_of_memory import OomHandler
@@ -50,6 +51,10 @@ class GpuListener(RehearsalListener):
         self._counters.install()
         self._tracker.install(self._activity, self._graphs)
         super().install()
+        if self._settings.skips_heavy_values:
+            first_loss = FirstLoss(self._recorder, self._meter, self._non_finites, self.executor.unknowns)
+            first_loss.install(self, self.after_operator)
+            self._graphs.before_backward.append(first_loss.check_loss)
         self._meter.read_memory = self._counters.refresh
         self._recorder.before_ending.append(self._refresh)
         if self._settings.keeps_snapshot:

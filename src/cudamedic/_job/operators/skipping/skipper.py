@@ -1,5 +1,6 @@
 """What takes the place of values that were not computed: in an operator's results, on the host, and in assertions."""
 
+import dataclasses
 from typing import Any
 
 import torch
@@ -23,6 +24,8 @@ class Skipper:
 
     def skip(self, operator: Operator, args: Arguments, kwargs: Keywords, outputs: list[Tensor]) -> None:
         self._listener.skipped()
+        if sampler := self._listener.sampler:
+            sampler.before_skipping(operator, args, kwargs, outputs)
         if operator.name == "_amp_foreach_non_finite_check_and_unscale":
             outputs = args[0]  # `found_inf` keeps its 0, so that GradScaler takes the step
         placeholders = [self._unknowns.predict(operator, args, kwargs, output) for output in outputs]
@@ -104,11 +107,18 @@ class Skipper:
                 continue
             if is_unknown and rule.kind == "label":
                 self._listener.met_limit(LimitKind.LABELS, operator.name)
+            if is_unknown and rule.kind == "probability" and (violation := self._check_samples(rule)):
+                return violation
             # A placeholder is in any range, but says nothing of its neighbours.
             is_checked = not is_unknown or (self._unknowns.is_known_in_part(rule.values) and not rule.derive)
             if is_checked and (violation := assertions.check(rule)):
                 return violation
         return None
+
+    def _check_samples(self, rule: assertions.Rule) -> assertions.Violation | None:
+        sampler = self._listener.sampler
+        first = sampler.rows_of(rule.values) if sampler and not rule.derive else None
+        return None if first is None else assertions.check(dataclasses.replace(rule, values=first))
 
     def _check_span(self, operator: Operator, rule: assertions.Rule, span: Span) -> assertions.Violation | None:
         is_within = rule.low <= span.low and span.high <= rule.high

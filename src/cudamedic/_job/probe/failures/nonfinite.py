@@ -31,7 +31,7 @@ _LOSSES_TO_SHOW = 4
 _WRITES_OUT = {"copy", "fill", "masked_fill", "where"}
 
 
-def _trouble(tensor: Tensor) -> str:
+def trouble(tensor: Tensor) -> str:
     """`nan`, `inf`, or nothing if every element is finite."""
     if not tensor.numel():
         return ""
@@ -63,7 +63,7 @@ class NonFinites:
         self._losses: deque[float] = deque(maxlen=_LOSSES_TO_SHOW)
         self._bad_losses: list[tuple[NonFinite, StackContext]] = []
         self._learning_rate: float | None = None
-        self._is_watching = True
+        self.is_watching = True
         self.is_deferred: Callable[[Tensor], bool] = lambda _tensor: False  # such a fill is finite, and costly to read
         self.last_read: NonFinite | None = None
         self.last_read_line: Line | None = None
@@ -76,7 +76,7 @@ class NonFinites:
 
     def stop(self) -> None:
         """A placeholder has reached the job's Python code, so what it computes from now on may be anything."""
-        self._is_watching = False
+        self.is_watching = False
         self._sources.clear()
 
     def source_of(self, tensor: Tensor) -> NonFinite | None:
@@ -84,6 +84,17 @@ class NonFinites:
 
     def forget(self, tensor: Tensor) -> None:
         self._sources.pop(storage_id(tensor), None)
+
+    def adopt(self, tensor: Tensor, source: NonFinite, *, read_at: Line | None = None) -> None:
+        """A value that was traced elsewhere. A test of one is as good as a reading."""
+        self._sources[storage_id(tensor)] = source
+        if tensor.dtype == torch.bool:
+            self.last_read, self.last_read_line = source, read_at
+
+    def record_loss(self, source: NonFinite) -> None:
+        """One that will not be seen again. GradScaler lets a job get over a batch that overflows, if the rest do not."""
+        if source.dtype != "float16" or source.count == source.size:
+            self._record("loss", source, self._context())
 
     def _is_real(self, tensor: Tensor) -> bool:
         is_float = is_plain(tensor) and tensor.is_floating_point() and tensor.itemsize > 1
@@ -94,7 +105,7 @@ class NonFinites:
     def note_operator(
         self, name: str, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext, *, is_dense: bool
     ) -> None:
-        if not self._is_watching or context.phase == "optimizer":
+        if not self.is_watching or context.phase == "optimizer":
             return
         inherited = [source for tensor in inputs if (source := self.source_of(tensor))] if self._sources else []
         if inherited and not any(output.is_cuda and output.is_floating_point() for output in outputs):
@@ -103,11 +114,11 @@ class NonFinites:
             if not self._is_real(output):
                 if is_dense and inherited and inherited[0].operator == "copy" and inherited[0].value == "nan":
                     self._record_bad_input(inherited[0], inputs, context)
-            elif value := _trouble(output):
+            elif value := trouble(output):
                 passed_on = next((source for source in inherited if value in (source.value, "inf")), None)
                 key = name, value, context.line
                 source = passed_on or self._written_out.get(key)
-                source = source or self._describe(name, value, inputs, output, context, next(iter(inherited), None))
+                source = source or self.describe(name, value, inputs, output, context, next(iter(inherited), None))
                 self._sources[storage_id(output)] = source
                 if not passed_on and name in _WRITES_OUT:
                     self._written_out[key] = source
@@ -115,7 +126,7 @@ class NonFinites:
             if self._sources and is_plain(output) and output._base is None:
                 self.forget(output)
 
-    def _describe(
+    def describe(
         self,
         name: str,
         value: str,
@@ -148,14 +159,14 @@ class NonFinites:
         )
 
     def _record_bad_input(self, source: NonFinite, inputs: list[Tensor], context: OperatorContext) -> None:
-        if context.phase == "forward" and any(self._is_real(t) and _trouble(t) == "nan" for t in inputs):
+        if context.phase == "forward" and any(self._is_real(t) and trouble(t) == "nan" for t in inputs):
             self._record("input", source, self._context())
 
     def _check_loss(self, roots: Any) -> None:
         loss: Any = next(iter(roots), None)
-        if not self._is_watching or not self._is_real(loss) or loss.numel() != 1:
+        if not self.is_watching or not self._is_real(loss) or loss.numel() != 1:
             return
-        if source := _trouble(loss) and self.source_of(loss):
+        if source := trouble(loss) and self.source_of(loss):
             self._bad_losses.append((source, self._bad_losses[0][1] if self._bad_losses else self._context()))
             if len(self._bad_losses) == _BAD_LOSSES_IN_A_ROW:
                 self._record("loss", *self._bad_losses[0])
@@ -165,7 +176,7 @@ class NonFinites:
                 self._losses.append(host.lower(loss).item())
 
     def _check_weights(self, optimizer: torch.optim.Optimizer) -> None:
-        if not self._is_watching:
+        if not self.is_watching:
             return
         rate = optimizer.param_groups[0].get("lr")
         self._learning_rate = float(rate) if isinstance(rate, (int, float)) else None
@@ -173,17 +184,17 @@ class NonFinites:
             w for group in optimizer.param_groups for w in group["params"] if self._is_real(w) and w.grad is not None
         ]
         # A weight may start at -inf, as a CRF's forbidden transitions do. It is ruined once it is nan.
-        spoilt = next((weight for weight in weights if _trouble(weight) == "nan"), None)
+        spoilt = next((weight for weight in weights if trouble(weight) == "nan"), None)
         if spoilt is None:
             return
         if self._bad_losses:
             self._record("loss", *self._bad_losses[0])
             return
         gradient = spoilt.grad if spoilt.grad is not None and self._is_real(spoilt.grad) else None
-        source = self.source_of(gradient) if gradient is not None and _trouble(gradient) else None
+        source = self.source_of(gradient) if gradient is not None and trouble(gradient) else None
         context = self._activity.context(is_in_backward=False)._replace(phase="optimizer")
         self._record(
-            "weights", source or self._describe("optimizer", "nan", [], spoilt, context, None), self._context()
+            "weights", source or self.describe("optimizer", "nan", [], spoilt, context, None), self._context()
         )
 
     def _record(self, what: str, source: NonFinite, context: StackContext) -> None:

@@ -61,7 +61,8 @@ class ImprovingMetrics(Metrics):
             destination.copy_(torch.tensor(self.read(source, placeholder), device=destination.device))
             return True
         if is_integral(source) and len(shape) == 2 and shape[0] == shape[1] and placeholder.counts:
-            destination.fill_(1).fill_diagonal_(round(_WHOLE_COUNT * self._accuracy()))  # a confusion matrix
+            right = round(_WHOLE_COUNT * self._accuracy())  # in each row of a confusion matrix
+            destination.fill_((_WHOLE_COUNT - right) // (shape[0] - 1)).fill_diagonal_(right)
             return True
         first = int(self._count(shape.numel()))
         return predictions.write(destination, placeholder, self._unknowns, first, self._accuracy())
