@@ -29,6 +29,25 @@ class Expression:
 
 
 @dataclass(frozen=True)
+class Guess:
+    """An expression of the user's whose result owes something to a placeholder."""
+
+    expression: Expression
+    is_size: bool  # of a tensor; otherwise a value has left the GPU
+    is_within_call: bool = False  # it happened in a library, or in a model, that the expression calls
+    is_within_model: bool = False
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One of the user's in a traceback, or the innermost of all."""
+
+    expression: Expression
+    is_users: bool = True
+    handed: tuple[str, ...] = ()  # the parameters in which a library has given it numbers that lie on the host
+
+
+@dataclass(frozen=True)
 class Module:
     name: str  # its path in the model, such as `tables.2`
     kind: str  # its class

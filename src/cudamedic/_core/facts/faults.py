@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .context import Holder, Module, Place, StackContext, Tensor
+from .context import Frame, Holder, Module, Place, StackContext, Tensor
 from .memory import OutOfMemory
 
 
@@ -83,6 +83,8 @@ class Failure:
     message: str
     context: StackContext
     time: float = 0.0
+    frames: tuple[Frame, ...] = ()  # outermost first
+    is_in_loader: bool = False
     operator: str = ""
     tensors: tuple[Tensor, ...] = ()
     missing_gpu: int | None = None  # a CUDA index that the failing code names and the process lacks

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .context import Place
+from .context import Frame, Guess, Place
 from .faults import Assertion, Corruption, Failure
 from .fix_trace import FixTrace
 from .limits import Limit
@@ -28,6 +28,7 @@ class Process:
     skipped_values: bool = False
     placeholder_reads: tuple[Place, ...] = ()
     guessed_sizes: tuple[Place, ...] = ()  # where skipped values would have decided a result's size
+    guesses: tuple[Guess, ...] = ()  # both of those, by expression
     sequence_lengths: tuple[int, ...] = ()  # the shortest and the longest that a model was trained on, if they differ
     has_rnn_estimate: bool = False
     batch_norm_size: int = 0  # the largest batch that a BatchNorm layer trained on
@@ -35,6 +36,7 @@ class Process:
     gpus: tuple[GpuUse, ...] = ()
     needs: tuple[GpuUse, ...] = ()  # with the capacity lifted, after running out of memory
     needs_are_complete: bool = False
+    exit_frames: tuple[Frame, ...] = ()  # if it left by `sys.exit(0)`
     failure: Failure | None = None
     assertion: Assertion | None = None
     foreseen_assertion: Assertion | None = None

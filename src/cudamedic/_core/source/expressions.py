@@ -1,9 +1,13 @@
 """Finds the syntax of an expression that a frame was evaluating."""
 
 import ast
+import re
 
 from ..facts.context import Expression
 from . import syntax
+from .variables import name_of
+
+RECORD = re.compile(r"(?i)best|lowest|highest|(^|_)(min|max)_|_(min|max)$")  # in the name of the best value so far
 
 
 def nodes_of(expression: Expression) -> list[ast.AST]:
@@ -18,3 +22,16 @@ def nodes_of(expression: Expression) -> list[ast.AST]:
         return list(found)
     children = (child for each in statements for child in ast.iter_child_nodes(each))
     return [child for child in children if not isinstance(child, (ast.stmt, ast.ExceptHandler))]
+
+
+def names_in(node: ast.AST) -> list[str]:
+    """Its variables, attributes and strings. Of a statement, not those in the blocks that it holds."""
+    parts = syntax.own_expressions(node) if isinstance(node, ast.stmt) else ast.walk(node)
+    found = (getattr(part, field, None) for part in parts for field in ("id", "attr", "value"))
+    return [name for name in found if isinstance(name, str)]
+
+
+def keeps_record(block: list[ast.stmt]) -> bool:
+    """Whether it assigns the best value so far."""
+    nodes = (node for statement in block for node in ast.walk(statement))
+    return any(syntax.is_store(node) and RECORD.search(name_of(node)) for node in nodes)

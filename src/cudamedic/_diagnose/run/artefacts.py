@@ -1,7 +1,7 @@
 """Asks whether a failure could be the rehearsal's own doing, so that it is not blamed on the job.
 
-A jump leaves lists short, and a skipped value reads as a placeholder. An ordinary exception is
-doubted if it is of a kind that such things cause, and its line uses a name that they can have reached.
+A jump leaves lists short. An ordinary exception is doubted if it is of a kind that this causes, and its line uses a name
+that the jump can have reached. See placeholders.py for what skipped values can cause.
 """
 
 import re
@@ -13,12 +13,8 @@ from ..._core.facts.progress import Jump
 from ..._core.facts.run import Run
 from ..._core.source import syntax
 from ..._core.source.flow import reaches
+from . import placeholders
 
-_DEPENDS_ON_VALUES = re.compile(
-    r"AssertionError|ValueError|IndexError|ZeroDivisionError|StopIteration|RuntimeError|FloatingPointError"
-    r"|OverflowError"
-    r"|UnboundLocalError|NameError|SystemExit|StatisticsError|LinAlgError|Exception|KeyError: [^'\"]|.*NoneType"
-)
 # These talk to the driver themselves, in ways that are not answered.
 _GPU_COMPILERS = {"triton", "cupy", "cupy_backends", "pycuda", "numba", "bitsandbytes", "tensorrt"}
 # The virtual driver fails only where a real one is known to. Any other failure of a CUDA library is its own gap.
@@ -69,23 +65,28 @@ def our_limit(run: Run) -> str | None:
     return None
 
 
-def artefact(process: Process, failure: Failure) -> str | None:
+def artefact(process: Process, failure: Failure, *, is_about_sizes: bool) -> str | None:
     """The options that would clear the rehearsal of having caused an ordinary exception, or None if it is clear."""
     loops = [place for jump in process.progress.jumps for place in jump.stack]
     if failure.met_tracked_counter:
         return "--full"
     if failure.missing_file and _CHECKPOINT.search(failure.missing_file) and process.whole_steps:
-        return (
-            " ".join((["--full"] if loops else []) + (["--values exact"] if process.placeholder_reads else [])) or None
-        )
-    if not _DEPENDS_ON_VALUES.match(f"{failure.kind}: {failure.message}") or (
-        failure.operator and failure.context.module
-    ):
-        return None
-    places = failure.context.stack
-    options = ["--full"] if not failure.context.module and reaches(loops, places, are_loops=True) else []
-    options += ["--values exact"] if reaches((*process.placeholder_reads, *process.guessed_sizes), places) else []
+        is_jumps_doing, may_be_unsaved = bool(loops), _may_have_missed_saving(process)
+    else:
+        may_be_short = placeholders.depends_on_values(failure) and not failure.context.module
+        is_jumps_doing, may_be_unsaved = may_be_short and reaches(loops, failure.context.stack, are_loops=True), False
+    options = ["--full"] if is_jumps_doing else []
+    if may_be_unsaved or placeholders.led_to_failure(process.guesses, failure, is_about_sizes=is_about_sizes):
+        options.append("--values exact")
     return " ".join(options) or None
+
+
+def _may_have_missed_saving(process: Process) -> bool:
+    """For a metric's sake. A library's choices are out of sight."""
+    progress = process.progress
+    is_in_library = any(guess.is_within_call and not guess.is_within_model for guess in process.guesses)
+    has_missed = not progress.checkpoints or progress.never_ran or progress.early_exits or is_in_library
+    return bool(process.placeholder_reads and has_missed)
 
 
 def follows_from_jump(assertion: Assertion, jumps: list[Jump]) -> bool:

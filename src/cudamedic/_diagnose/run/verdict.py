@@ -7,7 +7,8 @@ from ..._core.facts.run import Run
 from ..._core.findings import Finding, Fix, Report, Verdict
 from ..causes import arch_unsupported, rules
 from ..causes.script_error.in_run import signal_name
-from . import artefacts, coverage, held_back, host_memory, host_problems, notebooks, on_cpu, ranks
+from ..causes.shared.shortfall import Shortfall
+from . import artefacts, coverage, held_back, host_memory, host_problems, notebooks, on_cpu, placeholders, ranks
 from . import notes as run_notes
 from .memory import memory
 
@@ -69,14 +70,22 @@ def apply_rules(run: Run) -> list[Finding]:
     return sorted(findings, key=lambda finding: finding.severity != "error")
 
 
-def _doubted(run: Run, finding: Finding) -> Finding:
+def _option_that_settles(run: Run, cause: str) -> str | None:
     process, failure = run.failed_process, run.failure
+    guesses = [guess for each in run.processes for guess in each.guesses]
     if run.assertion:
-        jumps = [jump for process in run.processes for jump in process.progress.jumps]
-        option = "--full" if artefacts.follows_from_jump(run.assertion, jumps) else None
-    else:
-        is_ordinary = finding.cause in _MAY_BE_ARTEFACTS
-        option = artefacts.artefact(process, failure) if process and failure and is_ordinary else None
+        if artefacts.follows_from_jump(run.assertion, [jump for each in run.processes for jump in each.progress.jumps]):
+            return "--full"
+        return "--values exact" if placeholders.led_to_assertion(guesses, run.assertion) else None
+    if short := Shortfall.of(run):
+        return "--values exact" if placeholders.led_to_shortage(guesses, short.fact, short.room_bytes) else None
+    if process and failure and cause in _MAY_BE_ARTEFACTS:
+        return artefacts.artefact(process, failure, is_about_sizes=cause != "script-error")
+    return None
+
+
+def _doubted(run: Run, finding: Finding) -> Finding:
+    option = _option_that_settles(run, finding.cause)
     if option is None:
         return finding
     reasons = {"--full": "iterations that were left out", "--values": "values that were skipped"}
@@ -103,6 +112,8 @@ def _reason_for_doubt(run: Run, findings: list[Finding]) -> str | None:
         return f"the job was killed by {signal_name(ending.exit_code)}{near}{hint}"
     if reason := host_problems.unseen_ending(run):
         return reason
+    if any(placeholders.led_to_exit(process.guesses, process.exit_frames) for process in run.processes):
+        return "skipped values made the job exit early: rehearse it with that test off, or with `--values exact`"
     return coverage.shortfall(run) if has_used_gpu else _why_no_gpu(run)
 
 

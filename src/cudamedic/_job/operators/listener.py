@@ -47,6 +47,9 @@ class Listener:
     def read_unknown(self) -> None:
         """A placeholder has left the GPU."""
 
+    def read_guess(self) -> None:
+        """It was one that a healthy run need not give, unlike that of `isnan`."""
+
     def asserted(self, operator: Operator, violation: Violation) -> None:
         """A kernel's assertion has failed."""
 

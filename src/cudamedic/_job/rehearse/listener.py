@@ -202,8 +202,10 @@ class RehearsalListener(Listener):
 
     def read_unknown(self) -> None:
         self._non_finites.stop()
-        self._observations.note_placeholder_read()
         self._meter.placeholder_reads += 1
+
+    def read_guess(self) -> None:
+        self._observations.guesses.note(is_size=False)
 
     def met_limit(self, kind: LimitKind, name: str) -> None:
         self._recorder.record_limit(kind, name)

@@ -9,6 +9,7 @@ from ..shared import nan_source
 from . import CAUSE
 
 _NAMES_NAN = re.compile(r"(?i)\b(is_?)?(nan|inf|infinity)s?\b|finite|found invalid values|diverge")
+_STOPS = re.compile(r"(^|: *)(assert|raise|sys\.exit|exit)\b")
 
 
 def rule(run: Run) -> Finding | None:
@@ -27,7 +28,7 @@ def rule(run: Run) -> Finding | None:
     if corruption is None:
         return None
     outcome = {
-        "loss": f"so the loss is not finite from step {corruption.context.steps_done + 1:,} on",
+        "loss": f"so the loss is not finite from step {corruption.context.steps_done:,} on",
         "weights": f"so the weights are nan after step {corruption.context.steps_done:,}",
         "input": "and the model is trained on it",
     }[corruption.what]
@@ -38,7 +39,7 @@ def _is_about_it(failure: Failure) -> bool:
     """Whether the error names nan, or is the job's own check on the value."""
     lines = wording.with_conditions(failure.place)
     tests = [line for line in lines if line.source.startswith(("assert", "if", "elif"))]
-    is_checked = bool(lines) and lines[0].source.startswith(("assert", "raise", "sys.exit", "exit"))
+    is_checked = bool(lines) and bool(_STOPS.search(lines[0].source))
     read_at = failure.non_finite_read_at
     if is_checked and read_at and any(wording.at(test) == wording.at(read_at) for test in tests):
         return True

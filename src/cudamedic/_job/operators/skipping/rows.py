@@ -1,4 +1,4 @@
-"""Cuts an operator down to the first rows of its operands, if each row of its result depends on those alone."""
+"""Cuts an operator down to some of its rows along one dimension, if each row of its result depends on those alone."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +7,14 @@ from torch import Tensor
 
 from ..intercept import Arguments, Keywords, Operator, map_values
 
-Cut = Callable[[Tensor], Tensor]
+Cut = Callable[[Tensor, int], Tensor]  # along that dimension
 
 _ELEMENTWISE = {"copy", "fill", "zero", "normal", "uniform", "native_dropout", "where", "masked_fill", "_prelu_kernel"}
 _ELEMENTWISE |= {"eq", "ne", "lt", "le", "gt", "ge", "gelu", "mish", "hardswish", "hardtanh", "log_sigmoid_forward"}
 _ELEMENTWISE |= {"leaky_relu", "elu", "hardsigmoid", "softplus", "bernoulli"}
 _BATCHED = {"bmm", "baddbmm", *(f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient", "cudnn"))}
-_LAYERS = ("conv", "pool", "upsample", "_pad", "layer_norm", "rms_norm", "batch_norm", "group_norm")
+_LAYERS = ("conv", "pool", "upsample", "_pad", "batch_norm", "group_norm")
+_NORMALISES_ROWS = {"native_layer_norm", "_fused_rms_norm"}
 _ALONG_DIMENSIONS = {"_softmax", "_log_softmax", "cat", "cumsum", "gather", "glu", "roll", "flip", "max", "min"}
 _ALONG_DIMENSIONS |= {"sum", "mean", "amax", "amin", "var", "std", "linalg_vector_norm", "any", "all"}
 PICKS_LOSS = {"nll_loss_forward", "nll_loss2d_forward"}
@@ -23,46 +24,51 @@ _NO_REDUCTION = 0
 _MIN_BATCH_NORM_VALUES = 8
 
 
-def first_rows(operator: Operator, args: Arguments, kwargs: Keywords, output: Tensor, cut: Cut) -> Arguments | None:
-    """The arguments, with `cut` applied to those that have a row for each of the output's. A loss is not reduced."""
-    name = operator.name
-    if operator.out_names or "backward" in name or not args:
-        return None
-    if name in LOSSES:
-        rest = list(args[2:])
-        position = operator.positions["reduction"] - 2
-        rest += [None] * (position - len(rest))
-        return cut(args[0]), cut(args[1]), *rest[:position], _NO_REDUCTION, *rest[position + 1 :]
-    if not output.dim():
+def cut_down(
+    operator: Operator, args: Arguments, kwargs: Keywords, output: Tensor, lead: Tensor, dimension: int, cut: Cut
+) -> tuple[Arguments, int] | None:
+    """The arguments for rows along this dimension of `lead`, and the output's dimension. A loss is not reduced."""
+    name, from_end = operator.name, dimension - lead.dim()
+    if "backward" in name:
         return None
 
     def cut_if_alike(value: Any) -> Any:
-        is_alike = isinstance(value, Tensor) and value.dim() == output.dim() and len(value) == len(output)
-        return cut(value) if is_alike else value
+        is_alike = isinstance(value, Tensor) and value.dim() >= -from_end and value.shape[from_end] > 1
+        return cut(value, value.dim() + from_end) if is_alike else value
 
-    if operator.is_pointwise or name in _ELEMENTWISE or name in _BATCHED:
-        return tuple(map_values(cut_if_alike, args))
+    if operator.is_pointwise or name in _ELEMENTWISE:
+        return map_values(cut_if_alike, args), output.dim() + from_end
     if name in _ALONG_DIMENSIONS:
-        if _crosses_rows(operator, args, kwargs):
-            return None
-        return tuple(map_values(lambda value: cut(value) if isinstance(value, Tensor) else value, args))
-    if name == "addmm":
-        return cut_if_alike(args[0]), cut(args[1]), *args[2:]
-    if name == "mm" or any(word in name for word in _LAYERS):
-        return _layer(name, cut(args[0]), args)
+        crossed = _crossed(operator, args, kwargs, lead.dim())
+        dropped = sum(each < dimension for each in crossed) if output.dim() < lead.dim() else 0
+        return None if dimension in crossed else (map_values(cut_if_alike, args), dimension - dropped)
+    if name in _NORMALISES_ROWS and lead is args[0] and -from_end > len(args[1]):
+        return (cut(lead, dimension), *args[1:]), dimension
+    if name in LOSSES and (dimension == 0 or name not in PICKS_LOSS):
+        rest, position = list(args[2:]), operator.positions["reduction"] - 2
+        rest += [None] * (position - len(rest))
+        pair = cut(args[0], dimension), cut(args[1], dimension)
+        weights = rest[:position] if name in PICKS_LOSS else map_values(cut_if_alike, rest[:position])
+        return (*pair, *weights, _NO_REDUCTION, *rest[position + 1 :]), dimension
+    if dimension:
+        return None
+    if name in _BATCHED:
+        return map_values(cut_if_alike, args), 0
+    if name == "addmm" and lead is args[1]:
+        return (cut_if_alike(args[0]), cut(lead, 0), *args[2:]), 0
+    if lead is args[0] and (name == "mm" or any(word in name for word in _LAYERS)):
+        return _layer(name, cut(lead, 0), args)
     return None
 
 
-def _layer(name: str, features: Tensor, args: Arguments) -> Arguments | None:
+def _layer(name: str, features: Tensor, args: Arguments) -> tuple[Arguments, int] | None:
     if "batch_norm" in name and features.numel() < _MIN_BATCH_NORM_VALUES * features.shape[1]:
         return None
     if "group_norm" in name:  # it is told the size of the batch
-        return features, *args[1:3], len(features), *args[4:]
-    return features, *args[1:]
+        return (features, *args[1:3], len(features), *args[4:]), 0
+    return (features, *args[1:]), 0
 
 
-def _crosses_rows(operator: Operator, args: Arguments, kwargs: Keywords) -> bool:
-    dimensions = operator.argument("dims" if "dims" in operator.positions else "dim", args, kwargs)
-    dimensions = [dimensions] if isinstance(dimensions, int) else dimensions
-    rank = (args[0][0] if operator.name == "cat" else args[0]).dim()
-    return not dimensions or any(dimension in (0, -rank) for dimension in dimensions)
+def _crossed(operator: Operator, args: Arguments, kwargs: Keywords, rank: int) -> list[int]:
+    named = operator.argument("dims" if "dims" in operator.positions else "dim", args, kwargs)
+    return [each % rank for each in ([named] if isinstance(named, int) else named or range(rank))]

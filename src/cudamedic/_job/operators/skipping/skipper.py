@@ -61,6 +61,8 @@ class Skipper:
 
     def _note_reading(self, tensors: list[Tensor]) -> None:
         self._listener.read_unknown()
+        if any(not mark.certain for mark in map(self._unknowns.get, tensors) if mark):
+            self._listener.read_guess()
         for tensor in tensors:
             # `torch.save` takes a storage as bare bytes, and the archive keeps its mark.
             is_being_saved = tensor.dtype == torch.uint8 and tensor.dim() == 1 and tensor.nbytes >= costs.MIB

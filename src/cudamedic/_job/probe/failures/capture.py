@@ -13,15 +13,17 @@ from typing import Any
 from ...._core.facts import Failure, StackContext
 from ...._core.patching import Function, Undo, relays_errors, replace
 from ...._core.source import syntax
-from ...._core.tracebacks import entries, hide_our_frames, is_ours
+from ...._core.tracebacks import entries, hide_our_frames, is_ours, runs_library
 from .. import frames
 from ..recorder import Recorder
 from ..work_meter import Meter
+from . import guesses
 
 Inspect = Callable[[BaseException, list[frames.Position], Failure], Failure]
 
 _MAX_MESSAGE_CHARACTERS = 200_000  # one about a checkpoint names every key
 _ATTRIBUTE = "_cudamedic_failure"
+_NEXT_BATCH = "torch.utils.data.dataloader", "_BaseDataLoaderIter.__next__"
 # Our code raises these in the place of torch or of the system, and is no more at fault than they would be.
 _RELAYED_KINDS = (RuntimeError, OSError, MemoryError, ImportError, SyntaxError, SystemExit)
 
@@ -38,6 +40,8 @@ class Failures:
     def record(self, error: BaseException, ended_only_a_thread: bool) -> None:
         if isinstance(error, SystemExit):
             if not error.code:
+                if self._meter.placeholder_reads and not ended_only_a_thread:
+                    self._recorder.record(exit_frames=guesses.frames_of(error))
                 return
             error = error.__context__ or error  # the job may have printed the true error, and left
         if isinstance(error, KeyboardInterrupt):
@@ -100,7 +104,8 @@ class Failures:
         if inner := vars(error).get(_ATTRIBUTE):
             context = dataclasses.replace(inner.context, stack=stack + inner.context.stack)
             loader = self._inspected(error, positions, inner).loader  # a worker does not know its own
-            return dataclasses.replace(inner, context=context, loader=loader)
+            outer = tuple(frame for frame in guesses.frames_of(error) if frame.is_users)
+            return dataclasses.replace(inner, context=context, loader=loader, frames=outer + inner.frames)
         if isinstance(error, SyntaxError) and error.filename and error.lineno and frames.is_users[error.filename]:
             stack += (syntax.place(error.filename, error.lineno),)
         raised_in = positions[-1][0] if positions else None
@@ -109,6 +114,8 @@ class Failures:
             message=_message(error)[:_MAX_MESSAGE_CHARACTERS],
             context=StackContext(stack, steps_done=self._meter.steps),
             time=time.time(),
+            frames=guesses.frames_of(error),
+            is_in_loader=any(runs_library(frame, *_NEXT_BATCH) for frame, _ in positions),
             missing_file=str(error.filename or "") if isinstance(error, FileNotFoundError) else "",
             package=frames.package(raised_in) if raised_in else "",
             is_guards_doing=_is_guards_doing(error),

@@ -146,7 +146,8 @@ class FirstLoss:
             )
         elif computed and computed.result.is_floating_point() and name not in rows.PICKS_LOSS:
             source = None
-        if source and not output.dim() and self._can_be_trusted():
+        is_number = not output.dim() and (name in rows.LOSSES or host.covers_storage(output))
+        if source and is_number and self._can_be_trusted():
             outcome = self._outcome(name, args, computed)
             if outcome is not None:
                 host.view(output).fill_(outcome)
@@ -163,7 +164,12 @@ class FirstLoss:
         if name in _KEEPS_NAN:
             known = [each for each in tensors_in(args) if self._unknowns.get(each) is None]
             return math.nan if any(each.is_floating_point() and trouble(each) == "nan" for each in known) else None
-        if name in rows.PICKS_LOSS and computed and _is_sure_to_pick_nan(computed.operands[0], args):
+        if (
+            name in rows.PICKS_LOSS
+            and computed
+            and self._unknowns.get(args[1]) is None
+            and _is_sure_to_pick_nan(computed, args)
+        ):
             return math.nan
         terms = computed.result if computed else None
         if terms is None and (name in _SUMS or name in ("any", "all")) and self._samples:
@@ -188,9 +194,9 @@ class FirstLoss:
             return all(host.lower(weight).abs().max() < _LARGEST_SANE_WEIGHT for weight in known)
 
 
-def _is_sure_to_pick_nan(scores: Tensor, args: Arguments) -> bool:
+def _is_sure_to_pick_nan(computed: Computed, args: Arguments) -> bool:
     """Nan in the rows that the loss ignores, as those of padding, does no harm."""
-    labels, ignored = host.lower(args[1]), args[4]
-    counted = labels[: len(scores)] != ignored
+    scores, labels, ignored = computed.operands[0], host.lower(args[1]), args[4]
+    counted = computed.operands[1] != ignored
     is_common = counted.any() and scores.isnan().movedim(1, -1)[counted].float().mean() >= _COMMON_SHARE
     return bool(is_common and (labels != ignored).sum() >= _MANY_LABELS)

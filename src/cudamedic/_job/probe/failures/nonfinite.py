@@ -193,9 +193,7 @@ class NonFinites:
         gradient = spoilt.grad if spoilt.grad is not None and self._is_real(spoilt.grad) else None
         source = self.source_of(gradient) if gradient is not None and trouble(gradient) else None
         context = self._activity.context(is_in_backward=False)._replace(phase="optimizer")
-        self._record(
-            "weights", source or self.describe("optimizer", "nan", [], spoilt, context, None), self._context()
-        )
+        self._record("weights", source or self.describe("optimizer", "nan", [], spoilt, context, None), self._context())
 
     def _record(self, what: str, source: NonFinite, context: StackContext) -> None:
         if self._recorder.facts.corruption is None:

@@ -12,10 +12,9 @@ from ...._core.tracebacks import runs
 from ...operators.intercept import Arguments, tensors_in
 from ...operators.skipping.placeholders import Unknowns
 from .. import frames
+from ..failures.guesses import Guesses
 from ..tracking.tensor_origins import Line, Origins
 from .loaders import Loaders
-
-_MAX_PLACEHOLDER_READS = 200
 
 
 class Observations:
@@ -27,15 +26,13 @@ class Observations:
         self._model_id = 0
         self._lengths: set[int] = set()
         self._batch_norm: tuple[int, Line | None] = 0, None
-        self._guessed_sizes: set[Line] = set()
-        self._placeholder_reads: set[Line] = set()
+        self.guesses = Guesses()
 
     def facts(self) -> dict[str, Any]:
         """Fields of `Process`."""
         size, line = self._batch_norm
         return {
-            "placeholder_reads": tuple(syntax.place(*line) for line in sorted(self._placeholder_reads)),
-            "guessed_sizes": tuple(syntax.place(*line) for line in sorted(self._guessed_sizes)),
+            **self.guesses.facts(),
             "sequence_lengths": (min(self._lengths), max(self._lengths)) if len(self._lengths) > 2 else (),
             "batch_norm_size": size,
             "batch_norm_place": syntax.place_at(line),
@@ -49,12 +46,7 @@ class Observations:
             if any(runs(frame, nn.functional.batch_norm) for frame in frames.upwards(sys._getframe())):
                 self._batch_norm = len(args[0]), line
         elif line and _sizes_by_skipped_values(name, inputs, unknowns):
-            self._guessed_sizes.add(line)
-
-    def note_placeholder_read(self) -> None:
-        line = frames.user_line(sys._getframe())
-        if line and len(self._placeholder_reads) < _MAX_PLACEHOLDER_READS:
-            self._placeholder_reads.add(line)
+            self.guesses.note(is_size=True)
 
     def note_batch(self) -> None:
         """Remember the input of the forward pass that is running, in case memory runs out after it."""

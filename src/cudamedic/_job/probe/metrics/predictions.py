@@ -3,7 +3,11 @@
 Blind spot: labels that no variable of the user's holds when the predictions are copied.
 """
 
+import ast
+import contextlib
+import functools
 import math
+import operator
 import re
 import sys
 from collections.abc import Iterator
@@ -12,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...._core.source import syntax
 from ...operators import host
 from ...operators.skipping.placeholders import ORDINARY, Placeholder, Unknowns, is_integral
 from .. import frames
@@ -22,6 +27,7 @@ _NOT_LABELS = re.compile(r"(?i)attention|pred|ind(ex|ices)|(^|_)(id|idx|len|leng
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _MAX_FRAMES = 2
 _MAX_MEMBERS = 8
+_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 
 
 def evenly_spread(first: int, shape: torch.Size) -> Tensor:
@@ -77,7 +83,9 @@ def _labels_at_hand(unknowns: Unknowns) -> list[list[Tensor]]:
     stack = [frame for frame in frames.upwards(sys._getframe()) if frames.is_users[frame.f_code.co_filename]]
     named, unnamed = [], []
     for frame in stack[:_MAX_FRAMES]:
-        for name, parts in _tensors(frames.variables(frame)):
+        variables = frames.variables(frame)
+        slices = _slices(frame.f_code.co_filename, frame.f_lineno, frame.f_globals | variables)
+        for name, parts in (*slices, *_tensors(variables)):
             is_real = all(_is_real(part, unknowns) and part.shape[1:] == parts[0].shape[1:] for part in parts)
             if is_real and not _NOT_LABELS.search(name):
                 if _LABELS.search(name):
@@ -99,3 +107,29 @@ def _tensors(variables: dict[str, Any]) -> Iterator[tuple[str, list[Tensor]]]:
             yield from ((str(key), [member]) for key, member in value.items() if type(member) is Tensor)
         elif type(value) in (list, tuple) and value and type(value[-1]) is Tensor:
             yield name, list(value) if _LABELS.search(name) else [value[-1]]
+
+
+def _slices(file: str, line: int, variables: dict[str, Any]) -> Iterator[tuple[str, list[Tensor]]]:
+    """Such as `labels[start : start + size]`, which the job is about to take."""
+    for name, bounds in _slices_near(file, line):
+        if type(whole := variables.get(name)) is Tensor and is_plain(whole) and whole.dim():
+            with contextlib.suppress(KeyError, TypeError):  # a bound is more than arithmetic on integers
+                start, end = (bound and _number(bound, variables) for bound in (bounds.lower, bounds.upper))
+                yield name, [whole[start:end]]
+
+
+@functools.lru_cache(maxsize=256)
+def _slices_near(file: str, line: int) -> list[tuple[str, ast.Slice]]:
+    nodes = (node for block in syntax.enclosing(file, line)[-2:][:1] for node in ast.walk(block))
+    taken = (node for node in nodes if isinstance(node, ast.Subscript) and node.lineno >= line)
+    return [
+        (node.value.id, node.slice)
+        for node in taken
+        if isinstance(node.value, ast.Name) and isinstance(node.slice, ast.Slice) and node.slice.step is None
+    ]
+
+
+def _number(node: ast.expr, variables: dict[str, Any]) -> Any:
+    if isinstance(node, ast.BinOp):
+        return _ARITHMETIC[type(node.op)](_number(node.left, variables), _number(node.right, variables))
+    return int.__index__(variables[node.id] if isinstance(node, ast.Name) else getattr(node, "value", None))  # type: ignore[arg-type]

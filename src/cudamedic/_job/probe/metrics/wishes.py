@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ...._core.facts.context import Expression
 from ...._core.source import expressions, syntax
-from ...._core.source.variables import name_of
 
 
 class Direction(enum.Enum):
@@ -31,7 +30,6 @@ _WORDS = {
 }
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NUMBER_FORMAT = re.compile(r"(?i)fp(8|16|32|64)|_fn\b")
-_RECORD = re.compile(r"(?i)best|lowest|highest|(^|_)(min|max)(_|$)")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -41,14 +39,8 @@ def wish_at(read: Expression, function: str, origin: tuple[str, int] | None) -> 
     targets = [node for each in statements for node in syntax.own_expressions(each) if syntax.is_store(node)]
     made = syntax.enclosing(*origin)[-1:] if origin else []
     nearest = (expressions.nodes_of(read), targets, statements, made)
-    texts = [" ".join(name for node in nodes for name in _names(node)) for nodes in nearest]
+    texts = [" ".join(name for node in nodes for name in expressions.names_in(node)) for nodes in nearest]
     return next(filter(None, map(_wish_in, (*texts, function))), None)
-
-
-def _names(node: ast.AST) -> list[str]:
-    parts = syntax.own_expressions(node) if isinstance(node, ast.stmt) else ast.walk(node)
-    found = (getattr(part, field, None) for part in parts for field in ("id", "attr", "value"))
-    return [name for name in found if isinstance(name, str)]
 
 
 def _wish_in(text: str) -> Wish | None:
@@ -60,13 +52,14 @@ def _wish_in(text: str) -> Wish | None:
 @functools.lru_cache(maxsize=256)
 def answer_that_improves(test: Expression) -> bool | None:
     """For a comparison with the best value so far, and None for any other."""
-    if not any(_RECORD.search(name) for node in expressions.nodes_of(test) for name in _names(node)):
+    if not any(
+        expressions.RECORD.search(name) for node in expressions.nodes_of(test) for name in expressions.names_in(node)
+    ):
         return None
     branch = syntax.enclosing(test.file, test.line)[-1]
     if not isinstance(branch, ast.If):
         return True
     inside = [node for statement in branch.body for node in ast.walk(statement)]
-    keeps_record = any(syntax.is_store(node) and _RECORD.search(name_of(node)) for node in inside)
     gives_up = any(isinstance(node, (ast.AugAssign, ast.Break, ast.Raise)) for node in inside)
     is_negated = isinstance(branch.test, ast.UnaryOp) and isinstance(branch.test.op, ast.Not)
-    return (keeps_record or not gives_up) != is_negated
+    return (expressions.keeps_record(branch.body) or not gives_up) != is_negated

@@ -1,0 +1,62 @@
+"""Tells which variable a name in the user's source stands for, and which function a call may run."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from . import syntax
+from .variables import name_of
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Scopes:
+    """Attributes, functions and the variables of modules go by name alone, whatever object or file has them."""
+
+    def __init__(self, trees: Iterable[ast.Module]) -> None:
+        self.imported: set[str] = set()
+        self._owners: dict[ast.AST, ast.AST | None] = {}  # the function that each name is local to
+        self._functions: dict[str, list[Function]] = defaultdict(list)
+        for tree in trees:
+            self._visit(tree, {})
+
+    def _visit(self, node: ast.AST, owners: dict[str, ast.AST | None]) -> None:
+        if isinstance(node, ast.Name):
+            self._owners[node] = owners.get(node.id)
+        elif isinstance(node, (ast.Import, ast.ImportFrom)):
+            self.imported.update((alias.asname or alias.name).partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ClassDef):
+            methods = (each for each in node.body if isinstance(each, syntax.FUNCTIONS))
+            self._functions[node.name] += [method for method in methods if method.name == "__init__"]
+        elif isinstance(node, syntax.FUNCTIONS):
+            self._functions[node.name].append(node)
+            owners = owners | dict.fromkeys(_locals(node), node)
+        for child in ast.iter_child_nodes(node):
+            self._visit(child, owners)
+
+    def variable(self, node: ast.AST) -> Hashable | None:
+        """The one that an assignment to this expression, or to an item of it, changes."""
+        while isinstance(node, (ast.Subscript, ast.Starred)):
+            node = node.value
+        if isinstance(node, ast.Name):
+            return self._owners.get(node), node.id
+        return node.attr if isinstance(node, ast.Attribute) else None
+
+    def callees(self, call: ast.Call) -> list[Function]:
+        return self._functions.get(name_of(call.func), [])
+
+
+def parameters(function: Function) -> list[str]:
+    """Those that a call gives, the positional ones first."""
+    listed = function.args
+    found = (*listed.posonlyargs, *listed.args, listed.vararg, *listed.kwonlyargs, listed.kwarg)
+    return [each.arg for each in found if each and each.arg not in ("self", "cls")]
+
+
+def _locals(function: Function) -> set[str]:
+    nodes = list(ast.walk(function))
+    stored = {node.id for node in nodes if isinstance(node, ast.Name) and syntax.is_store(node)}
+    own = [node for node in function.body if not isinstance(node, syntax.FUNCTIONS)]
+    declarations = (node for each in own for node in ast.walk(each) if isinstance(node, (ast.Global, ast.Nonlocal)))
+    shared = {name for node in declarations for name in node.names}
+    return (stored | {*parameters(function), "self", "cls"}) - shared

@@ -1,0 +1,78 @@
+"""Records the expressions at which placeholders enter the job's own code, and those at which it fails."""
+
+import sys
+from types import FrameType
+from typing import Any
+
+from ...._core.facts.context import Frame, Guess
+from ...._core.source import syntax
+from ...._core.tracebacks import entries, is_ours
+from .. import frames
+
+_MAX_DEPTH = 3
+_MAX_MEMBERS = 16
+
+
+class Guesses:
+    def __init__(self) -> None:
+        self._seen: dict[tuple[Any, ...], Guess] = {}
+        self._lines: set[tuple[str, int, bool]] = set()
+
+    def note(self, *, is_size: bool) -> None:
+        """The source shows what one of the user's functions returns to another, but not what a library passes on."""
+        is_innermost = is_called_by_library = True
+        is_within_call = is_within_model = False
+        for frame in frames.upwards(sys._getframe(1)):
+            code = frame.f_code
+            if not frames.is_users[code.co_filename]:
+                is_within_model = is_within_model or frames.runs_forward(frame)
+                if not is_ours(code.co_filename):
+                    is_called_by_library = True
+                    is_within_call = is_within_call or is_within_model or not frames.is_torch(frame)
+                continue
+            key = id(code), frame.f_lasti, is_size, is_within_call, is_within_model
+            if is_called_by_library and key not in self._seen:
+                self._seen[key] = Guess(frames.expression_of(frame), is_size, is_within_call, is_within_model)
+            if is_innermost:
+                self._lines.add((code.co_filename, frame.f_lineno or code.co_firstlineno, is_size))
+            is_innermost = is_called_by_library = False
+            is_within_call = True
+
+    def facts(self) -> dict[str, Any]:
+        """Fields of `Process`."""
+        lines = sorted(self._lines)
+        return {
+            "guesses": tuple(dict.fromkeys(list(self._seen.values()))),
+            "placeholder_reads": tuple(syntax.place(file, line) for file, line, is_size in lines if not is_size),
+            "guessed_sizes": tuple(syntax.place(file, line) for file, line, is_size in lines if is_size),
+        }
+
+
+def frames_of(error: BaseException) -> tuple[Frame, ...]:
+    trail = [entry for entry in entries(error) if not is_ours(entry.tb_frame.f_code.co_filename)]
+    found = []
+    for caller, entry in zip([None, *trail], trail, strict=False):
+        frame = entry.tb_frame
+        is_users = frames.is_users[frame.f_code.co_filename]
+        if is_users or entry is trail[-1]:
+            is_callback = is_users and caller is not None and not frames.is_users[caller.tb_frame.f_code.co_filename]
+            expression = frames.expression_at(frame.f_code, entry.tb_lasti, entry.tb_lineno)
+            found.append(Frame(expression, is_users, _handed(frame) if is_callback else ()))
+    return tuple(found)
+
+
+def _handed(frame: FrameType) -> tuple[str, ...]:
+    code, variables = frame.f_code, frames.variables(frame)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return tuple(name for name in names if name != "self" and _holds_host_numbers(variables.get(name), _MAX_DEPTH))
+
+
+def _holds_host_numbers(value: Any, depth: int) -> bool:
+    kind = type(value)
+    if kind is float or kind.__module__ == "numpy":
+        return True
+    if kind.__module__.partition(".")[0] == "torch":
+        return kind.__name__ == "Tensor" and not value.is_cuda
+    members = value if issubclass(kind, (list, tuple, dict)) else getattr(value, "__dict__", ())
+    members = list(members.values() if isinstance(members, dict) else members)[:_MAX_MEMBERS]
+    return depth > 0 and any(_holds_host_numbers(member, depth - 1) for member in members)
