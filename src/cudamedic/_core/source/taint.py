@@ -6,6 +6,7 @@ towards yes. Blind spot: a value that passes through a file, a queue of another 
 
 import ast
 import enum
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -138,7 +139,7 @@ class Taints:
 
     def _pass_down(self, stack: Sequence[Frame]) -> None:
         """The traceback shows the calls that no name does, such as that of a module's `forward`."""
-        for caller, frame in zip(stack, stack[1:], strict=False):
+        for caller, frame in itertools.pairwise(stack):
             blocks = syntax.enclosing(frame.expression.file, frame.expression.line)
             function = next((block for block in reversed(blocks) if isinstance(block, syntax.FUNCTIONS)), None)
             if function is None:
@@ -238,13 +239,14 @@ class Taints:
         root = (syntax.dotted_name(receiver) or name_of(receiver)).partition(".")[0]
         if name_of(receiver) in ("self", "cls") or root in self._scopes.imported:
             return
-        given = (self._of_all([*call.args, *call.keywords]) | self._sources.get(call, Taint.NONE)) & Taint.ALL
+        arguments = self._of_all([*call.args, *call.keywords])
+        given = (arguments | self._sources.get(call, Taint.NONE)) & Taint.ALL
+        may_keep = not callees and name not in _KEEP_SIZES and name != "generate"
         if receiver is not call.func and (name in _MUTATORS or name.endswith("_")):
             is_set = name == "add" and given
             self._add(self._scopes.variable(receiver), Taint.ALL if is_set else given | counted)
-        elif not callees and name not in _KEEP_SIZES and name != "generate":
-            if call in self._keeping_state or self._of_all([*call.args, *call.keywords]) & Taint.VALUE:
-                self._add(self._scopes.variable(receiver), Taint.STATE)
+        elif may_keep and (call in self._keeping_state or arguments & Taint.VALUE):
+            self._add(self._scopes.variable(receiver), Taint.STATE)
 
     def _bind(self, call: ast.Call, callee: Function) -> None:
         names = parameters(callee)

@@ -1,7 +1,7 @@
 """Asks whether a failure could be the rehearsal's own doing, so that it is not blamed on the job.
 
-A jump leaves lists short. An ordinary exception is doubted if it is of a kind that this causes, and its line uses a name
-that the jump can have reached. See placeholders.py for what skipped values can cause.
+A jump leaves lists short. An ordinary exception is doubted if it is of a kind that this causes, and its line uses a
+name that the jump can have reached. See placeholders.py for what skipped values can cause.
 """
 
 import re

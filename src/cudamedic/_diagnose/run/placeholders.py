@@ -4,6 +4,7 @@ What else its line mentions, in a message or in another expression, does not cou
 """
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -76,7 +77,7 @@ def _checks_size(raising: Expression) -> bool:
 def _optional_branches(expression: Expression) -> Iterator[ast.If]:
     """Those around it, but for what any run takes: it is healthy, and it has a first best value."""
     blocks = syntax.enclosing(expression.file, expression.line)
-    for block, inner in zip(blocks, blocks[1:], strict=False):
+    for block, inner in itertools.pairwise(blocks):
         if isinstance(block, ast.If) and not tests_health(block.test):
             is_flag = inner in block.body and expressions.RECORD.search(name_of(block.test))
             if not is_flag and not expressions.keeps_record(block.body if inner in block.body else block.orelse):
@@ -105,7 +106,7 @@ def _is_decided(taints: Taints, blocks: list[ast.AST]) -> bool:
     """Whether a placeholder has brought the job to a `raise`, a failed `assert` or an exit, or has chosen its code."""
     statement, tests = blocks[-1], list[ast.AST]()
     functions = [position for position, block in enumerate(blocks) if isinstance(block, syntax.FUNCTIONS)]
-    for block, inner in list(zip(blocks, blocks[1:], strict=False))[functions[-1] if functions else 0 :]:
+    for block, inner in itertools.pairwise(blocks[functions[-1] if functions else 0 :]):
         tests += [block.test] if isinstance(block, (ast.If, ast.While)) else []
         if isinstance(block, (ast.For, ast.While)) and inner in block.orelse and taints.decides_end(block):
             return True

@@ -16,8 +16,8 @@ from ...._core.source import syntax
 from ...._core.tracebacks import entries, hide_our_frames, is_ours, runs_library
 from .. import frames
 from ..recorder import Recorder
+from ..tracking import guesses
 from ..work_meter import Meter
-from . import guesses
 
 Inspect = Callable[[BaseException, list[frames.Position], Failure], Failure]
 

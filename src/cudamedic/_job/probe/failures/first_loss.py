@@ -52,6 +52,8 @@ class FirstLoss:
         self._sources: dict[int, NonFinite] = {}  # by storage, for the sampled values
         self._skipped: tuple[Arguments, list[NonFinite], Computed | None] | None = None  # the running operator
         self._found: NonFinite | None = None
+        self._is_everywhere = False  # it has spoilt the loss of each sample
+        self._is_scaled = False
         self._undo: list[Undo] = []
 
     def install(self, listener: Listener, after_operator: OperatorListeners) -> None:
@@ -80,6 +82,10 @@ class FirstLoss:
         self._after_operator.append(self._note_operator)
         self._undo.append(lambda: self._after_operator.remove(self._note_operator))
         self._undo.append(after(self._listener, "allocated", self._forget))
+        self._undo.append(after(torch.amp.GradScaler, "scale", self._note_scaler))
+
+    def _note_scaler(self, scaler: torch.amp.GradScaler, *_: Any, **__: Any) -> None:
+        self._is_scaled = scaler.is_enabled()
 
     def _stop(self) -> None:
         self._listener.sampler = self._samples = self._skipped = None
@@ -88,9 +94,12 @@ class FirstLoss:
 
     def check_loss(self, roots: Any) -> None:
         """As the first backward pass begins."""
-        loss, found, self._found = next(iter(roots), None), self._found, None
+        loss: Any = next(iter(roots), None)
+        found, self._found = self._found, None
         self._stop()
-        if found and is_plain(loss) and self._non_finites.source_of(loss) is found:
+        # GradScaler gets a job over the odd batch that overflows.
+        may_recover = self._is_scaled and found and found.infinity and not self._is_everywhere
+        if found and not may_recover and is_plain(loss) and self._non_finites.source_of(loss) is found:
             self._non_finites.record_loss(found)
 
     def rows_of(self, tensor: Tensor) -> Tensor | None:
@@ -170,6 +179,7 @@ class FirstLoss:
             and self._unknowns.get(args[1]) is None
             and _is_sure_to_pick_nan(computed, args)
         ):
+            self._is_everywhere = bool(computed.result.isnan().all())
             return math.nan
         terms = computed.result if computed else None
         if terms is None and (name in _SUMS or name in ("any", "all")) and self._samples:
@@ -182,6 +192,7 @@ class FirstLoss:
         if name not in _SUMS and name not in rows.LOSSES:
             return None
         total = (terms.abs() if name == "linalg_vector_norm" else terms).sum(dtype=torch.float64).item()
+        self._is_everywhere = self._is_everywhere or bool(terms.isnan().all())
         return None if math.isfinite(total) else total
 
     def _can_be_trusted(self) -> bool:

@@ -92,9 +92,8 @@ class NonFinites:
             self.last_read, self.last_read_line = source, read_at
 
     def record_loss(self, source: NonFinite) -> None:
-        """One that will not be seen again. GradScaler lets a job get over a batch that overflows, if the rest do not."""
-        if source.dtype != "float16" or source.count == source.size:
-            self._record("loss", source, self._context())
+        """One that is nan, and that skipped values will hide from now on."""
+        self._record("loss", source, self._context())
 
     def _is_real(self, tensor: Tensor) -> bool:
         is_float = is_plain(tensor) and tensor.is_floating_point() and tensor.itemsize > 1

@@ -12,7 +12,7 @@ from ...._core.tracebacks import runs
 from ...operators.intercept import Arguments, tensors_in
 from ...operators.skipping.placeholders import Unknowns
 from .. import frames
-from ..failures.guesses import Guesses
+from ..tracking.guesses import Guesses
 from ..tracking.tensor_origins import Line, Origins
 from .loaders import Loaders
 
