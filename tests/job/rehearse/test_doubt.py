@@ -38,6 +38,12 @@ KNOWN = [
         "script-error",
         id="a namesake",
     ),
+    pytest.param(
+        "class Model(nn.Module):\n    def forward(self, x):\n        print(x.mean().item())\n        return x\n"
+        "Model()(scores) + scores[:3]",
+        "shape-mismatch",
+        id="a model that logs",
+    ),
     pytest.param("weight = loss.item()\nscores * weight + scores[:3]", "shape-mismatch", id="a factor"),
     pytest.param(
         "for label in (1, 2000):\n    F.cross_entropy(scores, torch.full((2000,), label).cuda()).item()",
@@ -67,6 +73,12 @@ DERIVED = {
     "an uploaded index": """
         rows = (scores[0].detach().cpu().numpy() * 100).astype(int)
         nn.Embedding(10, 4).cuda()(torch.from_numpy(rows).cuda())
+    """,
+    "a model that selects": """
+        class Model(nn.Module):
+            def forward(self, x):
+                return x[x[:, 0] > 0.3]
+        Model()(scores) + scores[:3]
     """,
     "a size": "kept = scores[scores < 5]\nkept[:, None] - kept[None]",
 }

@@ -36,6 +36,7 @@ class Guess:
     is_size: bool  # of a tensor; otherwise a value has left the GPU
     is_within_call: bool = False  # it happened in a library, or in a model, that the expression calls
     is_within_model: bool = False
+    is_within_own_model: bool = False  # only torch lies between it and a `forward` of the user's
 
 
 @dataclass(frozen=True)

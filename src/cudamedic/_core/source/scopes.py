@@ -43,7 +43,10 @@ class Scopes:
         return node.attr if isinstance(node, ast.Attribute) else None
 
     def callees(self, call: ast.Call) -> list[Function]:
-        return self._functions.get(name_of(call.func), [])
+        return self.named(name_of(call.func))
+
+    def named(self, name: str) -> list[Function]:
+        return self._functions.get(name, [])
 
 
 def parameters(function: Function) -> list[str]:

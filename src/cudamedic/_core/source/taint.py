@@ -50,15 +50,12 @@ class Taints:
         """`stack` has the user's frames at the moment that is asked about, and `others` more files to follow."""
         self._sources: dict[ast.AST, Taint] = defaultdict(lambda: Taint.NONE)
         self._keeping_state: set[ast.AST] = set()
+        self._own_models: set[ast.AST] = set()
         files = {*others, *(frame.expression.file for frame in stack)}
         for guess in guesses:
             files.add(guess.expression.file)
             for node in expressions.nodes_of(guess.expression):
-                self._sources[node] |= (
-                    Taint.SIZE if guess.is_size else Taint.ALL if guess.is_within_call else Taint.VALUE
-                )
-                if guess.is_within_call and not guess.is_within_model:
-                    self._keeping_state.add(node)
+                self._note_source(node, guess)
         trees = [tree for tree in map(syntax.parse, files) if tree]
         self._scopes = Scopes(trees)
         self._running = {
@@ -71,6 +68,16 @@ class Taints:
             self._pass_down(stack)
             for tree in trees:
                 self._follow(tree.body, None, Taint.NONE, Taint.NONE)
+
+    def _note_source(self, node: ast.AST, guess: Guess) -> None:
+        if guess.is_within_own_model:
+            self._own_models.add(node)
+        elif guess.is_size:
+            self._sources[node] |= Taint.SIZE
+        else:
+            self._sources[node] |= Taint.ALL if guess.is_within_call else Taint.VALUE
+        if guess.is_within_call and not guess.is_within_model:
+            self._keeping_state.add(node)
 
     def of(self, node: ast.AST) -> Taint:
         return self._of(node) & Taint.ALL
@@ -115,7 +122,7 @@ class Taints:
     def _of_call(self, call: ast.Call) -> Taint:
         name, callees = name_of(call.func), self._scopes.callees(call)
         returned = Taint.NONE
-        for callee in callees:
+        for callee in [*callees, *(self._scopes.named("forward") if call in self._own_models else ())]:
             returned |= self._held((callee, "return"))
         if callees and isinstance(call.func, ast.Name):
             return returned

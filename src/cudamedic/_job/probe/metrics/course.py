@@ -1,5 +1,6 @@
 """How much a healthy run would have learnt by now. It goes by counts, so that all ranks agree."""
 
+import ast
 import math
 import sys
 from types import CodeType, FrameType
@@ -8,13 +9,14 @@ from typing import Any
 from torch.optim import Optimizer
 
 from ...._core.patching import before
+from ...._core.source import syntax
 from ...._core.tracebacks import is_ours
 from .. import events, frames
 from ..loops.iterators import Loops
 
 _FIRST_STEPS = 20
 _MOST_STEPS = 1e8
-_STEPS_BETWEEN_LOOKS = 64
+_STEPS_BETWEEN_LOOKS = 256
 
 
 class Course:
@@ -34,7 +36,7 @@ class Course:
 
     def _note_step(self) -> None:
         if self.steps % _STEPS_BETWEEN_LOOKS == 0:
-            self._trainers = {(id(each), each.f_code) for each in frames.upwards(sys._getframe()) if _is_library(each)}
+            self._trainers = {(id(each), each.f_code) for each in _training_frames() if _is_library(each)}
         self.steps += 1
         self.will_train = True
         if (share := self._loops.meter.share_done()) < 1:
@@ -52,6 +54,19 @@ class Course:
             return False
         is_in_trainer = any((id(each), each.f_code) in self._trainers for each in frames.upwards(sys._getframe()))
         return not is_in_trainer and self._loops.meter.share_done() == 1
+
+
+def _training_frames() -> list[FrameType]:
+    """Up to the user's outermost loop, if there is one: what calls that, as Hydra does, trains nothing."""
+    stack = list(frames.upwards(sys._getframe()))
+    own = [position for position, frame in enumerate(stack) if frames.is_users[frame.f_code.co_filename]]
+    looping = [position for position in own if _is_in_loop(stack[position])]
+    return stack[: max(looping or own, default=len(stack))]
+
+
+def _is_in_loop(frame: FrameType) -> bool:
+    blocks = syntax.enclosing(frame.f_code.co_filename, frame.f_lineno)
+    return any(isinstance(block, (ast.For, ast.While)) for block in blocks)
 
 
 def _is_library(frame: FrameType) -> bool:

@@ -42,18 +42,19 @@ def write(destination: Tensor, placeholder: Placeholder, unknowns: Unknowns, fir
     candidates = [parts for parts in _labels_at_hand(unknowns) if sum(map(len, parts)) == shape[0]]
     for parts in candidates:
         label_shape = torch.Size((shape[0], *parts[0].shape[1:]))
-        axes = [axis for axis in (1, len(shape) - 1) if shape[:axis] + shape[axis + 1 :] == label_shape]
+        class_axes = (1, len(shape) - 1) if len(shape) > 1 else ()
+        axes = [axis for axis in class_axes if shape[:axis] + shape[axis + 1 :] == label_shape]
         is_alike = label_shape.numel() == shape.numel() and (placeholder.choices > 1 or placeholder == ORDINARY)
         if not is_alike and not (axes and is_integral(parts[0]) and destination.is_floating_point()):
             continue
         labels = torch.cat([host.lower(part) for part in parts])
         spread = evenly_spread(first, label_shape)
         if placeholder.choices > 1 and is_alike:
-            destination.copy_(_classes(labels, placeholder.choices, spread < accuracy).view(shape))
+            destination.copy_(_classes(labels, placeholder.choices, spread < accuracy).reshape(shape))
         elif is_alike and destination.is_floating_point():
             target = labels.double().nan_to_num().clamp(0, 1)
             target = torch.where(spread < accuracy, target, 1 - target)
-            destination.copy_((0.2 + 0.5 * target + 0.1 * spread).view(shape))
+            destination.copy_((0.2 + 0.5 * target + 0.1 * spread).reshape(shape))
         elif is_alike or (scores := _scores(labels, shape, axes[0], placeholder, spread, accuracy)) is None:
             continue
         else:

@@ -39,7 +39,8 @@ class ImprovingMetrics(Metrics):
         if placeholder.tally:
             return self._tallied(source, placeholder)
         wish = self._wish(source)
-        if wish and wish.is_count and is_integral(source) and source.dtype != torch.bool:
+        is_number = is_integral(source) and source.dtype != torch.bool and not placeholder.choices
+        if wish and wish.is_count and is_number:
             return round(_WHOLE_COUNT * self._level(wish.direction))
         if placeholder != ORDINARY or is_integral(source):
             return placeholder.value

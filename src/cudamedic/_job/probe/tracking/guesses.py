@@ -21,22 +21,24 @@ class Guesses:
     def note(self, *, is_size: bool) -> None:
         """The source shows what one of the user's functions returns to another, but not what a library passes on."""
         is_innermost = is_called_by_library = True
-        is_within_call = is_within_model = False
+        is_within_call = is_within_model = is_past_torch_only = False
         for frame in frames.upwards(sys._getframe(1)):
             code = frame.f_code
             if not frames.is_users[code.co_filename]:
                 is_within_model = is_within_model or frames.runs_forward(frame)
                 if not is_ours(code.co_filename):
                     is_called_by_library = True
+                    is_past_torch_only = is_past_torch_only and frames.is_torch(frame)
                     is_within_call = is_within_call or is_within_model or not frames.is_torch(frame)
                 continue
-            key = id(code), frame.f_lasti, is_size, is_within_call, is_within_model
+            kind = is_size, is_within_call, is_within_model, is_within_model and is_past_torch_only
+            key = id(code), frame.f_lasti, kind
             if is_called_by_library and key not in self._seen:
-                self._seen[key] = Guess(frames.expression_of(frame), is_size, is_within_call, is_within_model)
+                self._seen[key] = Guess(frames.expression_of(frame), *kind)
             if is_innermost:
                 self._lines.add((code.co_filename, frame.f_lineno or code.co_firstlineno, is_size))
             is_innermost = is_called_by_library = False
-            is_within_call = True
+            is_within_call = is_past_torch_only = True
 
     def facts(self) -> dict[str, Any]:
         """Fields of `Process`."""
