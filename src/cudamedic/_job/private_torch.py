@@ -13,9 +13,11 @@ bindings: Any = torch._C  # for those who patch it
 ExceptionWrapper = torch._utils.ExceptionWrapper  # DataParallel's and DataLoader's
 no_torch_function = bindings.DisableTorchFunction  # within it, no subclass or mode of the job's sees our calls
 current_autograd_node = bindings._current_autograd_node
+backward_pass_id: Callable[[], int] = bindings._current_graph_task_id  # -1 outside any
 next_node_number: Callable[[], int] = bindings._autograd._get_sequence_nr  # in the order in which a thread makes them
 is_functorch_wrapper: Callable[[Any], bool] = bindings._functorch.is_functorch_wrapped_tensor
 storage_id: Callable[[torch.Tensor], int] = bindings._storage_address
+storage_start: Callable[[torch.Tensor], int] = bindings._data_address  # raises if the tensor has no storage
 storage_at = bindings._construct_storage_from_data_pointer
 demangle: Callable[[str], str] = bindings._demangle
 # Python's references count as one.
@@ -25,7 +27,12 @@ set_jit_fuser = bindings._jit_set_texpr_fuser_enabled
 
 
 def is_in_backward() -> bool:
-    return bindings._current_graph_task_id() >= 0
+    return backward_pass_id() >= 0
+
+
+def renumber_node(node: Any, number: int) -> None:
+    """Of the nodes that are ready, autograd runs the one with the highest number first."""
+    node._set_sequence_nr(number)
 
 
 def is_tracing() -> bool:
@@ -61,6 +68,10 @@ def architectures() -> tuple[str, ...]:
 
 def memory_stats(cuda_index: int) -> dict[str, Any]:
     return bindings._cuda_memoryStats(cuda_index)
+
+
+def can_skip_history_actions() -> bool:
+    return "skip_actions" in torch.cuda.memory._record_memory_history_impl.__code__.co_varnames
 
 
 def has_context(cuda_index: int) -> bool:

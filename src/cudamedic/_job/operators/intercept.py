@@ -40,22 +40,40 @@ _OVERWRITES = {
     "log_normal",
     "bernoulli",
 }
+_SINGLE = ("Tensor", "Optional[Tensor]")
 _NUMBERS = (bool, int, float, complex)
+# Most values are of these types, and looking a type up is much quicker than `isinstance(value, Tensor)`.
+PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+_NUMBER_TYPES = frozenset(_NUMBERS)
+_ATOMS = frozenset({*_NUMBERS, type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
+_is_tensor = type.__instancecheck__.__get__(Tensor)
+_ONLY_CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+_IRREGULAR_LAUNCHES = {"pow", "searchsorted", "bucketize", "_cudnn_rnn_backward"}
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     found = []
     for value in values:
-        if isinstance(value, Tensor):
+        kind = type(value)
+        if kind in PLAIN_TENSORS:
             found.append(value)
-        elif isinstance(value, (list, tuple)) and value and not isinstance(value[0], _NUMBERS):
-            found += tensors_in(value)
+        elif kind in _ATOMS:
+            continue
+        elif kind is list or isinstance(value, (list, tuple)):
+            if value and type(value[0]) not in _NUMBER_TYPES:
+                found += value if PLAIN_TENSORS.issuperset(map(type, value)) else tensors_in(value)
+        elif isinstance(value, Tensor):
+            found.append(value)
     return found
 
 
 def without(tensors: list[Tensor], others: Sequence[Any]) -> list[Tensor]:
+    if not tensors or not others:
+        return tensors
     excluded = set(map(id, others))
-    return [tensor for tensor in tensors if id(tensor) not in excluded] if excluded else tensors
+    if excluded.isdisjoint(map(id, tensors)):
+        return tensors
+    return [tensor for tensor in tensors if id(tensor) not in excluded]
 
 
 def map_values(function: Callable[[Any], Any], value: Any) -> Any:
@@ -81,6 +99,10 @@ class Operator:
         self._declared_writes = [p.name for p in parameters if p.alias_info and p.alias_info.is_write]
         self.out_names = [p.name for p in parameters if p.is_out]
         self._tensor_positions = [i for i, p in enumerate(parameters) if str(p.type) == "Tensor" and not p.kwarg_only]
+        self._is_flat = all(str(p.type) in _SINGLE and not p.kwarg_only for p in parameters if "Tensor" in str(p.type))
+        self.writes_only_first = self._declared_writes == list(self.positions)[:1] and not self.out_names
+        self.can_write = bool(self._declared_writes) or self.name in _UNDECLARED_WRITES
+        self.can_overwrite = bool(self.out_names or (self.name in _OVERWRITES and self._declared_writes))
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(name)
         self.is_pointwise = torch.Tag.pointwise in self.overload.tags
         self.is_random = "generator" in self.positions or torch.Tag.nondeterministic_seeded in self.overload.tags
@@ -95,33 +117,46 @@ class Operator:
             return args[position]
         return kwargs.get(name, self._defaults.get(name))
 
+    def inputs(self, args: Arguments, kwargs: Keywords) -> list[Tensor]:
+        """All the tensors among its arguments."""
+        return list(filter(_is_tensor, args)) if self._is_flat else tensors_in((*args, *kwargs.values()))
+
     def written(self, args: Arguments, kwargs: Keywords) -> list[Tensor]:
         """The arguments that the operator changes."""
         names = self._declared_writes
         if self.name in _UNDECLARED_WRITES and self.argument("training", args, kwargs) is not False:
             names = [*names, "running_mean", "running_var"]
-        return tensors_in([self.argument(name, args, kwargs) for name in names]) if names else []
+        elif not names:
+            return []
+        elif self.writes_only_first and args:
+            return tensors_in(args[:1])
+        return tensors_in([self.argument(name, args, kwargs) for name in names])
 
     def overwritten(self, args: Arguments, kwargs: Keywords) -> list[Tensor]:
         """The arguments that the operator changes, and does not read."""
         if self.out_names:
             return without(tensors_in([kwargs[name] for name in self.out_names]), tensors_in(args))
-        if self.name in _OVERWRITES and self._declared_writes:
-            return without([args[0]], args[1:])
-        return []
+        return without([args[0]], args[1:]) if self.can_overwrite else []
 
     def wrap_numbers(self, args: Arguments, wrap: Callable[[complex, torch.dtype], Tensor]) -> Arguments:
         """The 2 of `x + 2` reaches Python as a number, and must go back as a tensor that promotes the same way."""
         for position in self._tensor_positions:
-            if position < len(args) and isinstance(number := args[position], _NUMBERS):
-                partner = next((value for value in args if isinstance(value, Tensor)), number)
-                dtype = torch.bool if isinstance(number, bool) else torch.result_type(partner, number)
+            if position < len(args) and type(number := args[position]) in _NUMBER_TYPES:
+                dtype = _promoted(next(filter(_is_tensor, args), number), number)
                 args = (*args[:position], wrap(number, dtype), *args[position + 1 :])
         return args
 
     def launch(self, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
         """Run torch's own CUDA kernel: its checks, its allocations, and a launch that computes nothing."""
-        args = self.wrap_numbers(args, lambda _number, dtype: _one(dtype))
+        for position in self._tensor_positions:
+            if type(args[position]) in _NUMBER_TYPES:
+                args = self.wrap_numbers(args, _any_number)
+                break
+        if self.name in _IRREGULAR_LAUNCHES:
+            return self._launch_irregular(keys, args, kwargs)
+        return self.kernel.call_boxed(keys, *args, **kwargs)
+
+    def _launch_irregular(self, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
         if self.name == "pow" and isinstance(args[0], _NUMBERS):
             # This kernel wraps its base in a GPU tensor of a kind that torch cannot hand to Python.
             base = torch.empty((), dtype=torch.result_type(args[0], args[1]), device=args[1].device)
@@ -134,6 +169,20 @@ class Operator:
             # It would return a list of undefined tensors, which Python cannot hand back to torch.
             args = (*args[:7], torch.empty_like(args[6]), *args[8:])
         return self.kernel.call_boxed(keys, *args, **kwargs)
+
+
+def _promoted(partner: Any, number: complex) -> torch.dtype:
+    if type(number) is bool:
+        return torch.bool
+    if type(partner) in PLAIN_TENSORS and type(number) is not complex:  # `result_type` is slow, and mostly has no work
+        dtype = partner.dtype
+        if dtype.is_floating_point or (dtype is torch.int64 and type(number) is int):
+            return dtype
+    return torch.result_type(partner, number)
+
+
+def _any_number(_number: complex, dtype: torch.dtype) -> Tensor:
+    return _one(dtype)
 
 
 @functools.cache
@@ -170,17 +219,19 @@ class Interceptor:
         dispatch_key = getattr(torch._C.DispatchKey, key)
         kernel = torch._C._dispatch_get_computed_kernel_for_dispatch_key(qualified_name, dispatch_key)
         operator: Operator | None = None  # a job uses a few of the 1,300, so each schema is read on first use
+        takes_keys = key != "CUDA"  # none comes after that one, and handing them to Python takes time
 
         @uncompiled
-        def replacement(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def replacement(*args: Any, **kwargs: Any) -> Any:
             nonlocal operator
             operator = operator or Operator(qualified_name, kernel)
+            keys, args = (args[0], args[1:]) if takes_keys else (_ONLY_CUDA, args)
             return handler(operator, keys, args, kwargs)
 
         namespace = qualified_name.partition("::")[0]
         if namespace not in self._libraries:
             self._libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
-        self._libraries[namespace].impl(qualified_name, key, replacement, True)
+        self._libraries[namespace].impl(qualified_name, key, replacement, takes_keys)
 
 
 def operators_with_kernels(key: str) -> list[str]:

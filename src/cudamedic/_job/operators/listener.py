@@ -11,6 +11,7 @@ from ..._core.errors import ExitCode
 from ..._core.facts.limits import UNCOMPUTED, LimitKind
 from ..._core.hardware.machine import REFUSAL_VARIABLE
 from .assertions import Violation
+from .footprints import Footprint
 from .intercept import Arguments, Keywords, Operator
 
 _SPOIL_RESULTS = (*UNCOMPUTED, LimitKind.CALL, LimitKind.ADDRESS_SPACE)
@@ -35,8 +36,18 @@ class Listener:
         self._reported: set[str] = set()
         self._refusal_file = os.environ.get(REFUSAL_VARIABLE, "")
 
-    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        """An operator has ended. Those that its kernel called in turn are not told."""
+    def ran(
+        self,
+        operator: Operator,
+        args: Arguments,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        footprints: list[Footprint] | None = None,
+    ) -> None:
+        """An operator has ended. Those that its kernel called in turn are not told.
+
+        If it is routine, `footprints` has one for each output. It then selects nothing, and computes no floats.
+        """
 
     def allocated(self, tensor: Tensor) -> None:
         """An empty tensor was made."""

@@ -1,7 +1,9 @@
 """The probe's ear on an executor: it counts each operator, and records the assertions and failures."""
 
 import os
+import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import torch
@@ -13,6 +15,7 @@ from .. import private_torch
 from ..extensions import Executor
 from ..operators import costs
 from ..operators.assertions import Violation
+from ..operators.footprints import Footprint
 from ..operators.intercept import Arguments, Operator
 from ..operators.listener import Listener
 from ..probe import events, frames
@@ -20,7 +23,7 @@ from ..probe.failures.bad_values import Violations
 from ..probe.failures.details import FailureDetails, Gpus
 from ..probe.failures.frame_reader import Inspector
 from ..probe.failures.nonfinite import NonFinites
-from ..probe.loops.batch_shapes import Observations
+from ..probe.loops.batch_shapes import BATCH_NORMS, Observations
 from ..probe.loops.iterators import Loops
 from ..probe.loops.loaders import Loaders
 from ..probe.loops.samples import Samples
@@ -37,7 +40,9 @@ _SECONDS_PER_OPERATOR = 100e-6
 _SECONDS_PER_TENSOR = 4e-6
 # What is uploaded was first made on the CPU, out of our sight: decoded, augmented or drawn at random.
 _UPLOADED_BYTES_PER_SECOND = 4e8
-_OPERATORS_BETWEEN_READINGS = 512
+EVENTS_BETWEEN_READINGS = 512  # operators and allocations
+
+_requires_grad = attrgetter("requires_grad")
 
 
 class RehearsalListener(Listener):
@@ -67,6 +72,11 @@ class RehearsalListener(Listener):
         self.recorders: list[Callable[[Operator, list[Tensor], list[Tensor]], None]] = []
         self.on_large_output: Callable[[Operator, Tensor], None] = lambda _operator, _output: None  # in replay
         self.on_executor: Callable[[], None] = lambda: None  # once there is one, and before anything is followed
+        # For a subclass that follows memory.
+        self._note_allocation: Callable[[Tensor, OperatorContext], None] = lambda *_: None
+        self._note_operator: Callable[..., None] = lambda *_: None
+        self._events = 0  # since the last reading
+        self._used_devices = {-1}  # the CPU, and then each GPU
         self._has_seen_batch = False
         self._counted_seconds = 0.0
         self._first_cpu_step_time = 0.0
@@ -109,14 +119,22 @@ class RehearsalListener(Listener):
         }
 
     def allocated(self, tensor: Tensor) -> None:
-        context = self._activity.context(private_torch.is_in_backward())
+        context = self._activity.context(sys._getframe(2))
         self.origins.note_allocation(tensor, context.line)
         self._note_allocation(tensor, context)
-        self._non_finites.forget(tensor)
-        self._note_use(tensor)
+        if self._non_finites.sources:
+            self._non_finites.forget(tensor)
+        if tensor.get_device() not in self._used_devices:
+            self._note_use(tensor)
+        self._events += 1
+        if self._events >= EVENTS_BETWEEN_READINGS:
+            self._take_stock()
 
     def _note_use(self, tensor: Tensor) -> None:
-        if tensor.is_cuda and tensor.numel() and self._is_first_use(tensor.get_device()):
+        if not tensor.numel():
+            return
+        self._used_devices.add(tensor.get_device())
+        if self._is_first_use(tensor.get_device()):
             self._meter.has_used_gpu = True
             self._recorder.record()
             self._recorder.start_heartbeat()
@@ -124,22 +142,23 @@ class RehearsalListener(Listener):
     def _is_first_use(self, cuda_index: int) -> bool:
         raise NotImplementedError
 
-    def _note_allocation(self, tensor: Tensor, context: OperatorContext) -> None:
-        """For a subclass that follows memory."""
-
-    def _note_operator(
-        self, operator: Operator, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext
+    def ran(
+        self,
+        operator: Operator,
+        args: Arguments,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        footprints: list[Footprint] | None = None,
     ) -> None:
-        """For a subclass that follows memory."""
-
-    def ran(self, operator: Operator, args: Arguments, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        meter = self._meter
+        """Each call that this makes costs a job about a hundredth of its time, so a routine operator is spared most."""
+        meter, name, is_routine = self._meter, operator.name, footprints is not None
         meter.operators += 1
         meter.seconds += _SECONDS_PER_OPERATOR + _SECONDS_PER_TENSOR * len(inputs)
         if outputs:
             meter.elements += outputs[0].numel()
-            self._note_use(outputs[0])  # `torch.load` makes a storage, and no empty tensor
-        if operator.name == "copy" and not inputs[-1].is_cuda and self.executor.unknowns.get(inputs[-1]) is None:
+            if not is_routine and outputs[0].get_device() not in self._used_devices:
+                self._note_use(outputs[0])  # `torch.load` makes a storage, and no empty tensor
+        if name == "copy" and not inputs[-1].is_cuda and self.executor.unknowns.get(inputs[-1]) is None:
             meter.seconds += inputs[-1].nbytes / _UPLOADED_BYTES_PER_SECOND
 
         for record in self.recorders:
@@ -147,31 +166,38 @@ class RehearsalListener(Listener):
         if meter.has_replayed and outputs and outputs[0].nbytes >= costs.MIB:
             self.on_large_output(operator, outputs[0])
 
-        is_in_backward = private_torch.is_in_backward()
-        context, is_dense = self._activity.context(is_in_backward), costs.is_dense_arithmetic(operator)
-        self._note_operator(operator, inputs, outputs, context)
-        self._non_finites.note_operator(operator.name, inputs, outputs, context, is_dense=is_dense)
+        context, is_dense = self._activity.context(sys._getframe(2)), operator.entry.flops is not None
+        self._note_operator(operator, inputs, outputs, footprints, context)
+        if not is_routine or self._non_finites.sources:
+            self._non_finites.note_operator(name, inputs, outputs, context, is_dense=is_dense)
         for listener in self.after_operator:
             listener(operator, outputs, context)
-        if is_in_backward:
-            self._activity.note_backward_operator()
+        if context.phase == "backward":
+            if self._activity.awaiting_backward:
+                self._activity.note_backward_operator()
         else:
-            self.origins.note_operator(operator, inputs, outputs, context.line)
-            is_in_place = bool(inputs and outputs) and outputs[0] is inputs[0]
-            self._graphs.note_operator(operator.name, outputs[0] if is_in_place else None, context)
+            changed = outputs[0] if inputs and outputs and outputs[0] is inputs[0] else None
+            if (
+                not footprints
+                or name == "copy"
+                or not self.origins.note_results(footprints, context.line, changed is not None)
+            ):
+                self.origins.note_operator(operator, inputs, outputs, context.line)
+            self._graphs.note_operator(name, changed, context)
             if is_dense:
                 self._note_arithmetic(inputs, context)
-            elif operator.name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:
+            elif name == "nll_loss_forward" and self._recorder.facts.foreseen_assertion is None:
                 if found := self._violations.foresee(operator, args, self.executor.unknowns):
                     self._recorder.record(foreseen_assertion=found)
-            else:
-                self._observations.note_operator(operator.name, args, inputs, context.line, self.executor.unknowns)
-        if meter.operators % _OPERATORS_BETWEEN_READINGS == 0:
+            elif not is_routine or name in BATCH_NORMS:
+                self._observations.note_operator(name, args, inputs, context.line, self.executor.unknowns)
+        self._events += 1
+        if self._events >= EVENTS_BETWEEN_READINGS:
             self._take_stock()
 
     def _note_arithmetic(self, inputs: list[Tensor], context: OperatorContext) -> None:
         self._meter.arithmetic += 1
-        self._meter.has_new_inference = not (torch.is_grad_enabled() and any(t.requires_grad for t in inputs))
+        self._meter.has_new_inference = not (torch.is_grad_enabled() and any(map(_requires_grad, inputs)))
         if not self._has_seen_batch:
             self._has_seen_batch = True
             self._observations.note_batch()
@@ -187,6 +213,7 @@ class RehearsalListener(Listener):
         return gradients
 
     def _take_stock(self) -> None:
+        self._events = 0
         if budget := self.executor.budget:
             self._meter.seconds += budget.recurring_seconds - self._counted_seconds
             self._counted_seconds = budget.recurring_seconds

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ...private_torch import storage_id
 from .. import host
+from ..footprints import COMMON_FLOATS, Footprint
 from ..intercept import Arguments, Keywords, Operator, map_values
 
 
@@ -53,6 +54,7 @@ _CHOOSES = {"argmax", "argmin", "max", "min"}
 _WHOLE_NUMBERS = {"bernoulli", "ceil", "floor", "poisson", "round", "sign", "trunc"}
 _TESTS_FOR_TROUBLE = {"isnan", "isinf", "isposinf", "isneginf"}
 _ELEMENTWISE = {"eq", "ne", "lt", "le", "gt", "ge", "floor_divide"}  # their in-place forms lack the pointwise tag
+_SPECIAL_FLOATS = {"zero", "fill", "copy", "exp", "sum", "mean", "abs", *_KEEPS_VALUE, *_NORMALISES, *_WHOLE_NUMBERS}
 _ORDERS = {"lt", "le", "gt", "ge"}
 _JOINS_MASKS = {"eq", "ne", "mul", "bitwise_and", "bitwise_or", "logical_and", "logical_or"}
 _MOST_DETECTIONS = 100
@@ -65,6 +67,11 @@ def is_integral(tensor: Tensor) -> bool:
 
 def plain_placeholder(tensor: Tensor) -> Placeholder:
     return FIRST_INDEX if is_integral(tensor) else ORDINARY
+
+
+def gives_ordinary_floats(operator: Operator) -> bool:
+    """Whether `predict` has no rule for this operator's floats."""
+    return operator.name not in _SPECIAL_FLOATS
 
 
 def dropped_placeholder(span: Span) -> Placeholder:
@@ -129,7 +136,19 @@ class Unknowns:
         return self.get(tensor) is None or self.is_known_in_part(tensor)
 
     def among(self, tensors: list[Tensor]) -> bool:
-        return self.any_marked and any(self.get(tensor) is not None and tensor.numel() for tensor in tensors)
+        if self.any_marked:
+            for tensor in tensors:
+                if self.get(tensor) is not None and tensor.numel():
+                    return True
+        return False
+
+    def spoil(self, inputs: list[Tensor]) -> bool:
+        """Whether one of them is unknown in the plain way, so that nothing is known of what is computed from it."""
+        if self._on_gpu and not self.any_dropped:
+            for tensor in inputs:
+                if tensor.is_cuda and storage_id(tensor) in self._on_gpu and tensor.numel():
+                    return True
+        return False
 
     def mark(self, tensor: Tensor, placeholder: Placeholder) -> None:
         self.any_marked = True
@@ -138,6 +157,18 @@ class Unknowns:
             self.mark_storage(storage_id(tensor), placeholder)
         else:
             setattr(tensor.untyped_storage(), _ATTRIBUTE, placeholder)
+
+    def mark_floats(self, footprints: list[Footprint]) -> bool:
+        """The results of a CUDA kernel, as ordinary. Returns false if some are of a type that needs `predict`."""
+        for storage, _, size_bytes, dtype in footprints:
+            if dtype in COMMON_FLOATS:
+                self._on_gpu[storage] = ORDINARY
+            elif size_bytes:
+                return False
+            else:
+                self._on_gpu[storage] = FIRST_INDEX
+            self._known_in_part.discard(storage)
+        return True
 
     def mark_in_part(self, tensor: Tensor, placeholder: Placeholder) -> None:
         self.mark(tensor, placeholder._replace(certain=False) if placeholder.certain else placeholder)

@@ -11,10 +11,17 @@ from .. import assertions, costs, host
 from ..intercept import Arguments, Keywords, Operator
 from ..listener import Listener
 from . import spans
-from .placeholders import ORDINARY, Placeholder, Span, Unknowns, dropped_placeholder, is_integral
+from .placeholders import ORDINARY, Placeholder, Span, Unknowns, dropped_placeholder, gives_ordinary_floats, is_integral
 from .weights import is_large_weight
 
 _LAZY_COPY_BYTES = 4 * costs.MIB
+_UNSCALES = "_amp_foreach_non_finite_check_and_unscale"
+
+
+def is_ordinary(operator: Operator) -> bool:
+    """Whether it checks no value, and `skip` would mark its floats as ordinary once an input is unknown. Most are."""
+    is_special = operator.entry.assertions or operator.entry.moves_elements or operator.can_overwrite
+    return not is_special and operator.name != _UNSCALES and gives_ordinary_floats(operator)
 
 
 class Skipper:
@@ -26,7 +33,7 @@ class Skipper:
         self._listener.skipped()
         if sampler := self._listener.sampler:
             sampler.before_skipping(operator, args, kwargs, outputs)
-        if operator.name == "_amp_foreach_non_finite_check_and_unscale":
+        if operator.name == _UNSCALES:
             outputs = args[0]  # `found_inf` keeps its 0, so that GradScaler takes the step
         placeholders = [self._unknowns.predict(operator, args, kwargs, output) for output in outputs]
         if self._unknowns.any_dropped:

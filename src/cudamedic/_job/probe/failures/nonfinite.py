@@ -7,6 +7,7 @@ Blind spot: values that were skipped, and arithmetic on the CPU.
 """
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -58,7 +59,7 @@ class NonFinites:
         self._origins = origins
         self._graphs = graphs
         self._context = context
-        self._sources: dict[int, NonFinite] = {}  # by storage address, which the next operator to write it resets
+        self.sources: dict[int, NonFinite] = {}  # by storage address, which the next operator to write it resets
         self._written_out: dict[tuple[Any, ...], NonFinite] = {}  # masks recur in every layer, and describing is slow
         self._losses: deque[float] = deque(maxlen=_LOSSES_TO_SHOW)
         self._bad_losses: list[tuple[NonFinite, StackContext]] = []
@@ -77,17 +78,17 @@ class NonFinites:
     def stop(self) -> None:
         """A placeholder has reached the job's Python code, so what it computes from now on may be anything."""
         self.is_watching = False
-        self._sources.clear()
+        self.sources.clear()
 
     def source_of(self, tensor: Tensor) -> NonFinite | None:
-        return self._sources.get(storage_id(tensor)) if is_plain(tensor) and tensor.is_cuda else None
+        return self.sources.get(storage_id(tensor)) if is_plain(tensor) and tensor.is_cuda else None
 
     def forget(self, tensor: Tensor) -> None:
-        self._sources.pop(storage_id(tensor), None)
+        self.sources.pop(storage_id(tensor), None)
 
     def adopt(self, tensor: Tensor, source: NonFinite, *, read_at: Line | None = None) -> None:
         """A value that was traced elsewhere. A test of one is as good as a reading."""
-        self._sources[storage_id(tensor)] = source
+        self.sources[storage_id(tensor)] = source
         if tensor.dtype == torch.bool:
             self.last_read, self.last_read_line = source, read_at
 
@@ -96,17 +97,18 @@ class NonFinites:
         self._record("loss", source, self._context())
 
     def _is_real(self, tensor: Tensor) -> bool:
-        is_float = is_plain(tensor) and tensor.is_floating_point() and tensor.itemsize > 1
+        if not is_plain(tensor) or self._unknowns.get(tensor) is not None:
+            return False
+        is_float = tensor.is_floating_point() and tensor.itemsize > 1
         # FSDP frees the storage under a tensor that it keeps.
-        is_real = is_float and address_of(tensor) != 0 and self._unknowns.get(tensor) is None
-        return is_real and not self.is_deferred(tensor)
+        return is_float and address_of(tensor) != 0 and not self.is_deferred(tensor)
 
     def note_operator(
         self, name: str, inputs: list[Tensor], outputs: list[Tensor], context: OperatorContext, *, is_dense: bool
     ) -> None:
         if not self.is_watching or context.phase == "optimizer":
             return
-        inherited = [source for tensor in inputs if (source := self.source_of(tensor))] if self._sources else []
+        inherited = [source for tensor in inputs if (source := self.source_of(tensor))] if self.sources else []
         if inherited and not any(output.is_cuda and output.is_floating_point() for output in outputs):
             self.last_read, self.last_read_line = inherited[0], context.line
         for output in outputs[:1] if context.phase != "backward" else outputs:
@@ -118,11 +120,11 @@ class NonFinites:
                 key = name, value, context.line
                 source = passed_on or self._written_out.get(key)
                 source = source or self.describe(name, value, inputs, output, context, next(iter(inherited), None))
-                self._sources[storage_id(output)] = source
+                self.sources[storage_id(output)] = source
                 if not passed_on and name in _WRITES_OUT:
                     self._written_out[key] = source
                 continue
-            if self._sources and is_plain(output) and output._base is None:
+            if self.sources and is_plain(output) and output._base is None:
                 self.forget(output)
 
     def describe(
@@ -191,7 +193,7 @@ class NonFinites:
             return
         gradient = spoilt.grad if spoilt.grad is not None and self._is_real(spoilt.grad) else None
         source = self.source_of(gradient) if gradient is not None and trouble(gradient) else None
-        context = self._activity.context(is_in_backward=False)._replace(phase="optimizer")
+        context = self._activity.context(sys._getframe())._replace(phase="optimizer")
         self._record("weights", source or self.describe("optimizer", "nan", [], spoilt, context, None), self._context())
 
     def _record(self, what: str, source: NonFinite, context: StackContext) -> None:

@@ -13,8 +13,11 @@ from ...operators.intercept import Arguments, tensors_in
 from ...operators.skipping.placeholders import Unknowns
 from .. import frames
 from ..tracking.guesses import Guesses
+from ..tracking.parameters import parameters_of
 from ..tracking.tensor_origins import Line, Origins
 from .loaders import Loaders
+
+BATCH_NORMS = ("cudnn_batch_norm", "native_batch_norm")
 
 
 class Observations:
@@ -41,9 +44,10 @@ class Observations:
     def note_operator(
         self, name: str, args: Arguments, inputs: list[Tensor], line: Line | None, unknowns: Unknowns
     ) -> None:
-        if name in ("cudnn_batch_norm", "native_batch_norm") and args[5] and len(args[0]) > self._batch_norm[0]:
+        if name in BATCH_NORMS:
+            is_larger = args[5] and args[0].shape[0] > self._batch_norm[0]
             # Instance norm uses the same kernel, on a batch that it has reshaped to one.
-            if any(runs(frame, nn.functional.batch_norm) for frame in frames.upwards(sys._getframe())):
+            if is_larger and any(runs(frame, nn.functional.batch_norm) for frame in frames.upwards(sys._getframe())):
                 self._batch_norm = len(args[0]), line
         elif line and _sizes_by_skipped_values(name, inputs, unknowns):
             self.guesses.note(is_size=True)
@@ -64,7 +68,7 @@ class Observations:
             self.batch = Batch(tuple(batch.shape), is_sequence, size, syntax.place_at(line))
             if is_sequence or size is not None:
                 self._note_length(batch, size)
-        trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+        trained = sum(weight.numel() for weight in parameters_of(model) if weight.requires_grad)
         if id(model) != self._model_id:
             self._model_id, self.trained_weights = id(model), []
         if self.trained_weights[-1:] != [trained]:

@@ -1,6 +1,7 @@
 """Remembers enough of how autograd's graphs were made to say why a backward pass fails."""
 
 import bisect
+import functools
 import heapq
 import itertools
 import re
@@ -47,6 +48,11 @@ def nodes_behind(tensors: Iterable[Tensor], *, oldest_first: bool) -> Iterator[A
         following = [earlier for earlier, _ in node.next_functions]
 
 
+def _has_version(weight: Tensor) -> bool:
+    return is_plain(weight) and not weight.is_inference()
+
+
+@functools.cache
 def _maker(node_name: str) -> str:
     return node_name.partition("Backward")[0].removesuffix("NoneType").lower()
 
@@ -80,27 +86,31 @@ class Graphs:
         return gradients
 
     def note_operator(self, name: str, changed: Tensor | None, context: OperatorContext) -> None:
-        lines, number = (context.line, context.site.line if context.site else None), next_node_number()
+        number = next_node_number()
         if number > self._next_number:  # this operator made a node, so the views before it are taken as its line's
+            lines = context.line, context.site.line if context.site else None
             if not self._lines or self._lines[-1][1:] != lines:
                 self._lines.append((self._next_number, *lines))
             self._next_number = number
-        if changed is not None and context.phase != "optimizer":
+        if changed is not None and context.phase != "optimizer" and not changed.is_inference():
             self._note_change(changed, context.line, f"{name}_")
 
     def _note_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         line = frames.user_line(sys._getframe())
-        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        # Most are alike in all that is noted.
+        alike = {
+            (weight.numel(), weight._version, id(weight._base)): weight for weight in filter(_has_version, weights)
+        }
+        for weight in alike.values():
             self._note_change(weight, line, "optimizer")
 
     def _note_change(self, tensor: Tensor, line: Line | None, how: str) -> None:
-        if not is_plain(tensor) or tensor.is_inference():
-            return
         if len(self._changes) > _MAX_CHANGES:
             self._changes = dict(itertools.islice(self._changes.items(), _MAX_CHANGES // 2, None))
         base = tensor if tensor._base is None else tensor._base
-        key = base.numel(), tensor._version
-        self._changes[key] = self._changes[(*key, _maker(type(base.grad_fn).__name__))] = line, how
+        size, version, maker = base.numel(), tensor._version, _maker(type(base.grad_fn).__name__)
+        self._changes[size, version] = self._changes[size, version, maker] = line, how
 
     def lines_of(self, node: Any) -> tuple[Line | None, Line | None]:
         """The line that made a node, and the one that called the model then."""
