@@ -28,6 +28,8 @@ from ..probe.loops.iterators import Loops
 from ..probe.loops.loaders import Loaders
 from ..probe.loops.samples import Samples
 from ..probe.memory.out_of_memory import OomHandler
+from ..probe.metrics.course import Course
+from ..probe.metrics.readings import ImprovingMetrics
 from ..probe.recorder import Recorder, flush_output
 from ..probe.tracking import module_names
 from ..probe.tracking.autograd import Graphs
@@ -56,6 +58,7 @@ class RehearsalListener(Listener):
         self._meter = meter = loops.meter
         self._gpus = gpus
         self.origins = Origins()
+        self._course = Course(loops)
         self._samples = Samples(self.origins)
         self.loaders = Loaders(meter, loops, self.origins, self._samples)
         self._observations = Observations(self.origins, self.loaders)
@@ -64,6 +67,7 @@ class RehearsalListener(Listener):
         self._non_finites = NonFinites(recorder, self.origins, self._graphs, lambda: self._inspector().context())
         self._violations = Violations(self._inspector, self.loaders, self._samples, self._non_finites)
         self._shortage: OomHandler | None = None
+        self.after_operator: list[Callable[[Operator, list[Tensor], OperatorContext], None]] = []
         # For replay. Each gets every operator with its inputs and outputs, while it is in the list.
         self.recorders: list[Callable[[Operator, list[Tensor], list[Tensor]], None]] = []
         self.on_large_output: Callable[[Operator, Tensor], None] = lambda _operator, _output: None  # in replay
@@ -83,6 +87,8 @@ class RehearsalListener(Listener):
         self._activity.install()
         self._graphs.install()
         self._non_finites.install(self._activity, self.executor.unknowns)
+        self._course.install()
+        self.executor.unknowns.metrics = ImprovingMetrics(self._course, self.executor.unknowns, self.origins)
         module_names.note_where_layers_are_made()
         self._recorder.collectors.append(self._collect)
         events.backward.around(self._count_step)
@@ -164,6 +170,8 @@ class RehearsalListener(Listener):
         self._note_operator(operator, inputs, outputs, footprints, context)
         if not is_routine or self._non_finites.sources:
             self._non_finites.note_operator(name, inputs, outputs, context, is_dense=is_dense)
+        for listener in self.after_operator:
+            listener(operator, outputs, context)
         if context.phase == "backward":
             if self._activity.awaiting_backward:
                 self._activity.note_backward_operator()
@@ -221,8 +229,10 @@ class RehearsalListener(Listener):
 
     def read_unknown(self) -> None:
         self._non_finites.stop()
-        self._observations.note_placeholder_read()
         self._meter.placeholder_reads += 1
+
+    def read_guess(self) -> None:
+        self._observations.guesses.note(is_size=False)
 
     def met_limit(self, kind: LimitKind, name: str) -> None:
         self._recorder.record_limit(kind, name)

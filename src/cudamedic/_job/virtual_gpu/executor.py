@@ -185,7 +185,7 @@ class GpuExecutor:
             written = footprints if is_in_place else list(map(footprint, operator.written(args, kwargs)))
             self.allocations.note_data(map(storage_of, written))
             changed = fresh + written
-        if not (self._has_skipped and self.unknowns.mark_floats(changed)):
+        if self.listener.sampler or not (self._has_skipped and self.unknowns.mark_floats(changed)):
             self._has_skipped = True
             self._skipper.skip(operator, args, kwargs, without(outputs, inputs) + operator.written(args, kwargs))
         return result, outputs, footprints

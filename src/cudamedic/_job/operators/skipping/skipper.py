@@ -1,5 +1,6 @@
 """What takes the place of values that were not computed: in an operator's results, on the host, and in assertions."""
 
+import dataclasses
 from typing import Any
 
 import torch
@@ -30,6 +31,8 @@ class Skipper:
 
     def skip(self, operator: Operator, args: Arguments, kwargs: Keywords, outputs: list[Tensor]) -> None:
         self._listener.skipped()
+        if sampler := self._listener.sampler:
+            sampler.before_skipping(operator, args, kwargs, outputs)
         if operator.name == _UNSCALES:
             outputs = args[0]  # `found_inf` keeps its 0, so that GradScaler takes the step
         placeholders = [self._unknowns.predict(operator, args, kwargs, output) for output in outputs]
@@ -65,6 +68,8 @@ class Skipper:
 
     def _note_reading(self, tensors: list[Tensor]) -> None:
         self._listener.read_unknown()
+        if any(not mark.certain for mark in map(self._unknowns.get, tensors) if mark):
+            self._listener.read_guess()
         for tensor in tensors:
             # `torch.save` takes a storage as bare bytes, and the archive keeps its mark.
             is_being_saved = tensor.dtype == torch.uint8 and tensor.dim() == 1 and tensor.nbytes >= costs.MIB
@@ -79,7 +84,7 @@ class Skipper:
             elif destination.nbytes >= _LAZY_COPY_BYTES and host.can_zero_lazily(destination):
                 host.zero_lazily(destination)
             else:
-                self._unknowns.write_out(destination, placeholder)
+                self._unknowns.write_out(destination, source, placeholder)
         if host.covers_storage(destination):
             self._unknowns.mark(destination, placeholder)
 
@@ -96,6 +101,8 @@ class Skipper:
             self._note_reading(inputs)
             if operator.name == "equal":
                 return args[0].shape == args[1].shape
+            with host.plain_dispatch():
+                return self._unknowns.read(args[0])
         with host.plain_dispatch():
             return operator.overload(*map(self._unknowns.stand_in, args))
 
@@ -109,11 +116,18 @@ class Skipper:
                 continue
             if is_unknown and rule.kind == "label":
                 self._listener.met_limit(LimitKind.LABELS, operator.name)
+            if is_unknown and rule.kind == "probability" and (violation := self._check_samples(rule)):
+                return violation
             # A placeholder is in any range, but says nothing of its neighbours.
             is_checked = not is_unknown or (self._unknowns.is_known_in_part(rule.values) and not rule.derive)
             if is_checked and (violation := assertions.check(rule)):
                 return violation
         return None
+
+    def _check_samples(self, rule: assertions.Rule) -> assertions.Violation | None:
+        sampler = self._listener.sampler
+        first = sampler.rows_of(rule.values) if sampler and not rule.derive else None
+        return None if first is None else assertions.check(dataclasses.replace(rule, values=first))
 
     def _check_span(self, operator: Operator, rule: assertions.Rule, span: Span) -> assertions.Violation | None:
         is_within = rule.low <= span.low and span.high <= rule.high
