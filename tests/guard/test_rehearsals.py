@@ -155,7 +155,7 @@ def test_rows_that_a_jump_left_out_are_not_kept(work, variables):
     (work / "submission.csv").write_text("real")
     done = rehearse(work, PREDICT.format(count=10**7), "--keep-writes", "--time-limit", 60, env=variables).passed()
     assert (work / "submission.csv").read_text() == "real"
-    assert "train.py:9" in done.notes
+    assert "train.py:10 were jumped over" in done.notes
     [copy] = Path(variables["XDG_CACHE_HOME"]).rglob("submission.csv")
     assert str(copy.parent) in done.notes
 

@@ -22,6 +22,7 @@ storage_at = bindings._construct_storage_from_data_pointer
 demangle: Callable[[str], str] = bindings._demangle
 # Python's references count as one.
 use_count: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # type: ignore[attr-defined]
+add_to_each = torch._foreach_add_
 flatten = torch.utils._pytree.tree_flatten
 set_jit_fuser = bindings._jit_set_texpr_fuser_enabled
 

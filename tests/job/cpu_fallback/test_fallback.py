@@ -42,7 +42,7 @@ def test_the_sound_job_is_sound_on_virtual_gpus():
     assert_lines_held(cudamedic("emulate", "--gpu", "2xt4", "--", sys.executable, JOBS / "calls.py").stdout)
 
 
-def test_a_large_job_is_cut_and_skipped_and_its_last_label_is_found(rehearse_on_cpu, tmp_path):
+def test_a_large_job_is_replayed_and_its_last_label_is_found(rehearse_on_cpu, tmp_path):
     source = """
         import resource
         model = nn.Sequential(nn.Conv2d(3, 512, 7), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)).cuda()

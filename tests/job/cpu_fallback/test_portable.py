@@ -100,7 +100,7 @@ def test_the_job_side_starts_without_posix(tmp_path, without_libraries):
         from cudamedic._guard import job
         from cudamedic._guard.portable import hooks
         from cudamedic._job.rehearse import install
-        install.install(json.dumps(dict(folder=".", skips_heavy_values=True, cuts_loops=True)))
+        install.install(json.dumps(dict(folder=".", skips_heavy_values=True, fast_forwards=True)))
         1 / 0
     """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=without_libraries, capture_output=True)

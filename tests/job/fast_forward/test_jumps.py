@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 import pytest
+from job.virtual_gpu.distributed.launching import on_ranks
 from long_jobs import SETUP, long_job, steps_of
 from product import COMMAND, ENVIRONMENT, write
 
@@ -189,3 +190,38 @@ def test_a_list_of_the_best_few_stands_in_the_way_only_until_it_is_full(tmp_path
                 best = sorted([*best, i])
     """
     assert steps_of(in_a_hurry(tmp_path, source).passed())["jumped"] > 0
+
+
+WRAPPERS = ["DistributedDataParallel(model)", "torch.distributed.fsdp.fully_shard(model)"]
+
+
+@pytest.mark.parametrize("wrapped", WRAPPERS)
+def test_ranks_jump_together(tmp_path, wrapped):
+    body = f"""
+        import torch.distributed.fsdp
+        torch.empty(400_000_000).cuda()
+        model = nn.Sequential(nn.Linear(8, 256), nn.ReLU(), nn.Linear(256, 4)).cuda()
+        model = {wrapped}
+        optimizer = torch.optim.AdamW(model.parameters())
+        for step in range(10**6):
+            optimizer.zero_grad()
+            loss = model(torch.randn(32 + 32 * (step == 300_000 * (rank + 1)), 8).cuda()).mean()
+            loss.backward()
+            optimizer.step()
+            if step % 100_000 == 0:
+                dist.all_reduce(loss.detach())
+        dist.barrier()
+        """
+    steps = steps_of(on_ranks(tmp_path, body, "--time-limit", 90).passed())
+    assert (steps["total"], steps["jumped"] > 990_000) == (10**6, True)
+
+
+def test_generation_is_followed_to_its_last_token(tmp_path):
+    source = """
+        from transformers import GPT2Config, GPT2LMHeadModel
+        config = GPT2Config(n_positions=300, n_embd=64, n_layer=2, n_head=2, vocab_size=1000, eos_token_id=999)
+        ids = torch.ones(1, 10, dtype=torch.long).cuda()
+        print(GPT2LMHeadModel(config).cuda().eval().generate(ids, max_new_tokens={count}).shape[1])
+    """
+    assert long_job(tmp_path, source.format(count=280)).passed().printed == ["290"]
+    long_job(tmp_path, source.format(count=310)).failed("index-out-of-range", says=["300"])

@@ -22,7 +22,7 @@ def cell_and_line(place):
     return Path(place["file"]).name, place["cell"], place["line"]
 
 
-def test_a_fault_is_placed_by_cell_and_line_after_a_cut_loop(tmp_path):
+def test_a_fault_is_placed_by_cell_and_line_after_a_jump(tmp_path):
     rehearsal = rehearse(
         tmp_path,
         "%pip install -q --no-index absent-package\n!touch made.txt\nimport torch\nfrom torch import nn",
@@ -39,7 +39,7 @@ def test_a_fault_is_placed_by_cell_and_line_after_a_cut_loop(tmp_path):
     finding = rehearsal.failed("device-mismatch", says=["reached from notes/a.ipynb cell 8 line 2"])
     assert cell_and_line(finding["location"]) == ("a.ipynb", 7, 2)
     assert cell_and_line(finding["origin"]) == ("a.ipynb", 5, 2)
-    assert "the rest of the loop at notes/a.ipynb cell 6 line 2" in rehearsal.not_checked
+    assert "iterations of the loop at notes/a.ipynb cell 6 line 2" in rehearsal.not_checked
     assert "`pip install -q --no-index absent-package` at notes/a.ipynb cell 1 line 1" in rehearsal.not_checked
     shown = (
         'at notes/a.ipynb cell 7 line 2 (under "Data <b>", starts with `def weigh(y):`)\n      2 | return y * weights'

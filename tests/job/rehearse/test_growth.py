@@ -155,9 +155,11 @@ def test_what_is_kept_once_an_epoch_is_not_taken_for_a_leak_in_every_step(tmp_pa
 
 def test_a_job_that_halves_its_batch_until_it_fits_is_not_tight(tmp_path):
     source = f"""{MODEL}
+def step(share):
+    model(x.repeat(share, 1)).mean().backward()
 for share in (16, 8, 1):
     try:
-        model(x.repeat(share, 1)).mean().backward()
+        step(share)
         break
     except torch.OutOfMemoryError:
         continue

@@ -114,10 +114,12 @@ def test_a_peak_that_quick_trials_miss_is_caught_by_the_confirmation(tmp_path):
     write(tmp_path / "train.py", """
     size = 10
     weight = torch.ones(1, device="cuda", requires_grad=True)
-    for scale in [1] * 30 + [2] + [1] * 5:
-        torch.zeros(1 << 20).cuda()  # enough work for a quick trial to end the loop
+    optimizer = torch.optim.SGD([weight])
+    for scale in [1] * 120 + [2] + [1] * 5:
+        torch.empty(1 << 23).cuda()  # enough work for a quick trial to end the loop
         torch.empty(scale * size << 20, dtype=torch.uint8, device="cuda")
         weight.sum().backward()
+        optimizer.step()
     """)  # fmt: skip
     report, done = fit(tmp_path, "--no-remedies", "--vary", "size=1:1000", "train.py")
     assert "in full: does not fit" in done.stderr

@@ -19,7 +19,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Expression:
+class RunningExpression:
     """What a frame was evaluating. Its ends are each a line and a column, or empty where Python does not tell."""
 
     file: str
@@ -32,7 +32,7 @@ class Expression:
 class Guess:
     """An expression of the user's whose result owes something to a placeholder."""
 
-    expression: Expression
+    expression: RunningExpression
     is_size: bool  # of a tensor; otherwise a value has left the GPU
     is_within_call: bool = False  # it happened in a library, or in a model, that the expression calls
     is_within_model: bool = False
@@ -40,10 +40,10 @@ class Guess:
 
 
 @dataclass(frozen=True)
-class Frame:
+class TracedFrame:
     """One of the user's in a traceback, or the innermost of all."""
 
-    expression: Expression
+    expression: RunningExpression
     is_users: bool = True
     handed: tuple[str, ...] = ()  # the parameters in which a library has given it numbers that lie on the host
 

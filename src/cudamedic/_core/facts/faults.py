@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .context import Frame, Holder, Module, Place, StackContext, Tensor
+from .context import Holder, Module, Place, StackContext, Tensor, TracedFrame
 from .memory import OutOfMemory
 
 
@@ -83,7 +83,7 @@ class Failure:
     message: str
     context: StackContext
     time: float = 0.0
-    frames: tuple[Frame, ...] = ()  # outermost first
+    frames: tuple[TracedFrame, ...] = ()  # outermost first
     is_in_loader: bool = False
     operator: str = ""
     tensors: tuple[Tensor, ...] = ()

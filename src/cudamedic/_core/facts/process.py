@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .context import Frame, Guess, Place
+from .context import Guess, Place, TracedFrame
 from .faults import Assertion, Corruption, Failure
 from .fix_trace import FixTrace
 from .limits import Limit
@@ -36,7 +36,7 @@ class Process:
     gpus: tuple[GpuUse, ...] = ()
     needs: tuple[GpuUse, ...] = ()  # with the capacity lifted, after running out of memory
     needs_are_complete: bool = False
-    exit_frames: tuple[Frame, ...] = ()  # if it left by `sys.exit(0)`
+    exit_frames: tuple[TracedFrame, ...] = ()  # if it left by `sys.exit(0)`
     failure: Failure | None = None
     assertion: Assertion | None = None
     foreseen_assertion: Assertion | None = None

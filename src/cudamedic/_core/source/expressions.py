@@ -3,14 +3,14 @@
 import ast
 import re
 
-from ..facts.context import Expression
+from ..facts.context import RunningExpression
 from . import syntax
 from .variables import name_of
 
 RECORD = re.compile(r"(?i)best|lowest|highest|(^|_)(min|max)_|_(min|max)$")  # in the name of the best value so far
 
 
-def nodes_of(expression: Expression) -> list[ast.AST]:
+def nodes_of(expression: RunningExpression) -> list[ast.AST]:
     """The one node, or else all the expressions of its statement: Python 3.10 knows only the line."""
     statements = syntax.enclosing(expression.file, expression.line)[-1:]
     nodes = [node for each in statements for node in syntax.own_expressions(each) if isinstance(node, ast.expr)]

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from ..facts.context import Frame, Guess
+from ..facts.context import Guess, TracedFrame
 from . import expressions, syntax
 from .scopes import Function, Scopes, parameters
 from .variables import ADDERS, name_of
@@ -46,7 +46,7 @@ def tests_health(test: ast.AST) -> bool:
 
 
 class Taints:
-    def __init__(self, guesses: Iterable[Guess], stack: Sequence[Frame], others: Iterable[str] = ()) -> None:
+    def __init__(self, guesses: Iterable[Guess], stack: Sequence[TracedFrame], others: Iterable[str] = ()) -> None:
         """`stack` has the user's frames at the moment that is asked about, and `others` more files to follow."""
         self._sources: dict[ast.AST, Taint] = defaultdict(lambda: Taint.NONE)
         self._keeping_state: set[ast.AST] = set()
@@ -144,7 +144,7 @@ class Taints:
         if taint and variable is not None:
             self._variables[variable] = self._held(variable) | taint
 
-    def _pass_down(self, stack: Sequence[Frame]) -> None:
+    def _pass_down(self, stack: Sequence[TracedFrame]) -> None:
         """The traceback shows the calls that no name does, such as that of a module's `forward`."""
         for caller, frame in itertools.pairwise(stack):
             blocks = syntax.enclosing(frame.expression.file, frame.expression.line)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..._core.facts import Assertion, Failure, OutOfMemory, Place
-from ..._core.facts.context import Expression, Frame, Guess
+from ..._core.facts.context import Guess, RunningExpression, TracedFrame
 from ..._core.source import expressions, syntax
 from ..._core.source.taint import Taint, Taints, leaves, tests_health
 from ..._core.source.variables import name_of
@@ -40,7 +40,7 @@ def led_to_failure(guesses: Sequence[Guess], failure: Failure, *, is_about_sizes
     running = [frame.expression for frame in stack]
     is_in_call = [guess.is_within_call and guess.expression in running for guess in guesses]
     if not any(is_in_call):
-        stack = [Frame(frame.expression) for frame in stack]  # what a library has handed down is real
+        stack = [TracedFrame(frame.expression) for frame in stack]  # what a library has handed down is real
     within = [each for each, is_in in zip(guesses, is_in_call, strict=True) if is_in and each.expression == running[-1]]
     if any(_may_reach(guess, failure, is_about_sizes) for guess in within):
         return True
@@ -65,7 +65,7 @@ def _may_reach(guess: Guess, failure: Failure, is_about_sizes: bool) -> bool:
     return guess.is_size or not (is_about_sizes or _checks_size(innermost.expression))
 
 
-def _checks_size(raising: Expression) -> bool:
+def _checks_size(raising: RunningExpression) -> bool:
     blocks = syntax.enclosing(raising.file, raising.line)
     checks = [block for block in blocks[-2:] if isinstance(block, (ast.If, ast.Assert))]
     if not checks or not isinstance(blocks[-1], (ast.Raise, ast.Assert)):
@@ -74,7 +74,7 @@ def _checks_size(raising: Expression) -> bool:
     return bool(comparisons) and all(_ASKS_SIZE.search(ast.unparse(node)) for node in comparisons)
 
 
-def _optional_branches(expression: Expression) -> Iterator[ast.If]:
+def _optional_branches(expression: RunningExpression) -> Iterator[ast.If]:
     """Those around it, but for what any run takes: it is healthy, and it has a first best value."""
     blocks = syntax.enclosing(expression.file, expression.line)
     for block, inner in itertools.pairwise(blocks):
@@ -84,7 +84,7 @@ def _optional_branches(expression: Expression) -> Iterator[ast.If]:
                 yield block
 
 
-def led_to_exit(guesses: Sequence[Guess], stack: Sequence[Frame]) -> bool:
+def led_to_exit(guesses: Sequence[Guess], stack: Sequence[TracedFrame]) -> bool:
     """Whether a job that has exited with code 0 might have gone on."""
     stack = [frame for frame in stack if frame.is_users]
     if not guesses or not stack:
@@ -170,7 +170,7 @@ def _taints_at(guesses: Sequence[Guess], stack: Sequence[Place], others: Sequenc
         for each in guesses
         if not each.is_within_call or (each.expression.file, each.expression.line) not in running
     )
-    frames = [Frame(Expression(place.file, place.line)) for place in stack]
+    frames = [TracedFrame(RunningExpression(place.file, place.line)) for place in stack]
     return Taints(ended, frames, (place.file for place in others))
 
 

@@ -18,8 +18,8 @@ from ..probe.progress import StepCounter
 from ..probe.recorder import Recorder
 from .jump.counters import is_tracked
 from .jump.jumper import Jumper, Jumps
-from .jump.tracker import Job
-from .replay.batches import Batches
+from .jump.tracker import Gauges
+from .replay.batches import BatchReuse
 from .replay.calls import Replayer
 from .replay.deferred_memory import DeferredMemory
 from .replay.gear import Gear
@@ -44,9 +44,9 @@ class FastForward:
         self._deferred = DeferredMemory(self._allocated_bytes)
         self.gear: Gear | None = None
         self.replayer: Replayer | None = None
-        job = Job(meter, loaders, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
+        job = Gauges(meter, loaders, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self._is_warm)
-        self._batches = Batches(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)
+        self._batches = BatchReuse(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)
         self._gpus: list[int] = []
         self._optimizer_steps_before = 0
 

@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from ..._core.facts import Place
-from ..._core.facts.context import Expression
+from ..._core.facts.context import RunningExpression
 from ..._core.source import syntax
 from ..._core.tracebacks import is_ours, runs_library
 
@@ -25,7 +25,9 @@ class _UserFiles(dict[str, bool]):
 
 
 is_users = _UserFiles()
-_expressions: dict[tuple[int, int], tuple[Expression, CodeType]] = {}  # the code is kept, so that its id stays its own
+_expressions: dict[
+    tuple[int, int], tuple[RunningExpression, CodeType]
+] = {}  # the code is kept, so that its id stays its own
 
 
 def package(frame: FrameType) -> str:
@@ -47,20 +49,20 @@ def outside_torch(frame: FrameType) -> Iterator[FrameType]:
     return (each for each in upwards(frame) if not is_torch(each) and not is_ours(each.f_code.co_filename))
 
 
-def expression_of(frame: FrameType) -> Expression:
+def expression_of(frame: FrameType) -> RunningExpression:
     code, instruction = frame.f_code, frame.f_lasti
     if (found := _expressions.get((id(code), instruction))) is None:
         found = _expressions[id(code), instruction] = expression_at(code, instruction, frame.f_lineno), code
     return found[0]
 
 
-def expression_at(code: CodeType, instruction: int, line: int | None) -> Expression:
+def expression_at(code: CodeType, instruction: int, line: int | None) -> RunningExpression:
     file = code.co_filename
     positions = itertools.islice(getattr(code, "co_positions", tuple)(), max(instruction, 0) // 2, None)
     first_line, last_line, first_column, last_column = next(positions, (None,) * 4)
     if first_line is None or last_line is None or first_column is None or last_column is None:
-        return Expression(file, line or code.co_firstlineno)
-    return Expression(file, line or first_line, (first_line, first_column), (last_line, last_column))
+        return RunningExpression(file, line or code.co_firstlineno)
+    return RunningExpression(file, line or first_line, (first_line, first_column), (last_line, last_column))
 
 
 def main_frame() -> FrameType | None:

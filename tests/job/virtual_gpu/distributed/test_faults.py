@@ -73,7 +73,7 @@ def test_a_rank_that_the_rehearsal_stops_is_not_missed(tmp_path):
                 next(iter(DataLoader(range(5000), 5000))).cuda()
         dist.all_reduce(torch.ones(1).cuda())
         """
-    assert "`while True`" in on_ranks(tmp_path, body).passed().not_checked
+    assert "after the endless loop" in on_ranks(tmp_path, body).passed().not_checked
 
 
 def test_the_rank_that_fails_first_leads(tmp_path):

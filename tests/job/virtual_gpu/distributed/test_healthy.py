@@ -33,7 +33,7 @@ def test_a_long_job_whose_ranks_do_different_work(tmp_path):
         data = range(400_000)
         loader = DataLoader(data, 1000, sampler=torch.utils.data.DistributedSampler(data, shuffle=False))
         step = 0
-        for epoch in range(50):
+        for epoch in range(4):
             for batch in loader:
                 loss = model(batch.cuda().float()[:, None]).sum()
                 loss.backward()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .counters import Motion, Observer, is_tracked, motion_of, plain, track
-from .variables import Snapshot
+from .variables import Variables
 
 _STREAK_AFTER_A_RESET = 3
 
@@ -70,7 +70,7 @@ class Histories:
         self.unmovable = ""  # the name of something that has just moved on, and that a jump cannot move
         self.has_uneven_counters = False
 
-    def note(self, snapshot: Snapshot) -> bool:
+    def note(self, snapshot: Variables) -> bool:
         """Whether the integers move as they did."""
         histories, earlier = {}, self._motions
         for path, number in snapshot.numbers.items():
@@ -92,7 +92,7 @@ class Histories:
         self._lengths, self._positions = snapshot.lengths, snapshot.positions
         return all(earlier.get(path) == motion for path, motion in counters.items() if motion.is_even)
 
-    def move_on(self, snapshot: Snapshot, iterations: int, observer: Observer) -> None:
+    def move_on(self, snapshot: Variables, iterations: int, observer: Observer) -> None:
         """Put tracked numbers in the place of the counters, as they will be after so many iterations."""
         for path, motion in self._motions.items():
             history = self._histories[path]
@@ -102,7 +102,7 @@ class Histories:
             snapshot.numbers[path].set(history.given)
 
 
-def restore(snapshot: Snapshot) -> None:
+def restore(snapshot: Variables) -> None:
     for number in snapshot.numbers.values():
         if is_tracked(number.value):
             number.set(plain(number.value))

@@ -20,7 +20,7 @@ from ...probe import frames
 from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import Loop, Site
 from .counters import Motion, track
-from .tracker import Job, Tracker
+from .tracker import Gauges, Tracker
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -40,7 +40,7 @@ _MAX_STRIDE = 1024
 class Jumps:
     """What the loops of one process share."""
 
-    def __init__(self, job: Job, hooks: Hooks, seconds_allowed: float, is_warm: Callable[[], bool]) -> None:
+    def __init__(self, job: Gauges, hooks: Hooks, seconds_allowed: float, is_warm: Callable[[], bool]) -> None:
         self.job = job
         self.hooks = hooks
         self.seconds_allowed = seconds_allowed

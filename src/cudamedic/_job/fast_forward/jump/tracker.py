@@ -25,7 +25,7 @@ _ENDLESS_ITERATIONS = 10_000_000  # by which growth is judged, if the loop has n
 _HARMLESS_GROWTH_BYTES = 512 * MIB
 
 
-class Job(NamedTuple):
+class Gauges(NamedTuple):
     """What a tracker watches beside the loop's variables."""
 
     meter: Meter
@@ -36,7 +36,7 @@ class Job(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, job: Job, loop: Loop, stride: int) -> None:
+    def __init__(self, job: Gauges, loop: Loop, stride: int) -> None:
         self._job = job
         self._loop = loop
         self.stride = stride
@@ -62,7 +62,7 @@ class Tracker:
     def growth_bytes_each(self) -> float:
         return min(self._rises) if len(self._rises) > 2 and self._heads_since_rise < _STEADY_ITERATIONS else 0.0
 
-    def end_iteration(self, frame: FrameType) -> variables.Snapshot:
+    def end_iteration(self, frame: FrameType) -> variables.Variables:
         job, milestones = self._job, self.milestones
         snapshot = variables.take(frame)
         is_even = self.histories.note(snapshot)
@@ -87,7 +87,7 @@ class Tracker:
         to_milestone = milestones.next_one() - (milestones.now + 1) - margin
         return max(min(to_milestone, self._iterations_left() - 1 - 3 * margin), 0)
 
-    def begin_iteration(self, snapshot: variables.Snapshot, jumped: int) -> None:
+    def begin_iteration(self, snapshot: variables.Variables, jumped: int) -> None:
         milestones = self.milestones
         milestones.begin_iteration(milestones.now + 1 + jumped)
         milestones.iterations_left = self._iterations_left()

@@ -51,7 +51,7 @@ class Number(NamedTuple):
             (type if isinstance(holder, type) else object).__setattr__(holder, self.key, value)
 
 
-class Snapshot(NamedTuple):
+class Variables(NamedTuple):
     """Each is keyed by the path to it, since an iteration may replace the object that holds it."""
 
     numbers: dict[int, Number]
@@ -59,9 +59,9 @@ class Snapshot(NamedTuple):
     positions: dict[int, tuple[Any, str]]  # of what counts but cannot be moved, such as an iterator, with its name
 
 
-def take(frame: FrameType) -> Snapshot:
+def take(frame: FrameType) -> Variables:
     """From a loop's frame outwards."""
-    snapshot = Snapshot({}, {}, {})
+    snapshot = Variables({}, {}, {})
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     roots += [each.f_globals for each in stack if frames.is_users[each.f_code.co_filename]]

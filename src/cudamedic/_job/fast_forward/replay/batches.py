@@ -38,7 +38,7 @@ class _Reuse:
         self.is_decided = False
 
 
-class Batches:
+class BatchReuse:
     def __init__(self, meter: Meter, is_behind: Callable[[], bool]) -> None:
         self._meter = meter
         self._is_behind = is_behind

@@ -14,14 +14,14 @@ from torch import Tensor
 from ... import private_torch
 from ...operators.skipping.placeholders import ORDINARY, Unknowns
 from .deferred_memory import Gradients
-from .records import Output, Record
+from .records import CallRecord, OutputShape
 
 # It stands in a node for the weights, so that the outputs need a gradient even if no input does.
 ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
 
 
 class Call(NamedTuple):
-    record: Record
+    record: CallRecord
     inputs: list[Tensor]
     weights: list[Tensor]
     unknowns: Unknowns
@@ -46,13 +46,13 @@ def result_of(call: Call) -> Any:
     return record.tree.unflatten([leaf[0] if isinstance(leaf, tuple) else tensors[leaf] for leaf in record.leaves])
 
 
-def _blank(output: Output, unknowns: Unknowns) -> Tensor:
+def _blank(output: OutputShape, unknowns: Unknowns) -> Tensor:
     tensor = torch.empty_strided(output.shape, output.strides, dtype=output.dtype, device=output.device)
     unknowns.mark(tensor, output.placeholder)
     return tensor
 
 
-def _dressed(tensor: Tensor, output: Output, inputs: list[Tensor]) -> Tensor:
+def _dressed(tensor: Tensor, output: OutputShape, inputs: list[Tensor]) -> Tensor:
     """A subclass hands its inputs' attributes on to its results."""
     if output.kind is Tensor:
         return tensor
@@ -138,12 +138,12 @@ def _replayed_behind(roots: Iterable[Any]) -> dict[Any, set[int]]:
     return found
 
 
-def _outputs(call: Call, numbers: Iterable[int]) -> list[Output]:
+def _outputs(call: Call, numbers: Iterable[int]) -> list[OutputShape]:
     differentiable = [output for output in call.record.outputs if output.requires_grad]
     return [differentiable[number] for number in numbers]
 
 
-def _weights_behind(outputs: list[Output]) -> Sequence[int]:
+def _weights_behind(outputs: list[OutputShape]) -> Sequence[int]:
     return outputs[0].weights if len(outputs) == 1 else sorted({at for output in outputs for at in output.weights})
 
 

@@ -21,11 +21,11 @@ from ...operators.skipping.placeholders import Unknowns
 from ...probe import events
 from ...probe.work_meter import Meter
 from . import blanks, signatures
-from .deferred_memory import DeferredMemory, Gradients, Graph
+from .deferred_memory import DeferredGraph, DeferredMemory, Gradients
 from .gear import Gear
-from .module_state import ModuleState, Reading, summary
-from .recording import Recording
-from .records import Family, Record
+from .module_state import ModuleState, StateReading, summary
+from .recording import CallRecording
+from .records import CallRecord, Family
 from .signatures import Signature
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -162,10 +162,17 @@ class Replayer:
             self._thread.is_rehearsing = False
 
     def _record(
-        self, run: Function, module: Any, model: _Model, reading: Reading, signature: Signature, args: Any, kwargs: Any
-    ) -> tuple[Any, Record | None]:
+        self,
+        run: Function,
+        module: Any,
+        model: _Model,
+        reading: StateReading,
+        signature: Signature,
+        args: Any,
+        kwargs: Any,
+    ) -> tuple[Any, CallRecord | None]:
         with private_torch.no_torch_function():
-            recording = Recording(module, reading.weights, signature, self._unknowns, self._meter)
+            recording = CallRecording(module, reading.weights, signature, self._unknowns, self._meter)
         arguments, allocated_bytes = summary((args, kwargs), 4), self._deferred.allocated_bytes()
         self._recorders.append(recording.note_operator)
         try:
@@ -182,7 +189,13 @@ class Replayer:
         return result, record
 
     def _replay(
-        self, module: nn.Module, model: _Model, family: Family, record: Record, reading: Reading, signature: Signature
+        self,
+        module: nn.Module,
+        model: _Model,
+        family: Family,
+        record: CallRecord,
+        reading: StateReading,
+        signature: Signature,
     ) -> Any:
         self.replays += 1
         self._meter.operators += 1
@@ -203,7 +216,7 @@ class Replayer:
             return None if family.gradients.are_hooked(weights) else family.gradients
 
         def defer_graph() -> Tensor:
-            return self._deferred.defer(Graph(record.graph_bytes, record.blocks, signature.tensors))
+            return self._deferred.defer(DeferredGraph(record.graph_bytes, record.blocks, signature.tensors))
 
         def refuse() -> None:  # no record shows the graph of a backward pass
             family.is_replayable = False

@@ -25,7 +25,7 @@ _ALIGNMENT_BYTES = 512
 _hooks_of = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
-class Graph:
+class DeferredGraph:
     """Stands for what one call saved for its backward pass, and lives as long."""
 
     def __init__(self, size_bytes: int, blocks: Sequence[Block], inputs: list[Tensor]) -> None:
@@ -100,11 +100,11 @@ def _hollow_like(weight: Tensor) -> Tensor:
 class DeferredMemory:
     def __init__(self, allocated_bytes: Callable[[], int]) -> None:
         self.allocated_bytes = allocated_bytes
-        self._graphs: weakref.WeakValueDictionary[int, Graph] = weakref.WeakValueDictionary()
+        self._graphs: weakref.WeakValueDictionary[int, DeferredGraph] = weakref.WeakValueDictionary()
         self._serials = itertools.count()
         self.gradients: weakref.WeakSet[Gradients] = weakref.WeakSet()
 
-    def defer(self, graph: Graph) -> Tensor:
+    def defer(self, graph: DeferredGraph) -> Tensor:
         """A token to save for the backward pass, so that autograd frees the graph when it would free a real one."""
         token: Any = torch.empty(0, device="cpu")
         token.graph = self._graphs[next(self._serials)] = graph
@@ -118,6 +118,6 @@ class DeferredMemory:
         graphs = list(self._graphs.values())
         self._graphs.clear()
         with private_torch.no_torch_function(), torch.inference_mode(False):
-            owing: list[Graph | Gradients] = [*self.gradients, *graphs]
+            owing: list[DeferredGraph | Gradients] = [*self.gradients, *graphs]
             for each in owing:
                 each.allocate()

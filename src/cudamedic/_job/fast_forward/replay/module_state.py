@@ -35,7 +35,7 @@ _outline_of = operator.attrgetter("requires_grad", "shape", "dtype", "is_cuda")
 _is_something = functools.partial(operator.is_not, None)
 
 
-class Reading(NamedTuple):
+class StateReading(NamedTuple):
     token: int  # the same for two readings if nothing has changed
     weights: list[Tensor]
 
@@ -70,7 +70,7 @@ class ModuleState:
         self._hooks = HookCheck()
         self._tokens: dict[int, list[Any]] = {}  # each keeps its numbers and strings alive, so their ids stay theirs
 
-    def read(self, model: nn.Module) -> Reading | None:
+    def read(self, model: nn.Module) -> StateReading | None:
         """None if it has hooks, or state that cannot be read."""
         try:
             reading = self._read() if self._modules else None
@@ -88,7 +88,7 @@ class ModuleState:
             self._tokens[reading.token] = [x for each in modules for x in vars(each).values() if type(x) in _PLAIN]
         return reading
 
-    def _read(self) -> Reading | None:
+    def _read(self) -> StateReading | None:
         namespaces = [module().__dict__ for module in self._modules]
         if self._has_unseen_state or self._hooks.finds_any(lambda: chain.from_iterable(map(_hooks_of, namespaces))):
             return None
@@ -101,7 +101,7 @@ class ModuleState:
             *[summary(vars(module()).get(name)) for module, name in self._attributes],
             *[summary(namespace.get(name)) for namespace, name in self._variables],
         )
-        return Reading(hash(token), weights)
+        return StateReading(hash(token), weights)
 
     def _survey(self, modules: list[nn.Module]) -> None:
         self._modules, self._hooks = list(map(weakref.ref, modules)), HookCheck()
@@ -115,7 +115,9 @@ class ModuleState:
         self._attributes = list(changeable.values())
         read = [_read_by(kind) for kind in dict.fromkeys(map(type, modules))]
         self._variables = [variable for variables, _ in read for variable in variables]
-        self._has_unseen_state = any(uses_property for _, uses_property in read)
+        # An object of C++, such as DDP's reducer, changes out of sight.
+        is_native = any(type(type(each)).__name__ == "pybind11_type" for one in modules for each in vars(one).values())
+        self._has_unseen_state = is_native or any(uses_property for _, uses_property in read)
 
 
 class _Cell(NamedTuple):

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
 from ...._core.patching import Function, assign
+from ... import private_torch
 from ...operators.skipping.placeholders import Unknowns
 from ...probe.tracking.tensor_origins import is_plain
 from ...probe.work_meter import Meter
@@ -75,7 +76,7 @@ class OptimizerReplayer:
         is_known = steps.counts[signature] >= REHEARSALS and steps.generations[signature] == self._gear.generation
         if is_known and self._meter.is_replaying and signature in steps.counters:
             if counters := steps.counters[signature]:
-                torch._foreach_add_(counters, 1)
+                private_torch.add_to_each(counters, 1)
             return
         if not is_known:
             self._gear.rehearse(is_new=signature not in steps.counts)

@@ -17,7 +17,7 @@ from ...operators.skipping.placeholders import ORDINARY, Unknowns
 from ...private_torch import storage_id
 from ...probe.work_meter import Meter
 from .deferred_memory import Block
-from .records import Output, Record
+from .records import CallRecord, OutputShape
 from .signatures import Signature, is_ordinary
 
 _READS = ("_local_scalar_dense", "equal")
@@ -35,7 +35,7 @@ def _versions(tensors: list[Tensor]) -> list[int]:
     return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
-class Recording:
+class CallRecording:
     def __init__(
         self, model: nn.Module, weights: list[Tensor], signature: Signature, unknowns: Unknowns, meter: Meter
     ) -> None:
@@ -77,7 +77,7 @@ class Recording:
             self._varying.update(map(storage_id, outputs))
         self._blocks.update({output.data_ptr(): (output.nbytes, output.device) for output in outputs if output.is_cuda})
 
-    def record(self, result: Any, gained_bytes: int) -> Record | None:
+    def record(self, result: Any, gained_bytes: int) -> CallRecord | None:
         """`gained_bytes` is how much more is allocated than before the call."""
         inputs = self._signature.tensors
         if self._depends_on_values or self._before != (_random_states(), self._meter.collectives, _versions(inputs)):
@@ -93,7 +93,7 @@ class Recording:
         if len(outputs) < len(tensors):
             return None
         positions = {id(tensor): position for position, tensor in enumerate(tensors)}
-        return Record(
+        return CallRecord(
             sizes=self._signature.sizes,
             outputs=tuple(outputs),
             leaves=tuple(positions[id(leaf)] if isinstance(leaf, Tensor) else (leaf,) for leaf in leaves),
@@ -104,14 +104,14 @@ class Recording:
             blocks=sorted(self._blocks.values(), key=lambda block: -block[0]),
         )
 
-    def _describe(self, tensor: Tensor) -> Output | None:
+    def _describe(self, tensor: Tensor) -> OutputShape | None:
         if not is_ordinary(tensor) or self._unknowns.has_right_bytes(tensor):
             return None
         others = (other for other in (*self._signature.tensors, *self._weights) if is_ordinary(other))
         placeholder, reached = self._unknowns.get(tensor), self._reached_from(tensor)
         if placeholder is None or placeholder.span or reached is None or storage_id(tensor) in map(storage_id, others):
             return None
-        return Output(
+        return OutputShape(
             shape=tuple(tensor.shape),
             strides=tensor.stride(),
             dtype=tensor.dtype,

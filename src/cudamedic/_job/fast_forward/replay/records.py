@@ -16,7 +16,7 @@ _SIZES_TO_INFER_FROM = 8
 _MAX_RECORDS = 2048
 
 
-class Output(NamedTuple):
+class OutputShape(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
@@ -29,9 +29,9 @@ class Output(NamedTuple):
 
 
 @dataclass(eq=False)
-class Record:
+class CallRecord:
     sizes: tuple[int, ...]
-    outputs: tuple[Output, ...]
+    outputs: tuple[OutputShape, ...]
     leaves: tuple[Any, ...]  # of the result: a constant in a tuple of its own, or the position of an output
     tree: Any  # None if the result is its one leaf
     operators: int
@@ -40,7 +40,7 @@ class Record:
     blocks: Sequence[Block]
     generation: int = 0
 
-    def agrees_with(self, other: "Record") -> bool:
+    def agrees_with(self, other: "CallRecord") -> bool:
         """In all but sizes."""
         alike = [[(len(each.shape), each.dtype, *each[-4:]) for each in one.outputs] for one in (self, other)]
         return (self.leaves, self.tree, alike[0]) == (other.leaves, other.tree, alike[1])
@@ -54,14 +54,14 @@ class Family:
     """The records of the calls of one model, in one state and one mode, that differ only in their sizes."""
 
     def __init__(self) -> None:
-        self._records: dict[tuple[int, ...], Record] = {}
-        self._inferred: dict[tuple[int, ...], Record] = {}
-        self._largest: list[Record] = []  # of the latest generation, those that no other covers
+        self._records: dict[tuple[int, ...], CallRecord] = {}
+        self._inferred: dict[tuple[int, ...], CallRecord] = {}
+        self._largest: list[CallRecord] = []  # of the latest generation, those that no other covers
         self.rehearsals = 0
         self.is_replayable = True
         self.gradients: Gradients | None = None
 
-    def add(self, record: Record) -> bool:
+    def add(self, record: CallRecord) -> bool:
         """Whether it agrees with what is known."""
         earlier = self._records.get(record.sizes)
         if earlier and not (earlier.agrees_with(record) and _shapes(earlier) == _shapes(record)):
@@ -80,7 +80,7 @@ class Family:
         """Whether it may need more memory than any call so far."""
         return sizes not in self._records and not any(_covers(other, sizes) for other in self._records)
 
-    def find(self, sizes: tuple[int, ...], generation: int) -> Record | None:
+    def find(self, sizes: tuple[int, ...], generation: int) -> CallRecord | None:
         """One that can be replayed. A call at least as large must have been rehearsed in this generation."""
         if self.rehearsals < REHEARSALS or not self.is_replayable:
             return None
@@ -92,7 +92,7 @@ class Family:
             self._inferred[sizes] = record
         return record
 
-    def _infer(self, sizes: tuple[int, ...], covering: Record) -> Record | None:
+    def _infer(self, sizes: tuple[int, ...], covering: CallRecord) -> CallRecord | None:
         """Lengths rarely repeat. One that lies among many known ones, and is like them, behaves like them."""
         known = list(self._records.values())
         if len(known) < _SIZES_TO_INFER_FROM or not all(
@@ -116,7 +116,7 @@ class Family:
         return dataclasses.replace(covering, sizes=sizes, outputs=tuple(outputs), graph_bytes=graph_bytes)
 
 
-def _shapes(record: Record) -> list[tuple[int, ...]]:
+def _shapes(record: CallRecord) -> list[tuple[int, ...]]:
     return [output.shape for output in record.outputs]
 
 

@@ -34,7 +34,7 @@ class LibraryLoop(NamedTuple):
     has_stopped_early: Callable[[FrameType], bool] | None = None
 
 
-class Follower(Protocol):
+class JumpFollower(Protocol):
     """Whoever may make a loop jump."""
 
     def begin_iteration(self, frame: FrameType) -> None: ...
@@ -63,7 +63,7 @@ class Loop:
         self.find_length: Callable[[], int | None] | None = find_length
         self.skip: Callable[[int], None] | None = None  # drops so many items, if they are only numbers
         self.has_used_gpu = False
-        self.follower: Follower | None = None
+        self.follower: JumpFollower | None = None
 
 
 class Loops:
@@ -74,7 +74,7 @@ class Loops:
         self.running: list[Loop] = []  # the outermost first
         self.gpu_sites: set[Site] = set()
         self.steps: Callable[[], int] = lambda: 0
-        self.follow: Callable[[Loop], Follower | None] = lambda _loop: None  # asked once a loop has used a GPU
+        self.follow: Callable[[Loop], JumpFollower | None] = lambda _loop: None  # asked once a loop has used a GPU
         self.on_close: list[Callable[[Loop, FrameType | None], None]] = []
         self.in_libraries: dict[tuple[str, int], LibraryLoop] = {}
         self._runs: Counter[tuple[str, int, bool]] = Counter()

@@ -6,7 +6,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from ...._core.facts.context import Expression
+from ...._core.facts.context import RunningExpression
 from ...._core.source import expressions, syntax
 
 
@@ -33,7 +33,7 @@ _NUMBER_FORMAT = re.compile(r"(?i)fp(8|16|32|64)|_fn\b")
 
 
 @functools.lru_cache(maxsize=1024)
-def wish_at(read: Expression, function: str, origin: tuple[str, int] | None) -> Wish | None:
+def wish_at(read: RunningExpression, function: str, origin: tuple[str, int] | None) -> Wish | None:
     """By the nearest names that tell: in the expression, its statement, the line that made the value, the function."""
     statements = syntax.enclosing(read.file, read.line)[-1:]
     targets = [node for each in statements for node in syntax.own_expressions(each) if syntax.is_store(node)]
@@ -50,7 +50,7 @@ def _wish_in(text: str) -> Wish | None:
 
 
 @functools.lru_cache(maxsize=256)
-def answer_that_improves(test: Expression) -> bool | None:
+def answer_that_improves(test: RunningExpression) -> bool | None:
     """For a comparison with the best value so far, and None for any other."""
     if not any(
         expressions.RECORD.search(name) for node in expressions.nodes_of(test) for name in expressions.names_in(node)

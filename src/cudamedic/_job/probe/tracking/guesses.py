@@ -4,7 +4,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from ...._core.facts.context import Frame, Guess
+from ...._core.facts.context import Guess, TracedFrame
 from ...._core.source import syntax
 from ...._core.tracebacks import entries, is_ours
 from .. import frames
@@ -50,7 +50,7 @@ class Guesses:
         }
 
 
-def frames_of(error: BaseException) -> tuple[Frame, ...]:
+def frames_of(error: BaseException) -> tuple[TracedFrame, ...]:
     trail = [entry for entry in entries(error) if not is_ours(entry.tb_frame.f_code.co_filename)]
     found = []
     for caller, entry in zip([None, *trail], trail, strict=False):
@@ -59,7 +59,7 @@ def frames_of(error: BaseException) -> tuple[Frame, ...]:
         if is_users or entry is trail[-1]:
             is_callback = is_users and caller is not None and not frames.is_users[caller.tb_frame.f_code.co_filename]
             expression = frames.expression_at(frame.f_code, entry.tb_lasti, entry.tb_lineno)
-            found.append(Frame(expression, is_users, _handed(frame) if is_callback else ()))
+            found.append(TracedFrame(expression, is_users, _handed(frame) if is_callback else ()))
     return tuple(found)
 
 
