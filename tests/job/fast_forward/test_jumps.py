@@ -192,13 +192,13 @@ def test_a_list_of_the_best_few_stands_in_the_way_only_until_it_is_full(tmp_path
     assert steps_of(in_a_hurry(tmp_path, source).passed())["jumped"] > 0
 
 
-WRAPPERS = ["DistributedDataParallel(model)", "torch.distributed.fsdp.fully_shard(model)"]
+WRAPPERS = ["DistributedDataParallel(model)", "fully_shard(model)"]
 
 
 @pytest.mark.parametrize("wrapped", WRAPPERS)
 def test_ranks_jump_together(tmp_path, wrapped):
     body = f"""
-        import torch.distributed.fsdp
+        from torch.distributed.fsdp import fully_shard
         torch.empty(400_000_000).cuda()
         model = nn.Sequential(nn.Linear(8, 256), nn.ReLU(), nn.Linear(256, 4)).cuda()
         model = {wrapped}

@@ -115,8 +115,9 @@ def test_a_peak_that_quick_trials_miss_is_caught_by_the_confirmation(tmp_path):
     size = 10
     weight = torch.ones(1, device="cuda", requires_grad=True)
     optimizer = torch.optim.SGD([weight])
+    torch.ones(2048, 2048, device="cuda").matrix_power(2)  # so that the job is large, and no image is uploaded
     for scale in [1] * 120 + [2] + [1] * 5:
-        torch.empty(1 << 23).cuda()  # enough work for a quick trial to end the loop
+        torch.empty(2, 4, 1024, 1024).cuda()  # enough work for a quick trial to end the loop
         torch.empty(scale * size << 20, dtype=torch.uint8, device="cuda")
         weight.sum().backward()
         optimizer.step()
