@@ -4,6 +4,7 @@ No wheel has NVML's header, so test_devices.py checks that part through NVIDIA's
 """
 
 import importlib.util
+import platform
 import re
 import subprocess
 from pathlib import Path
@@ -140,6 +141,14 @@ def test_every_call_that_torch_imports_is_defined():
     assert "cudaMalloc" in wanted
     missing = wanted - symbols(VIRTUAL / "libcudamedic_driver.so", "--defined-only")
     assert " ".join(sorted(name for name in missing if not LEFT_TO_NVIDIA.fullmatch(name))) == ""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the short cut is for x86-64")
+def test_the_short_cut_to_empty_still_stands_in_front_of_torch():
+    """Without it nothing is wrong, but a step takes much longer."""
+    ours = {name for name in symbols(VIRTUAL / "libcudamedic_driver.so", "--defined-only") if name.startswith("_ZN2at")}
+    assert len(ours) == 2
+    assert ours <= symbols(TORCH / "lib" / "libtorch_cuda.so", "--undefined-only")
 
 
 def test_struct_layouts_match_the_headers(compile_with_headers):
