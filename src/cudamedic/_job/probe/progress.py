@@ -39,7 +39,7 @@ class StepCounter:
         self._replays_seen = 0
         self.optimizer_steps = self._evaluations = 0
         self._trained: set[type] = set()  # by class, so that a model's average, or its copy for the next fold, counts
-        self._evaluated_at: dict[type, int] = {}  # in backward passes, as the next two are
+        self._evaluated_at: dict[int, int] = {}  # in backward passes, as the next two are
         self._validated_at = self._saved_at = 0
         self._checkpoints = 0
         self._has_finished_training = False
@@ -85,12 +85,12 @@ class StepCounter:
         if is_training and type(model) not in self._trained:
             self._trained.update(type(each) for each in model.modules() if each.training)
         elif not is_training and type(model) in self._trained:
-            self._note_evaluation(type(model), passes)
+            self._note_evaluation(id(model), passes)
         self.on_step()
 
-    def _note_evaluation(self, kind: type, passes: int) -> None:
+    def _note_evaluation(self, model_id: int, passes: int) -> None:
         """A teacher, a target network or a policy is called in the same way, but once in every few steps."""
-        gap, self._evaluated_at[kind] = passes - self._evaluated_at.get(kind, 0), passes
+        gap, self._evaluated_at[model_id] = passes - self._evaluated_at.get(model_id, 0), passes
         if not 0 < gap <= _PASSES_IN_A_STEP and passes > self._validated_at + 1:
             self._evaluations, self._validated_at = self._evaluations + 1, passes
 

@@ -21,6 +21,7 @@ _SECONDS = 0.8  # nominal: two images through a ResNet-50
 _WHOLE_SECONDS = 0.02  # for an operator that may be working on a weight, as autocast's casts are
 _SAMPLES = 2
 _SHARE_OF_LARGE_BATCH = 32
+_INPUT_BYTES = costs.MIB  # more samples than the first two are taken only while they are small
 
 
 class Computed(NamedTuple):
@@ -42,10 +43,11 @@ class _NotAtHandError(Exception):
 
 
 class FirstSamples:
-    def __init__(self, unknowns: Unknowns, batch_size: int) -> None:
+    def __init__(self, unknowns: Unknowns, batch_size: int, sample_bytes: int) -> None:
         self._unknowns = unknowns
         self._batch_size = batch_size
-        self._count = min(max(_SAMPLES, batch_size // _SHARE_OF_LARGE_BATCH), batch_size)
+        affordable = min(batch_size // _SHARE_OF_LARGE_BATCH, _INPUT_BYTES // max(sample_bytes, 1))
+        self._count = min(max(_SAMPLES, affordable), batch_size)
         self._seconds_left = _SECONDS
         # These go by storage. A wrong guess of a stride only means that other rows are computed.
         self._strides: dict[int, int] = {}  # from one sample to the next, in bytes

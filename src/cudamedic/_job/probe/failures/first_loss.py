@@ -77,7 +77,7 @@ class FirstLoss:
         if not all(is_plain(weight) and self._unknowns.get(weight) is None for weight in model.parameters()):
             self._stop()
             return
-        self._samples = FirstSamples(self._unknowns, len(batch))
+        self._samples = FirstSamples(self._unknowns, len(batch), batch.nbytes // len(batch))
         self._listener.sampler = self
         self._after_operator.append(self._note_operator)
         self._undo.append(lambda: self._after_operator.remove(self._note_operator))

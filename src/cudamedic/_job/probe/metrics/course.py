@@ -58,7 +58,7 @@ class Course:
 
 def _training_frames() -> list[FrameType]:
     """Up to the user's outermost loop, if there is one: what calls that, as Hydra does, trains nothing."""
-    stack = list(frames.upwards(sys._getframe()))
+    stack = list(frames.upwards(sys._getframe(1)))  # with this frame it would be a cycle, and keep the loss alive
     own = [position for position, frame in enumerate(stack) if frames.is_users[frame.f_code.co_filename]]
     looping = [position for position in own if _is_in_loop(stack[position])]
     return stack[: max(looping or own, default=len(stack))]
