@@ -44,6 +44,11 @@ KNOWN = [
         "shape-mismatch",
         id="a model that logs",
     ),
+    pytest.param(
+        "path = f'{loss.item()}.pt'\ntorch.save(nn.ReLU(), path)\ntorch.load(path)",
+        "script-error",
+        id="a class that may not be loaded",
+    ),
     pytest.param("weight = loss.item()\nscores * weight + scores[:3]", "shape-mismatch", id="a factor"),
     pytest.param(
         "for label in (1, 2000):\n    F.cross_entropy(scores, torch.full((2000,), label).cuda()).item()",

@@ -19,7 +19,7 @@ _DEPENDS_ON_VALUES = re.compile(
     r"|OverflowError"
     r"|UnboundLocalError|NameError|SystemExit|StatisticsError|LinAlgError|Exception|KeyError: [^'\"]|.*NoneType"
 )
-_ABOUT_NAMES = re.compile(r"TypeError|AttributeError|ImportError|ModuleNotFoundError|KeyError")
+_ABOUT_NAMES = re.compile(r"TypeError|AttributeError|ImportError|ModuleNotFoundError|KeyError|UnpicklingError")
 _EXITS = {"exit", "quit"}
 _TAKES_SIZES = {"view", "reshape", "expand", "repeat", "split", "chunk", "narrow", "topk", "unflatten", "interpolate"}
 _MAKES_TENSOR = re.compile(r"(?i).*tensor|from_numpy|full|arange|randint|cuda|to|cpu|long|int|clone")
