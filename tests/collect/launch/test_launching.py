@@ -64,7 +64,7 @@ def test_running_out_of_time(tmp_path):
     sleep = "import time\ntime.sleep(600)"
     rehearse(tmp_path, f"torch.ones(1).cuda()\n{sleep}", "--time-limit", "2").inconclusive("before one whole step")
     write(tmp_path / "alarm.py", ONE_STEP + sleep)
-    done = rehearse_target(tmp_path, "--time-limit", "20", "alarm.py").passed()
+    done = rehearse_target(tmp_path, "--time-limit", "20", "alarm.py").inconclusive("the rest never ran")
     assert "where the job was stopped at alarm.py:9" in done.not_checked
 
 

@@ -49,7 +49,8 @@ class OptimizerReplayer:
     def install(self) -> None:
         """torch wraps each class's `step` once, to run the hooks. This goes between the two."""
         add_hooks = Optimizer.profile_hook_step
-        assign(Optimizer, "profile_hook_step", staticmethod(lambda step: add_hooks(self._replayable(step))))
+        with_replay = functools.wraps(add_hooks)(lambda step: add_hooks(self._replayable(step)))
+        assign(Optimizer, "profile_hook_step", staticmethod(with_replay))
 
     def _replayable(self, step: Function) -> Function:
         is_torchs = str(getattr(step, "__module__", "")).startswith("torch.optim.")
