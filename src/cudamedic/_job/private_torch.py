@@ -3,6 +3,10 @@
 A name that a CPU build lacks is looked up when it is used.
 """
 
+import functools
+import operator
+import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +30,8 @@ storage_at = bindings._construct_storage_from_data_pointer
 demangle: Callable[[str], str] = bindings._demangle
 # Python's references count as one.
 use_count: Callable[[torch.Tensor], int] = torch.Tensor._use_count  # type: ignore[attr-defined]
+gradient_outlines = operator.attrgetter("_input_metadata")  # of a node: the shape and type of each that it takes
+is_profiling: Callable[[], bool] = bindings._autograd._profiler_enabled
 add_to_each = torch._foreach_add_
 flatten = torch.utils._pytree.tree_flatten
 set_jit_fuser = bindings._jit_set_texpr_fuser_enabled
@@ -35,9 +41,49 @@ def is_in_backward() -> bool:
     return backward_pass_id() >= 0
 
 
+def is_held_only_by_torch(held: "weakref.ref[torch.Tensor]") -> bool:
+    """Whether Python has neither this tensor nor a view of it. The counts of torch 2.9 do not tell."""
+    tensor = held()
+    if tensor is None or not _counts_own_reference() or use_count(tensor) < 2:
+        return False
+    saves_itself = hasattr(tensor.grad_fn, "_raw_saved_result")
+    is_alone = storage_use_count(tensor.untyped_storage()._cdata) <= 2 + saves_itself  # with that Python object
+    del tensor
+    return is_alone and sys.getrefcount(held()) == 2  # torch's, and this call's
+
+
+@functools.cache
+def _counts_own_reference() -> bool:
+    """Whether torch holds a reference to a tensor's Python object while it holds the tensor."""
+    base = torch.empty(1, device="cpu")
+    before = sys.getrefcount(base)
+    holder = torch.empty(1, device="cpu")
+    holder.grad = base
+    return sys.getrefcount(base) > before
+
+
 def renumber_node(node: Any, number: int) -> None:
     """Of the nodes that are ready, autograd runs the one with the highest number first."""
     node._set_sequence_nr(number)
+
+
+def node_type(function: type[torch.autograd.Function]) -> type:
+    return function._backward_cls
+
+
+def is_built_in_node(kind: type) -> bool:
+    return getattr(bindings._functions, kind.__name__, None) is kind
+
+
+def saved_tensor_names(kind: type) -> list[str]:
+    """The attributes of such a node that give a tensor which it saved, or a tuple of them. Reading one may raise."""
+    return [name.removeprefix("_raw") for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def run_backward(roots: tuple[torch.Tensor, ...], seeds: tuple[torch.Tensor, ...], keeps_graph: bool) -> None:
+    """As `torch.autograd.backward` does, once it has checked its arguments."""
+    engine = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+    engine(roots, seeds, keeps_graph, False, (), allow_unreachable=True, accumulate_grad=True)
 
 
 def is_tracing() -> bool:
@@ -88,6 +134,10 @@ def architectures() -> tuple[str, ...]:
 
 def memory_stats(cuda_index: int) -> dict[str, Any]:
     return bindings._cuda_memoryStats(cuda_index)
+
+
+def allocated_bytes(cuda_index: int) -> int:
+    return bindings._cuda_memoryStats(cuda_index)["allocated_bytes"]["all"]["current"]
 
 
 def can_skip_history_actions() -> bool:

@@ -77,6 +77,13 @@ def test_an_error_that_the_real_run_may_miss_is_only_possible(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_error_that_only_some_real_runs_meet_is_no_pass(tmp_path):
+    draw = "time.sleep(0.002); size = min(32, random.randint(1, 200_000))"
+    done = long_job(tmp_path, JOB.format(draw=draw).replace("10**7", "10**5"), "--time-limit", 120)
+    assert [each["cause"] for each in done.inconclusive("").report["findings"]] == ["batchnorm-single-sample"]
+
+
+@pytest.mark.slow
 def test_a_loop_that_draws_the_same_number_twice_is_not_failed(tmp_path):
     draw = "random.seed(i); width = random.randint(1, 10**5); random.seed(i); assert width == random.randint(1, 10**5)"
     assert drawing(tmp_path, draw).report["verdict"] == "inconclusive"

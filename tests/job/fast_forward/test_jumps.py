@@ -287,3 +287,13 @@ def test_a_leak_too_slow_to_be_seen_to_its_end_is_projected_unless_it_may_stop(t
     """
     report = in_a_hurry(tmp_path, source, seconds=10).report
     assert (report["verdict"], report["findings"][0]["cause"]) == (verdict, "memory-growth")
+
+
+def test_a_bug_in_watching_a_loop_is_not_the_jobs_failure(tmp_path):
+    source = """
+        import functools, sys, weakref
+        sys.modules["_cudamedic._job.fast_forward.jump.variables"].take = functools.partial(weakref.finalize, 1)
+        for i in range(10**6):
+            step()
+    """
+    long_job(tmp_path, source, "--time-limit", 60).inconclusive("cudamedic itself failed")

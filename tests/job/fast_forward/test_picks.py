@@ -1,5 +1,6 @@
 """A loop that picks its own data does not jump before it has met all that they hold, however it chooses them."""
 
+import sys
 import textwrap
 import time
 
@@ -7,12 +8,13 @@ import pytest
 from long_jobs import long_job, steps_of
 
 from cudamedic._job.fast_forward.jump.picks import Picks
+from cudamedic._job.probe import frames
 from cudamedic._job.probe.loops.hooks import Hooks
 from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
 from cudamedic._job.probe.work_meter import Meter
 
 IMPORTS = """
-import collections, pathlib, random
+import bisect, collections, io, operator, pathlib, random, sqlite3
 import numpy as np, pandas as pd, torch
 rng = np.random.default_rng(seed)
 np.random.seed(seed), random.seed(seed), torch.manual_seed(seed)
@@ -50,6 +52,12 @@ records = [{"x": np.zeros(4), "y": np.array([label])} for label in labels]
 by_name = {f"clip{at}": label for at, label in enumerate(labels)}
 names, by_class = list(by_name), [labels[at : at + 30] for at in range(0, 300, 30)]
 table = pd.DataFrame({"x": rng.random(300), "label": labels})
+exec("class Store:\\n    def get(self, key): return labels[int(key)]")  # as a library's, with no hooks
+ring, pool, store = collections.deque(labels), [], Store()
+text, packed = "".join(str(each) * 20 for each in labels), io.BufferedReader(io.BytesIO(bytes(labels)))
+rows, query = sqlite3.connect(":memory:"), "SELECT json_extract(?, ?)"
+lengths = np.array([7 if at == 123 else 3 + at % 3 for at in range(300)])
+offsets, gaps = np.concatenate([[0], lengths.cumsum()]), torch.tensor(lengths)
 dataset = torch.utils.data.Subset(items, range(300))
 for at, label in enumerate(labels):
     (folder / f"{at}.txt").write_text(str(label))
@@ -74,6 +82,20 @@ PICKS = [
     "met += random.choices([0, 1, 7], cum_weights=[999, 1998, 1999])",
     "met.append(labels[121:124][rng.choice(3, p=[0.5, 0.4995, 0.0005])])",
     "met.append([0, 1, 7][torch.multinomial(torch.tensor([999.0, 999, 1]), 1).item()])",
+    "met.append(labels[122:125][bisect.bisect([999, 1000, 1999], 1999 * random.random())])",
+    "met.append(labels[122:125][np.cumsum([0, 0.5, 0.0005, 0.4995]).searchsorted(rng.random()) - 1])",
+    "met.append(by_name.get(f'clip{rng.integers(300)}'))",
+    "met.append(store.get(b'%d' % rng.integers(300)))",
+    "ring.append(ring.popleft()); met.append(ring[-1])",
+    "ring.rotate(-1); met.append(ring[-1])",
+    "pool = pool or labels[::-1]; met.append(pool.pop())",
+    "at = random.randrange(300); met.append(offsets[at + 1] - offsets[at])",
+    "met += gaps[torch.randint(300, (2,))].tolist()",
+    "at = random.randrange(5990); met += map(int, text[at : at + 10])",
+    "packed.seek(random.randrange(300)); met += packed.read(1)",
+    "met += rows.execute(query, (str(labels), f'$[{random.randrange(300)}]')).fetchone()",
+    "met += map(labels.__getitem__, rng.integers(300, size=2))",
+    "met += operator.itemgetter(*rng.integers(300, size=2))(labels)",
     "met += random.sample(random.choice(by_class), 2)",
     "met += table.sample(2).label.tolist()",
     "met.append(table.iloc[rng.integers(300)].label)",
@@ -103,6 +125,11 @@ SOUND = {
         "memory.append(str(rng.random())); memory[rng.integers(999)]",
     ),
     "tokens": ("data = np.arange(10**5)", "[data[at : at + 8] for at in torch.randint(10**5 - 8, (4,))]"),
+    "labels": ("labels = np.arange(10**5) % 10", "labels[rng.integers(10**5, size=32)]"),
+    "an order": ("order = rng.permutation(10**5)", "order[rng.integers(10**5, size=32)]"),
+    "keys that are missing": ("schedule = {'9': 1}", "schedule.get(str(rng.random()))"),
+    "a stack": ("stack = list(map(str, range(999)))", "stack.append(str(rng.random())); stack.pop()"),
+    "settings": ("settings, key = dict.fromkeys(map(str, range(999))), '5'", "settings.get(key)"),
     "timesteps": ("rates = torch.rand(1000)", "rates[torch.randint(1000, (4,))], np.random.choice(10**9)"),
     "augmentations": ("changes = [abs, round, float]", "random.choice(changes), changes[rng.integers(3)]"),
     "the same few": ("names = list(map(str, range(999)))", "[names[at] for at in range(5)]"),
@@ -120,6 +147,15 @@ def test_what_holds_nothing_new_does_not_delay_a_jump(tmp_path, name):
 def test_a_loop_that_picks_from_a_part_of_a_list_jumps_once_it_has_met_that_part(tmp_path):
     scope, _ = run_until_free(tmp_path, DATA, "met.append(names[rng.integers(100)])")
     assert len(set(scope["met"])) == 100
+
+
+def test_an_expression_is_the_same_once_python_has_specialised_it():
+    class Spy:
+        def __getitem__(self, index):
+            return frames.instruction_of(sys._getframe(1))
+
+    spy = Spy()
+    assert len({spy[at] for at in range(1000)}) == 1
 
 
 JOB = """

@@ -51,5 +51,5 @@ def test_a_few_generated_programs(tmp_path):
 @pytest.mark.exhaustive
 @pytest.mark.timeout(7200)
 def test_300_generated_programs(tmp_path):
-    counts = tally(tmp_path, range(1000, 1300))
+    counts = tally(tmp_path, range(2000, 2300))
     assert (counts["wrong"], counts["inconclusive"] <= 15) == (0, True), counts

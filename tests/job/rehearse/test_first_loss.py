@@ -40,6 +40,23 @@ def test_samples_are_followed_where_the_batch_is_not_the_first_dimension(tmp_pat
     done.warned("non-finite", says=["`sqrt` makes nan", "from step 1 on"])
 
 
+@pytest.mark.parametrize("kept", ["first", "first[:, 1:]", "first.relu_().flatten(1)"])
+def test_samples_last_while_the_job_can_reach_them(tmp_path, kept):
+    setup = f"""
+x, stem, layer = torch.randn(128, 3, 128, 128).cuda(), nn.Conv2d(3, 64, 1).cuda(), nn.Conv2d(64, 64, 1).cuda()
+class Skip(nn.Sequential):
+    def forward(self, x):
+        first = stem(x)
+        skip, x = {kept}, layer(first)
+        del first
+        for _ in range(6):
+            x = layer(x)
+        return (skip - 1).log().mean() + x.mean()
+model = Skip(stem, layer)
+"""
+    step(tmp_path, setup, "out").failed("non-finite", at=CHECK, says=["`log` makes nan"])
+
+
 def test_logits_in_the_place_of_probabilities(tmp_path):
     step(tmp_path, IMAGES, "F.binary_cross_entropy(out, F.one_hot(y, 10).float())").failed("probability-out-of-range")
 

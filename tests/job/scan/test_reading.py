@@ -4,6 +4,7 @@ import os
 
 import pytest
 from data_jobs import data_job, indices
+from long_jobs import long_job
 
 SLOW_STEPS = "seconds=0.01"  # so that the job cannot read its data in time
 LIMIT = "--time-limit", 30
@@ -162,3 +163,19 @@ def test_a_batch_of_large_samples_that_is_possible_but_unlikely_is_a_warning(tmp
     """
     finding = data_job(tmp_path, source).warned("oom-huge-allocation", says=["several large samples"])
     assert 60 < int(finding["evidence"][0].rpartition("1 in ")[2]) < 220  # the two share a batch in 9 of 999 orders
+
+
+def test_a_pass_that_is_all_but_endless_is_read_ahead_only_until_it_has_met_the_dataset(tmp_path):
+    source = """
+        import resource
+        samples = data(5000)
+        samples.tensors[1][4321] = {label}
+        sampler = torch.utils.data.RandomSampler(samples, replacement=True, num_samples=10**10)
+        batches = iter(DataLoader(samples, 2, sampler=sampler))
+        for i in range(10**6):
+            time.sleep(0.005)
+            step(*next(batches))
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 3 << 20)
+    """
+    long_job(tmp_path, source.format(label=7), "--time-limit", 120).failed("label-out-of-range")
+    assert long_job(tmp_path, source.format(label=1), "--time-limit", 120).passed().printed == ["True"]

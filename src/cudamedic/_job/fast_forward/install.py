@@ -9,7 +9,7 @@ from ..._core import facts
 from ..._core.source import syntax
 from .. import private_torch
 from ..extensions import Executor
-from ..probe import frames
+from ..probe import events, frames
 from ..probe.loops.hooks import Hooks
 from ..probe.loops.iterators import Site
 from ..probe.loops.loaders import Loaders
@@ -19,7 +19,9 @@ from .jump.counters import is_tracked
 from .jump.jumper import Jumper, Jumps
 from .jump.picks import Picks
 from .jump.rare_values import RareValues
+from .jump.streams import Streams
 from .jump.tracker import Gauges
+from .replay import annotations
 from .replay.batches import BatchReuse
 from .replay.calls import Replayer
 from .replay.deferred_memory import DeferredMemory
@@ -49,10 +51,9 @@ class FastForward:
         self.counter = StepCounter(hooks.loops, loaders)
         self._deferred = DeferredMemory(self._allocated_bytes)
         self.gear: Gear | None = None
-        self.replayer: Replayer | None = None
         self.rare_values = RareValues()
         steps, in_use_bytes = self.counter.steps, self._deferred.in_use_bytes
-        job = Gauges(meter, loaders, self.rare_values, Picks(hooks), steps, self._novelties, in_use_bytes)
+        job = Gauges(meter, loaders, self.rare_values, Picks(hooks), Streams(), steps, self._novelties, in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self.is_warm)
         self._batches = BatchReuse(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)
         self.before_stopping: Callable[[], None] = lambda: None
@@ -65,13 +66,12 @@ class FastForward:
             return
         first_step = _SUSPECT_STEPS if self._settings.suspects else 0
         self.gear = gear = Gear(self._meter, executor, self._deferred, first_step)
-        self.replayer = replayer = Replayer(self._meter, gear, self._deferred, executor.unknowns, recorders)
-        replayer.install()
+        Replayer(self._meter, gear, self._deferred, executor.unknowns, recorders).install()
+        events.unrehearsed_work.append(gear.rehearse)
         OptimizerReplayer(self._meter, gear, executor.unknowns).install()
+        annotations.install(self._meter)
         self.rare_values.install(executor.unknowns)
         self._loaders.on_batch.append(self._batches.note_batch)
-        self.counter.replays, self.counter.jumped_steps = lambda: replayer.replays, lambda: self._jumps.steps
-        self._meter.replays = self.counter.replays
         self._hooks.loops.follow = lambda loop: Jumper(self._jumps, loop)
         self._jumps.on_endless = self._stop_endless_loop
 
@@ -98,7 +98,7 @@ class FastForward:
             return 0
         if not self._meter.is_replaying:
             self._gpus = private_torch.gpus_in_use()
-        return sum(private_torch.memory_stats(index)["allocated_bytes"]["all"]["current"] for index in self._gpus)
+        return sum(map(private_torch.allocated_bytes, self._gpus))
 
     def _note_step(self) -> None:
         meter = self._meter
@@ -143,7 +143,7 @@ class FastForward:
         jumps, progress = self._jumps, self.counter.progress()
         changes: dict[str, Any] = {
             "gear": "jumping" if self._hooks.tracker and jumps.made and progress.gear != "waiting" else progress.gear,
-            "jumped_steps": jumps.steps,
+            "jumped_steps": self._meter.jumped_steps,
             "jumps": tuple(jumps.made.values()),
             "obstacle": jumps.obstacle,
             "extreme_draws": self._meter.extreme_draws,

@@ -5,6 +5,7 @@ They read only the tensor in question, so a bad label is caught although the log
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,8 +14,7 @@ from . import host
 from .intercept import Arguments, Keywords, Operator
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """Every element of `values` must lie in [low, high], or equal `exempt`."""
 
     kind: str  # see `facts.Assertion`

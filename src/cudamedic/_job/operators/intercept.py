@@ -12,6 +12,7 @@ import functools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -48,6 +49,7 @@ PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _NUMBER_TYPES = frozenset(_NUMBERS)
 _ATOMS = frozenset({*_NUMBERS, type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
 _is_tensor = type.__instancecheck__.__get__(Tensor)
+requires_grad = attrgetter("requires_grad")
 _ONLY_CUDA = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
 _IRREGULAR_LAUNCHES = {"pow", "searchsorted", "bucketize", "_cudnn_rnn_backward"}
 

@@ -30,6 +30,8 @@ rule_held = News()  # a kernel's assertion, for known values: the `Rule`
 rule_broken = News()  # the `Violation`
 unrehearsed_work = News()  # `is_new`: see `Listener.stop_replaying`
 large_output = News()  # once replay has begun: the operator's name, and the tensor
+step_ended = News()  # a backward pass on a GPU that left gradients in the weights, and lay within no other
+replayed_node = News()  # a backward pass has come to a replayed call, whose operators it does not run
 
 compiled_call = Hook(CompiledCall, "run")
 module_call = Hook(torch.nn.Module, "_call_impl")
@@ -41,8 +43,9 @@ next_batch = Hook(_BaseDataLoaderIter, "__next__")
 def before_training_backward(callback: Function) -> None:
     """Of a pass that leaves gradients in the weights."""
 
-    def notice(*_args: Any, accumulate_grad: bool = False, **_kwargs: Any) -> None:
-        if accumulate_grad:
+    def notice(run: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("accumulate_grad"):
             callback()
+        return run(*args, **kwargs)
 
-    backward.before(notice)
+    backward.around(notice)

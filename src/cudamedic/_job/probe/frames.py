@@ -18,6 +18,7 @@ from ..._core.tracebacks import upwards as upwards
 Position = tuple[FrameType, int]  # a frame, and the line that it was at
 
 FROM_LOADER = "_cudamedic_from_loader"  # marks an exception that was raised in giving a batch, if not by torch
+_CACHE = 0  # the opcode, from Python 3.11 on
 
 
 class _UserFiles(dict[str, bool]):
@@ -45,6 +46,14 @@ def outside_torch(frame: FrameType) -> Iterator[FrameType]:
 
 def is_in_loader(frame: FrameType) -> bool:
     return any(str(each.f_globals.get("__name__")).startswith("torch.utils.data") for each in upwards(frame))
+
+
+def instruction_of(frame: FrameType) -> tuple[int, int]:
+    """Its code's id, and an offset. Once Python has specialised an instruction, `f_lasti` may lie in its cache."""
+    code, offset = frame.f_code.co_code, frame.f_lasti
+    while offset > 0 and code[offset] == _CACHE:
+        offset -= 2
+    return id(frame.f_code), offset
 
 
 def expression_of(frame: FrameType) -> RunningExpression:

@@ -14,7 +14,7 @@ from ..._core.facts.progress import EarlyExit, LoopLength, Progress
 from ..._core.import_hooks import when_imported
 from ..._core.patching import before
 from ..._core.source import syntax
-from .. import extensions, private_torch
+from .. import extensions
 from . import events, frames
 from .loops import untaken_branches
 from .loops.iterators import Loop, Loops
@@ -33,8 +33,6 @@ class StepCounter:
         self._loops = loops
         self._loaders = loaders
         self._meter = loops.meter
-        self.replays: Callable[[], int] = lambda: 0
-        self.jumped_steps: Callable[[], int] = lambda: 0
         self.on_step: Callable[[], None] = lambda: None
         self._backward_passes, self._calls = [0, 0], [0, 0]  # those that were rehearsed, and replayed
         self._replays_seen = 0
@@ -52,7 +50,7 @@ class StepCounter:
         self._last_active = time.monotonic(), 0
 
     def install(self) -> None:
-        events.backward.after(self._note_backward)
+        events.step_ended.append(self._note_backward)
         register_optimizer_step_post_hook(self._note_optimizer)
         before(torch.optim.Optimizer, "add_param_group", lambda *_a, **_k: setattr(self, "has_optimizer", True))
         before(torch, "save", self._note_checkpoint)
@@ -63,24 +61,20 @@ class StepCounter:
         extensions.note_validation = self._note_validation
         self._meter.share_done = self._share_done
 
-    def _counts(self) -> list[int]:
-        return self._backward_passes if any(self._backward_passes) else self._calls
-
     def steps(self) -> int:
-        return sum(self._counts()) + self.jumped_steps()
+        return (sum(self._backward_passes) or sum(self._calls)) + self._meter.jumped_steps
 
     def _has_replayed(self) -> bool:
-        seen, self._replays_seen = self._replays_seen, self.replays()
+        seen, self._replays_seen = self._replays_seen, self._meter.replays
         return self._replays_seen > seen
 
-    def _note_backward(self, *_args: Any, accumulate_grad: bool = False, **_kwargs: Any) -> None:
-        if accumulate_grad and self._meter.has_used_gpu and not private_torch.is_in_backward():
-            if not any(self._backward_passes):  # until now, calls were counted
-                for loop in self._loops.running:
-                    loop.first_steps = loop.steps_at_head = 0
-            self._backward_passes[self._has_replayed()] += 1
-            self._has_finished_training = False
-            self.on_step()
+    def _note_backward(self) -> None:
+        if not any(self._backward_passes):  # until now, calls were counted
+            for loop in self._loops.running:
+                loop.first_steps = loop.steps_at_head = 0
+        self._backward_passes[self._has_replayed()] += 1
+        self._has_finished_training = False
+        self.on_step()
 
     def note_call(self, model: nn.Module) -> None:
         """Of a model with weights, once it has ended."""
@@ -143,7 +137,8 @@ class StepCounter:
         return steps / (steps + (_HALF_WAY_STEPS if left is None else left))
 
     def progress(self) -> Progress:
-        now, counts, left = time.monotonic(), self._counts(), self._loops.steps_left()
+        now, left = time.monotonic(), self._loops.steps_left()
+        counts = self._backward_passes if any(self._backward_passes) else self._calls
         if self._last_active[1] != self._meter.operators:
             self._last_active = now, self._meter.operators
         self._pace.append((now, sum(counts)))

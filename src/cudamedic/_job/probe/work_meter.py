@@ -28,7 +28,7 @@ class Meter:
         self.placeholder_reads = 0
         self.steps = 0  # backward passes begun
         self.whole_steps = 0
-        self.jumped_iterations = 0
+        self.jumped_iterations = self.jumped_steps = 0
         self.extreme_draws = 0  # random numbers that the job was handed in the place of its own
         self.has_new_inference = False  # arithmetic with no graph has run since an iteration last ended
         self.seconds = 0.0
@@ -48,7 +48,7 @@ class Meter:
         self.has_replayed = False
         self.is_repeating = False  # its latest round has allocated just what an earlier one did
         self.is_restoring_graphs = False  # what replayed calls would have saved is being allocated
-        self.replays: Callable[[], int] = lambda: 0  # the calls that have been left out
+        self.replays = 0  # the calls that have been left out
         self.is_quick = False  # one of the trials of `fit`, in which only memory matters
         self.seeks_worst = False  # any trial of `fit`, which must meet the largest batch
         self.is_traced = False  # a trial of `fix`, whose values are compared with another's

@@ -162,10 +162,6 @@ class _Probe:
         listener.install()
         fast_forward.install()
         listener.activity.after_model.append(fast_forward.counter.note_call)
-        if fast_forward.replayer and fast_forward.gear:
-            events.unrehearsed_work.append(fast_forward.gear.rehearse)
-            events.large_output.append(fast_forward.replayer.note_large_output)
-            events.rule_held.append(fast_forward.rare_values.note_check)
         extensions.executor, extensions.follow_loops = listener.executor, self._follow_loops
         extensions.fast_forwards = self._settings.fast_forwards
         self._hooks.made = listener.origins.made

@@ -4,7 +4,6 @@ import dataclasses
 import os
 import sys
 from collections.abc import Callable
-from operator import attrgetter
 from typing import Any, NoReturn
 
 import torch
@@ -18,7 +17,7 @@ from .. import private_torch
 from ..extensions import Executor
 from ..operators import costs
 from ..operators.assertions import Rule, Violation
-from ..operators.intercept import Arguments, Operator
+from ..operators.intercept import Arguments, Operator, requires_grad
 from ..operators.listener import Listener
 from ..probe import events, frames
 from ..probe.failures.bad_values import Violations
@@ -45,8 +44,6 @@ _SECONDS_PER_TENSOR = 4e-6
 # What is uploaded was first made on the CPU, out of our sight: decoded, augmented or drawn at random.
 _UPLOADED_BYTES_PER_SECOND = 4e8
 EVENTS_BETWEEN_READINGS = 512  # operators and allocations
-
-_requires_grad = attrgetter("requires_grad")
 
 
 class RehearsalListener(Listener):
@@ -216,7 +213,7 @@ class RehearsalListener(Listener):
 
     def _note_arithmetic(self, inputs: list[Tensor], context: OperatorContext) -> None:
         self._meter.arithmetic += 1
-        self._meter.has_new_inference = not (torch.is_grad_enabled() and any(map(_requires_grad, inputs)))
+        self._meter.has_new_inference = not (torch.is_grad_enabled() and any(map(requires_grad, inputs)))
         if not self._has_seen_batch:
             self._has_seen_batch = True
             self._observations.note_batch()
@@ -229,6 +226,8 @@ class RehearsalListener(Listener):
         gradients = run_backward(*args, **kwargs)
         meter.whole_steps += 1
         self._has_seen_batch = meter.has_new_inference = False
+        if kwargs.get("accumulate_grad"):
+            events.step_ended.tell()
         return gradients
 
     def _take_stock(self) -> None:

@@ -22,6 +22,7 @@ from .workers import Lost
 _SECONDS_FOR_UNREACHED = 2.0  # samples that the job never comes to
 _MAX_UNREACHED = 200_000
 _MAX_UNREAD = 20_000_000  # listing more would take gigabytes
+_ROUNDS_AHEAD = 8  # through the dataset, for a sampler that draws it over and over in one pass
 
 
 class Deadlines(NamedTuple):
@@ -64,10 +65,14 @@ class DatasetScan:
         self, this: Pass, iterator: Any, dataset: Dataset, reach: float, spare: list[Any], until: Deadlines
     ) -> None:
         """The job gets the batches that stand out at once, and then the `spare` one in the place of all the rest."""
-        withdrawn = list(this.withdraw(iterator))
+        samples = self.reading.samples or 0
+        most = max(min(_ROUNDS_AHEAD * samples, _MAX_UNREAD), 2 * samples) // this.batch_size + 1
+        withdrawn = list(itertools.islice(this.withdraw(iterator), most))
         kept = int(min(max(reach - len(this.drawn), 0), len(withdrawn))) if spare else 0
         iterator._sampler_iter = itertools.chain(withdrawn[kept:], iterator._sampler_iter)
         keys, reader = [*this.drawn, *withdrawn][: int(min(reach, this.length or 0))], self._reader(dataset)
+        if len(withdrawn) == most and self.reading.is_read is not None:
+            keys = list(sampling.with_new_samples(keys, bytearray(self.reading.is_read)))
         reader.scan(keys, *until)
         self.reading.swaps += reader.substitutes()
         self._note_unread(keys)

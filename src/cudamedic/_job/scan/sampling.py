@@ -4,7 +4,7 @@ import heapq
 import itertools
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SubsetRandomSampler
@@ -80,16 +80,25 @@ def unread(dataset: Dataset, is_read: bytearray, length: int, like: Key, *, is_a
         keys, seen = [], bytearray(is_read)
         for _ in range(_MAX_PASSES if order.is_random else 1):
             before = len(keys)
-            for key in itertools.islice(sampler, length):
-                if not all(seen[index] for index in indices_in(key)):
-                    keys.append(key)
-                    for index in indices_in(key):
-                        seen[index] = 1
+            keys += with_new_samples(itertools.islice(sampler, length), seen)
             if len(keys) == before:
                 break
     chance = len(indices_in(like)) / len(is_read) if order.repeats else 1 / max(length, 1)
     relative = {index: weights[index] / mean for key in keys for index in indices_in(key)} if weights else {}
     return Unread(keys, chance if order.is_random or is_alone else 0, order.repeats, relative)
+
+
+def with_new_samples(keys: Iterable[Key], seen: bytearray) -> Iterator[Key]:
+    """It marks them as seen, and ends once all are."""
+    unseen = seen.count(0)
+    for key in keys:
+        if not unseen:
+            return
+        if new := {int(index) for index in indices_in(key) if not seen[index]}:
+            unseen -= len(new)
+            for index in new:
+                seen[index] = 1
+            yield key
 
 
 def turn_of(sampler: Any, key: Key, length: int) -> int | None:
@@ -143,6 +152,8 @@ def _draw(dataset: Dataset, length: int, is_padded: bool) -> tuple[list[tuple[in
             drawn += 1
             size = len(key) * max(map(size_at, key)) if is_padded else sum(map(size_at, key))
             (heapq.heappush if len(heap) < _LARGEST_KEPT else heapq.heappushpop)(heap, (size, drawn, key))
+            if drawn > len(dataset.sizes.of) and time.monotonic() > deadline:  # one pass may be all but endless
+                break
         if time.monotonic() > deadline:
             break
     return sorted(heap), drawn

@@ -1,4 +1,4 @@
-"""The short path of routine operators: those that check no value, and are skipped whole for an unknown input.
+"""The short path of routine operators: those that are skipped whole for an unknown input.
 
 Nearly all the operators of a large job come here. torch's own code has emptied the processor's caches before each, so
 every line costs several times what it would in a loop. Whatever is not routine is left to the executor.
@@ -21,16 +21,19 @@ from . import readback
 from .allocations import Contents
 from .executor import READS_SCALAR, UNSURE, GpuExecutor
 
+_LOSSES = ("aten::nll_loss_forward", "aten::nll_loss2d_forward")
+
 
 class _Kind(enum.Enum):
     PLAIN = enum.auto()  # its floats are ordinary
     IN_PLACE = enum.auto()  # so too, and it changes each element of its first argument
     PREDICTED = enum.auto()  # there is a rule for its placeholder
+    LOSS = enum.auto()  # its floats are ordinary, and its kernel checks the labels
     COPY = enum.auto()
     FILL = enum.auto()
 
 
-_PLAIN, _IN_PLACE, _PREDICTED, _COPY, _FILL = _Kind
+_PLAIN, _IN_PLACE, _PREDICTED, _LOSS, _COPY, _FILL = _Kind
 
 
 class RoutineOperators:
@@ -55,7 +58,10 @@ class RoutineOperators:
                 if kind is _FILL:
                     return executor.run(operator, keys, args, kwargs)
             unknowns, inputs = self._unknowns, operator.inputs(args, kwargs)
-            is_routine = _is_routine_copy(unknowns, *args[:2]) if kind is _COPY else unknowns.spoil(inputs)
+            if kind is _COPY:
+                is_routine = _is_routine_copy(unknowns, *args[:2])
+            else:
+                is_routine = unknowns.spoil(inputs) and (kind is not _LOSS or unknowns.get(args[1]) is None)
             if not is_routine or (result := executor.launch(operator, keys, args, kwargs)) is UNSURE:
                 return executor.run(operator, keys, args, kwargs)
 
@@ -69,6 +75,8 @@ class RoutineOperators:
             if operator.can_write and not unknowns.are_ordinary(written := operator.written(args, kwargs)):
                 changed = changed + footprints_of(written)
                 self._allocations.note_contents(map(storage_id, written), Contents.DATA)
+            if kind is _LOSS and (violation := executor.skipper.first_violation(operator, args, kwargs)):
+                executor.trip(operator, violation)
             is_quick = kind is not _PREDICTED and self._has_skipped and not self._listener.sampler
             if not (is_quick and unknowns.mark_floats(changed)):
                 self._has_skipped = True
@@ -114,6 +122,8 @@ def _kind_of(operator: Operator) -> _Kind | None:
         return _COPY if operator.writes_only_first else None
     if operator.qualified_name == "aten::fill_.Scalar":
         return _FILL
+    if operator.qualified_name in _LOSSES:
+        return _LOSS
     is_drawn_by_us = operator.name == "_cudnn_rnn"  # see `draw_seed`
     is_special = is_drawn_by_us or operator.name in READS_SCALAR or readback.must_compute_first(operator)
     if is_special or not is_skipped_whole(operator):

@@ -5,8 +5,7 @@ generator, and the job is handed the lowest and the highest, one at a time; then
 once. First comes a value that the real run is sure to reach, so that an error is the job's. After a rarer one, an error
 is only possible.
 
-Blind spots: a value rarer than one in the number of draws that can be afforded, or one between the extremes; and in a
-library, a generator object or torch's functions.
+Blind spots: a value rarer than one in the number of draws that can be afforded, or one between the extremes.
 """
 
 import math
@@ -27,6 +26,7 @@ from .rounds import SURE_TO_HAVE_MET, Rounds
 RELAYS_ERRORS = True  # see _core/patching.py
 
 _STEPS_TO_GET_PAST = 2  # what one step keeps may fail the next
+_RUNS_AHEAD = 16  # so that what fails one real run in five is hardly ever missed
 _AFFORDABLE_EXPRESSIONS = 4  # more must share as many draws
 
 
@@ -104,7 +104,7 @@ class ExtremeDraws:
 
     def note(self, frame: FrameType, call: RandomCall, result: Any) -> Any:
         """Gives the result that the job is to get."""
-        loop, size, key = self._loop, generators.count_numbers(result), (id(frame.f_code), frame.f_lasti)
+        loop, size, key = self._loop, generators.count_numbers(result), frames.instruction_of(frame)
         if private_torch.is_in_backward() and key in self._expressions:  # a checkpoint must draw the same again
             self._expressions[key].turns.clear()
         if not (size and loop and loop.thread == threading.get_ident() and self._loops.meter.first_pid == os.getpid()):
@@ -139,9 +139,10 @@ class ExtremeDraws:
     def _choose(self, expression: _Expression, turn: _Turn, call: RandomCall) -> Any:
         """None if the job has had as much already."""
         to_come = expression.calls / (self._progress - expression.first_progress)
-        count = math.ceil(min(to_come, call.affordable_draws * min(_AFFORDABLE_EXPRESSIONS / len(self._open), 1)))
+        affordable = call.affordable_draws * min(_AFFORDABLE_EXPRESSIONS / len(self._open), 1)
+        count = math.ceil(min(_RUNS_AHEAD * to_come, affordable))
         if turn.is_joint:  # so that all of them together are as rare as one extreme
-            count = math.ceil(count ** (1 / len(self._joint)))
+            count = math.ceil(min(count, to_come) ** (1 / len(self._joint)))
             return call.farthest(turn.sign, count, 1)[0] if len(self._joint) > 1 else None
         if (key := (turn.sign, call.arguments)) not in expression.found:
             expression.found[key] = call.farthest(turn.sign, count, math.ceil(SURE_TO_HAVE_MET * count / to_come))

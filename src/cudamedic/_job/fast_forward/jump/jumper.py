@@ -49,7 +49,6 @@ class Jumps:
         self.seconds_each: dict[Site, float] = {}
         self.runs: Counter[Site] = Counter()
         self.made: dict[Site, Jump] = {}
-        self.steps = 0
         self.unseen_growth_bytes = 0.0
         self.obstacle = ""
         self.on_endless: Callable[[Site], None] = lambda _site: None
@@ -227,7 +226,7 @@ class Jumper:
         self._window = time.monotonic(), loop.position
         self._meter.jumped_iterations += count
         self._inner_jumps = self._meter.jumped_iterations
-        jumps.steps += iterations * tracker.steps_each
+        self._meter.jumped_steps += iterations * tracker.steps_each
         self._meter.steps += iterations * tracker.backward_passes_each
         jumps.unseen_growth_bytes += iterations * tracker.growth_bytes_each
         if loop.site not in jumps.made:

@@ -17,6 +17,7 @@ class Picked:
         self.size: int | None = None
         self.row_sizes: dict[int, int] = {}  # of the long lists in it, by their ids
         self.is_nested = False  # the job picks from those in turn, as from the samples of one class
+        self.extremes = b""  # of an array of integers: see lengths.py
         self._traits: set[traits.Trait] = set()
         self._unmet: set[traits.Trait] | None = None  # None if its items cannot be read
         self._start_counting()
@@ -28,6 +29,10 @@ class Picked:
         self._repeats = self._draws = 0
 
     @property
+    def is_read(self) -> bool:
+        return self._unmet is not None
+
+    @property
     def is_all_met(self) -> bool:
         return self._unmet == set()
 
@@ -36,6 +41,10 @@ class Picked:
         self._traits = traits.of_items(collection)
         self._unmet = set(self._traits)
         self.row_sizes = {id(row): len(row) for row in traits.rows_of(collection)}
+
+    def read_extremes(self, extremes: bytes) -> None:
+        self.extremes = extremes
+        self.read(list(set(extremes)))
 
     def nest(self) -> None:
         """From now on its items are those of its rows."""

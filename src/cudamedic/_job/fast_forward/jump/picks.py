@@ -1,43 +1,46 @@
 """Tells whether a loop that picks its own data, from lists, dicts, tables or files, has met all that they hold.
 
-It watches what the user's code takes, and not how that was chosen, so any source of random numbers is covered. A
-collection is data if it is the same in two iterations: what the loop changes, as it does a replay buffer, is its own.
+It watches what the code takes, and not how that was chosen, so any source of random numbers is covered. A collection is
+data if it is the same in two iterations: what the loop changes, as it does a replay buffer, is its own.
 
-Blind spots: a library's picks by an index or from a generator object, and an item that is far less likely than the
-others by weights that the job applies itself.
+Blind spots: an item that a stored `itemgetter` picks; and one that is far less likely than the others, by weights
+that are given to no choice and no search.
 """
 
 import functools
 import itertools
-import numbers
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FrameType
 from typing import Any
 
 from torch import Tensor
-from torch.utils.data import TensorDataset
 
 from ...._core.patching import Function, Undo, wrap
 from ...._core.tracebacks import is_ours
 from ...probe import frames
 from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import length_of
-from ...probe.loops.rewrite import CHOOSES, DRAWS, SEEDS
+from ...probe.loops.rewrite import CHOOSES, DRAWS, SEARCHES, SEEDS, TAKES
 from . import traits
-from .counters import plain
+from .counters import is_tracked, plain
 from .draws import ExtremeDraws
 from .generators import RandomCall
+from .holdings import BUILTINS, SMALL, may_hold_data
+from .lengths import extremes_of, may_hold_lengths
+from .libraries import LibraryFinder
 from .picked import Picked
+from .pools import Pools
+from .streams import is_being_read
 from .traits import is_instance
+from .weights import ChoiceWeights
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
-_BUILTINS = (*traits.SEQUENCES, dict)
-_SMALL = 64  # items. Such a collection is compared at each pick, since another may have taken its address.
 _MAX_COLLECTIONS = 20_000
+_LONG_TEXT = 4096  # characters
 _SHARED_GENERATORS = "random", "numpy.random"  # their functions are watched in libraries too
 
 
@@ -45,9 +48,11 @@ class Picks:
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
         self.draws = ExtremeDraws(hooks.loops)
+        self._libraries = LibraryFinder()
         self._collections: dict[Any, Picked] = {}
         self._holders: dict[int, Picked] = {}  # of long lists, by their ids
-        self._rarest: dict[int | None, float] = {}  # by the number of options that the job has given weights to
+        self._weights = ChoiceWeights()
+        self._pools = Pools()
         self._undo: list[Undo] = []
         self._open: dict[Picked, None] = {}  # those that may stand in the way of a jump
         self._round = 0
@@ -55,6 +60,7 @@ class Picks:
 
     def watch(self) -> None:
         self._hooks.picks, self._began = self, self._began or time.time()
+        self._libraries.start()
         for module in filter(None, map(sys.modules.get, () if self._undo else _SHARED_GENERATORS)):
             functions = (name for name in module.__all__ if not isinstance(getattr(module, name), type))
             names = (name for name in functions if any(kind.fullmatch(name) for kind in (DRAWS, CHOOSES, SEEDS)))
@@ -67,6 +73,7 @@ class Picks:
 
     def stop(self) -> None:
         self._hooks.picks = None
+        self._libraries.stop()
         while self._undo:
             self._undo.pop()()
 
@@ -82,12 +89,15 @@ class Picks:
         """
         now, found = self._round, self.draws.obstacle(is_announced=is_announced)
         self._round += 1
+        found = self._pools.obstacle() or found
+        if self._libraries.hook_new_files():
+            found = "a library may pick its data, and had not yet been watched"
         for each in list(self._open):
             may_recur = each.rounds.end(now, is_announced=is_announced)
-            if each.is_settled(self._rarest.get(each.size, 0)) or each.picks < fewest_picks or not may_recur:
+            if each.is_settled(self._weights.rarest_of(each.size)) or each.picks < fewest_picks or not may_recur:
                 del self._open[each]
             else:
-                what = "reads other files" if each.size is None else f"picks from {each.size:,} items"
+                what = "reads other files or records" if each.size is None else f"picks from {each.size:,} items"
                 found = f"line {each.line} {what}, and had not yet met them all"
         return found
 
@@ -105,16 +115,56 @@ class Picks:
     def subscript(self, frame: FrameType, container: Any, index: Any) -> Any:
         is_counted = self._hooks.tracker and self._hooks.tracker.note_index(container, index)
         item = container[index]
-        if not is_counted and not issubclass(type(container), Tensor):
+        if is_counted:
+            return item
+        if type(index) is not slice and may_hold_lengths(container, item):
+            self._note_lengths(frame, container, _keys_in(index))
+        elif type(container) is str and len(container) > _LONG_TEXT:
+            self._note_text(frame, container, item, _keys_in(index))
+        elif not issubclass(type(container), Tensor):
             self._note_subscript(frame, container, index, item)
         return item
 
+    def _note_lengths(self, frame: FrameType, source: Any, keys: list[Any]) -> None:
+        """A mask gives keys too, which settle it at once."""
+        if collection := self._collection_at(frame, source):
+            if not collection.is_read:
+                collection.read_extremes(extremes_of(source))
+            if collection.note_keys(keys):
+                collection.meet([collection.extremes[key] for key in keys])
+
+    def _note_text(self, frame: FrameType, text: str, part: str, keys: list[Any]) -> None:
+        """Its items are its characters."""
+        if collection := self._collection_at(frame, text):
+            if not collection.is_read:
+                collection.read(list(set(text)))
+            if collection.note_keys(keys):
+                collection.meet(list(set(part)))
+
+    def _take(self, frame: FrameType, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """From a dict by its key, from a list that goes round or runs out, from a store or from another process."""
+        name, owner, key = function.__name__, getattr(function, "__self__", None), next(iter(args), None)
+        is_from_front = name in ("popleft", "rotate") or (name == "pop" and type(key) is int and key == 0)
+        if issubclass(type(owner), traits.SEQUENCES) and is_from_front and (front := self._picked_from(frame, owner)):
+            front.note_draws(1, [*itertools.islice(traits.builtin_items(owner), 1)])
+        result = function(*args, **kwargs)
+        if issubclass(type(owner), BUILTINS) and name.startswith("pop"):
+            self._pools.note_pop(frame, length_of(owner) or 0)
+        elif issubclass(type(owner), dict):
+            if not is_tracked(key) and isinstance(key, Hashable) and key in dict.keys(owner):  # type: ignore[arg-type]
+                self._note_subscript(frame, owner, key, result)
+        elif is_instance(owner, "multiprocessing.queues", "Queue", "SimpleQueue"):
+            self._note_record(frame, self._round)
+        elif _finds_record(name, owner, key):
+            self._note_record(frame, repr(args))
+        return result
+
     def _note_subscript(self, frame: FrameType, container: Any, index: Any, item: Any) -> None:
         source = container.obj if type(container).__module__ == "pandas.core.indexing" else container  # `.iloc`
-        collection = _may_hold_data(source) and self._picked_from(frame, source, is_whole=type(index) is slice)
+        collection = may_hold_data(source) and self._picked_from(frame, source, is_whole=type(index) is slice)
         if not collection:
             return
-        is_builtin = issubclass(type(source), _BUILTINS)
+        is_builtin = issubclass(type(source), BUILTINS)
         is_batch = (type(index) is slice or not is_builtin) and traits.is_readable(item)
         if is_builtin:  # which may have been shuffled
             first = next(iter(traits.builtin_items(item)), None) if is_batch else item
@@ -128,28 +178,33 @@ class Picks:
 
     def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         frame = next(each for each in frames.upwards(sys._getframe()) if not is_ours(each.f_code.co_filename))
+        if TAKES.fullmatch(name := getattr(function, "__name__", "")):
+            return self._take(frame, function, args, kwargs)
         result = self.draws.note(frame, RandomCall(function, args, kwargs), function(*args, **kwargs))
         first, owner = next(iter([*args, *kwargs.values()]), None), getattr(function, "__self__", None)
-        name = getattr(function, "__name__", "")
         if SEEDS.fullmatch(name) and not frames.is_in_loader(frame):
             self.draws.may_repeat = True
+        if SEARCHES.fullmatch(name) and not any(map(is_tracked, args)):
+            self._weights.note_sums(owner if traits.is_readable(owner) else first)
         if not CHOOSES.fullmatch(name):
             self._note_file(frame, owner if isinstance(owner, os.PathLike) else first)
             return result
         source = owner if traits.is_readable(owner) else first
-        weights = _weights_in(name, source, args, kwargs)
-        if weights is not None and len(weights) not in self._rarest:
-            self._rarest[len(weights)] = _one_in(weights)
-        if traits.is_readable(source) and _may_hold_data(source) and (collection := self._picked_from(frame, source)):
+        self._weights.note_choice(name, source, args, kwargs)
+        if traits.is_readable(source) and may_hold_data(source) and (collection := self._picked_from(frame, source)):
             is_batch = traits.is_readable(result) and (name != "choice" or len(args) > 1 or "size" in kwargs)
             collection.note_draws(length_of(result) or 1 if is_batch else 1, result if is_batch else [result])
         return result
 
     def _note_file(self, frame: FrameType, path: Any) -> None:
         """One that the loop has written is not data."""
-        is_data = isinstance(path, (str, os.PathLike)) and os.path.isfile(path) and os.stat(path).st_mtime < self._began
-        if is_data and (collection := self._collection_at(frame, None)):
-            collection.note_keys([str(path)])
+        if isinstance(path, (str, os.PathLike)) and os.path.isfile(path) and os.stat(path).st_mtime < self._began:
+            self._note_record(frame, str(path))
+
+    def _note_record(self, frame: FrameType, key: Hashable) -> None:
+        """One of no known number."""
+        if collection := self._collection_at(frame, None):
+            collection.note_keys([key])
 
     def _picked_from(self, frame: FrameType, source: Any, *, is_whole: bool = False) -> Picked | None:
         """A pick from a row of some data is a pick from those data, and then taking the row is none."""
@@ -173,9 +228,9 @@ class Picks:
 
     def _collection_at(self, frame: FrameType, source: Any) -> Picked | None:
         """None unless it is data that may hold something new. Files have no source."""
-        is_builtin = issubclass(type(source), _BUILTINS)
+        is_builtin = issubclass(type(source), BUILTINS)
         # A library's object may be a new view each time, as a table's column is.
-        key = id(frame.f_code), frame.f_lasti, id(source) if is_builtin else (type(source), length_of(source))
+        key = *frames.instruction_of(frame), id(source) if is_builtin else (type(source), length_of(source))
         collection, now = self._collections.get(key), self._round
         if collection is None:
             if len(self._collections) >= _MAX_COLLECTIONS:
@@ -188,7 +243,8 @@ class Picks:
                 return None
         if collection.is_closed or collection.is_all_met:
             return None
-        if is_builtin and (collection.rounds.last != now or (length_of(source) or 0) <= _SMALL):
+        if is_builtin and (collection.rounds.last != now or (length_of(source) or 0) <= SMALL):
+            # A small one is compared at each pick, since another may have taken its address.
             collection.is_closed = _mark_of(source) != collection.mark
         if collection.rounds.last != now and not (collection.is_closed or collection.is_data):
             _take_stock(collection, frame, source)
@@ -209,44 +265,20 @@ def _take_stock(collection: Picked, frame: FrameType, source: Any) -> None:
     """What a loader reads is the scan's affair."""
     collection.is_closed = frames.is_in_loader(frame)
     collection.is_data, collection.line, collection.size = True, frame.f_lineno, length_of(source)
-    if traits.is_readable(source) and not collection.is_closed:
+    if traits.is_readable(source) and may_hold_data(source) and not collection.is_closed:
         collection.read(source)
 
 
-def _may_hold_data(source: Any) -> bool:
-    """For arrays of numbers, see rare_values.py. A `__getitem__` of the user's is watched from within."""
-    kind = type(source)
-    if issubclass(kind, _BUILTINS):
-        return True
-    if is_instance(source, "numpy", "ndarray"):
-        return source.ndim > 0 and source.dtype.kind in "OSUT"
-    code = getattr(getattr(kind, "__getitem__", None), "__code__", None)
-    return bool(code and not frames.is_users[code.co_filename] and kind is not TensorDataset and length_of(source))
+def _finds_record(method: str, owner: Any, key: Any) -> bool:
+    """In a file, a database, or a store such as LMDB."""
+    if method == "execute":
+        return type(key) is str and key.lstrip()[:6].lower() == "select"
+    return is_being_read(owner) if method == "seek" else type(key) is bytes
 
 
 def _mark_of(source: Any) -> int:
-    """The same in any order."""
-    return sum(hash(item) if type(item) in (str, int) else id(item) for item in traits.builtin_items(source))
-
-
-def _weights_in(name: str, source: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Those that a choice gives its options, if it has one row of them on the host."""
-    if (sums := kwargs.get("cum_weights")) is not None:
-        return [high - low for low, high in itertools.pairwise([0, *sums])]
-    position = {"multinomial": 0, "choices": 1, "choice": 3}.get(name, len(args))
-    weights = args[position] if position < len(args) else kwargs.get("p", kwargs.get("weights"))
-    if isinstance(weights, Tensor):
-        return weights if weights.is_cpu and weights.dim() == 1 else None
-    if isinstance(weights, str) and is_instance(source, "pandas", "DataFrame"):
-        return source[weights]
-    return weights if traits.is_readable(weights) and length_of(weights) else None
-
-
-def _one_in(weights: Any) -> float:
-    """How many choices it takes to meet the least likely option once."""
-    values = weights.tolist() if isinstance(weights, Tensor) else weights
-    shares = [float(each) for each in values if isinstance(each, numbers.Real) and float(each) > 0]
-    return sum(shares) / min(shares, default=1)
+    """The same in any order. The items are copied first, since a library's thread may be changing them."""
+    return sum(hash(item) if type(item) in (str, int) else id(item) for item in tuple(traits.builtin_items(source)))
 
 
 def _keys_in(index: Any) -> list[Any]:

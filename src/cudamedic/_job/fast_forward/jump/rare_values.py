@@ -19,6 +19,7 @@ from ... import private_torch
 from ...operators import host
 from ...operators.assertions import Rule
 from ...operators.skipping.placeholders import Unknowns, is_integral
+from ...probe import events
 from ...probe.tracking.tensor_origins import is_plain
 from .rounds import SURE_TO_HAVE_MET
 from .variables import Variables
@@ -61,6 +62,7 @@ class RareValues:
 
     def install(self, unknowns: Unknowns) -> None:
         self._unknowns = unknowns
+        events.rule_held.append(self._note_check)
         when_imported("numpy", lambda numpy: replace(numpy.memmap, "__new__", self._note_map))
 
     def _note_map(self, make: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -70,7 +72,7 @@ class RareValues:
             self._mapped[str(array.filename), array.offset] = array.dtype, array.size
         return array
 
-    def note_check(self, rule: Rule) -> None:
+    def _note_check(self, rule: Rule) -> None:
         if rule.derive or rule.kind not in ("label", "index"):
             return
         key = _Range(rule.kind, rule.low, rule.high, rule.exempt)

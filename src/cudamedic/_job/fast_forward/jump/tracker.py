@@ -20,6 +20,7 @@ from . import histories, variables
 from .milestones import Milestones
 from .picks import Picks
 from .rare_values import RareValues
+from .streams import Streams, is_stream
 
 _STEPS_OF_A_LONG_ITERATION = 16
 _STEADY_ITERATIONS = 8
@@ -34,6 +35,7 @@ class Gauges(NamedTuple):
     loaders: Loaders
     rare_values: RareValues
     picks: Picks
+    streams: Streams
     steps: Callable[[], int]
     novelties: Callable[[], int]
     in_use_bytes: Callable[[], int]
@@ -69,6 +71,13 @@ class Tracker:
         return min(self._rises) if len(self._rises) > 2 and self._heads_since_rise < _STEADY_ITERATIONS else 0.0
 
     def end_iteration(self, frame: FrameType) -> variables.Variables:
+        """It runs none of the job's code, so an error in it must not pass for the job's, wherever it starts."""
+        try:
+            return self._take_stock(frame)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise AssertionError(f"a loop could not be watched: {error!r}") from error
+
+    def _take_stock(self, frame: FrameType) -> variables.Variables:
         job, milestones = self._job, self.milestones
         snapshot = variables.take(frame)
         is_even = self.histories.note(snapshot)
@@ -81,10 +90,13 @@ class Tracker:
         batches, trained = job.loaders.batches - self._batches, max(self.backward_passes_each, 1)
         is_announced = is_new or milestones.has_just_recurred()
         unmet = job.picks.obstacle(is_announced=is_announced, fewest_picks=trained if batches else 0)
+        streams = (*filter(is_stream, [self._loop.stream]), *snapshot.streams)
+        steps, has_loader = job.meter.whole_steps, batches >= trained
+        unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
         if is_new or unmet:
             milestones.forget_visits()
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
-        if not self.obstacle and batches < trained:
+        if not self.obstacle and not has_loader:
             self.obstacle = job.rare_values.obstacle(snapshot)
         self._novelties, self._unread, self._batches = novelties, unread, job.loaders.batches
         self._quiet = 0 if is_new or self.obstacle or not is_even else self._quiet + 1

@@ -26,6 +26,7 @@ from ...probe import frames
 from ...probe.loops.iterators import is_endless_generator
 from ...probe.tracking.tensor_origins import is_plain
 from .counters import TrackedFloat, TrackedInt
+from .streams import is_stream
 
 _MAX_OBJECTS = 30_000
 _MAX_DEPTH = 12
@@ -64,11 +65,12 @@ class Variables(NamedTuple):
     lengths: dict[int, tuple[int, int]]  # of containers, with their ids
     positions: dict[int, tuple[Any, str]]  # of what counts but cannot be moved, such as an iterator, with its name
     arrays: list[tuple[str, Any]]  # torch's and NumPy's, with their names
+    streams: list[Any]  # generators, cycles and open files
 
 
 def take(frame: FrameType) -> Variables:
     """From a loop's frame outwards."""
-    snapshot = Variables({}, {}, {}, [])
+    snapshot = Variables({}, {}, {}, [], [])
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     roots += [each.f_globals for each in stack if frames.is_users[each.f_code.co_filename]]
@@ -88,6 +90,8 @@ def take(frame: FrameType) -> Variables:
                 if kind in _NUMBERS:
                     snapshot.numbers[inner] = Number(member, holder, key)
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:
+                    if is_stream(member):
+                        snapshot.streams.append(member)
                     if (position := _position_of(member)) is not None:
                         snapshot.positions[inner] = position, str(key)
                     elif str(kind.__module__).startswith("tqdm") and f"{key}.n" in compared:

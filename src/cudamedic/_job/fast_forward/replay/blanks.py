@@ -6,41 +6,56 @@ waiting for those gradients gets further roots, which lead to the weights.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ... import private_torch
 from ...operators.skipping.placeholders import ORDINARY, Unknowns
-from .deferred_memory import Gradients, are_hooked
-from .records import CallRecord, OutputShape
+from ...probe import events
+from .deferred_memory import Gradients
+from .job_hooks import JobHooks, are_hooked, have_registries
+from .records import CallRecord, Family, OutputShape
 
 # It stands in a node for the weights, so that the outputs need a gradient even if no input does.
 ANCHOR = torch.zeros((), device="cpu", requires_grad=True)
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
+    family: Family
     record: CallRecord
-    inputs: list[Tensor]
     weights: list[Tensor]
     unknowns: Unknowns
+    hooks: JobHooks
+    hook_count: int  # at the time of the call
     is_joined: bool  # to its weights from the start, since DDP may search the graph for them
-    defer_graph: Callable[[], Tensor]
     # In a backward pass: the stand-ins for the weights' gradients, or None if something may be waiting for real ones.
     hollow_gradients: Callable[[], Gradients | None]
-    on_second_graph: Callable[[], None]
+
+    def are_weights_awaited(self) -> bool:
+        """A weight's accumulator holds it, and lives only while a graph leads to it, or it is kept for its hooks."""
+        if self.is_joined or max(map(private_torch.use_count, self.weights), default=1) > 1:
+            return True
+        if self.family.unhooked_at != (hook_count := self.hooks.count()):
+            if have_registries(self.weights):
+                return are_hooked(self.weights)
+            self.family.unhooked_at = hook_count
+        return False
 
 
-def result_of(call: Call) -> Any:
-    record, outputs = call.record, call.record.outputs
+def result_of(call: Call, inputs: list[Tensor], defer_graph: Callable[[CallRecord, list[Tensor]], Tensor]) -> Any:
+    record = call.record
     differentiable: Any = ()
-    if any(output.requires_grad for output in outputs):
-        differentiable = iter(_Replayed.apply(call, *call.inputs, *(call.weights if call.is_joined else [ANCHOR])))
-    tensors = [
-        _dressed(next(differentiable) if output.requires_grad else _blank(output, call.unknowns), output, call.inputs)
-        for output in outputs
-    ]
+    if record.differentiable:
+        ends = call.weights if call.is_joined else [ANCHOR]
+        differentiable = iter(_Replayed.apply((call, inputs, defer_graph(record, inputs)), *inputs, *ends))
+    tensors = []
+    for output in record.outputs:
+        tensor = next(differentiable) if output.requires_grad else _blank(output, call.unknowns)
+        tensors.append(tensor if output.kind is Tensor else _dressed(tensor, output, inputs))
     if record.tree is None:
         return tensors[0]
     return record.tree.unflatten([leaf[0] if isinstance(leaf, tuple) else tensors[leaf] for leaf in record.leaves])
@@ -54,8 +69,6 @@ def _blank(output: OutputShape, unknowns: Unknowns) -> Tensor:
 
 def _dressed(tensor: Tensor, output: OutputShape, inputs: list[Tensor]) -> Tensor:
     """A subclass hands its inputs' attributes on to its results."""
-    if output.kind is Tensor:
-        return tensor
     tensor = tensor.as_subclass(output.kind)
     tensor.__dict__.update(next((vars(each) for each in inputs if type(each) is output.kind), {}))
     return tensor
@@ -65,30 +78,39 @@ class _Replayed(torch.autograd.Function):
     """One node for the whole call."""
 
     @staticmethod
-    def forward(context: Any, call: Call, *_tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(context: Any, parts: tuple[Call, list[Tensor], Tensor], *_tensors: Tensor) -> tuple[Tensor, ...]:
+        call, inputs, graph = parts
         context.set_materialize_grads(False)
-        context.save_for_backward(call.defer_graph())
-        context.call = call._replace(inputs=[], defer_graph=None)  # type: ignore[arg-type]
-        context.inputs = [(each.shape, each.dtype, each.device) for each in call.inputs]
+        context.save_for_backward(graph)
+        context.call, context.inputs = call, [(each.shape, each.dtype, each.device) for each in inputs]
         context.has_root = False
-        return tuple(_blank(output, call.unknowns) for output in call.record.outputs if output.requires_grad)
+        # The numbers of the outputs that got a gradient in the latest pass, and of those that would in an idle one.
+        context.used = context.owed = None
+        return tuple([_blank(output, call.unknowns) for output in call.record.differentiable])
 
     @staticmethod
     def backward(context: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
         call: Call = context.call
         _ = context.saved_tensors  # it raises if the graph has been freed
-        used = _outputs(call, [number for number, gradient in enumerate(incoming) if gradient is not None])
+        events.replayed_node.tell()
+        context.used = {number for number, gradient in enumerate(incoming) if gradient is not None}
         of_inputs: list[Tensor | None] = [None] * len(context.inputs)
         with private_torch.no_torch_function():
-            for position in {position for output in used for position in output.inputs}:
-                shape, dtype, device = context.inputs[position]
-                of_inputs[position] = _as_gradient(torch.empty(shape, dtype=dtype, device=device), call)
+            for number in context.used:
+                for position in call.record.differentiable[number].inputs:
+                    if of_inputs[position] is None:
+                        shape, dtype, device = context.inputs[position]
+                        of_inputs[position] = _as_gradient(torch.empty(shape, dtype=dtype, device=device), call)
+            positions = _weights_behind(call, context.owed or context.used)
             if call.is_joined:
-                return None, *of_inputs, *_weight_gradients(call, _weights_behind(used))
+                return None, *of_inputs, *_weight_gradients(call, positions)
             if context.has_root:
                 return None, *of_inputs, torch.zeros_like(ANCHOR)
-            _accumulate(call, _weights_behind(used))
+            _accumulate(call, positions)
         return None, *of_inputs, None
+
+
+NODE: Any = private_torch.node_type(_Replayed)
 
 
 class _Root(torch.autograd.Function):
@@ -105,57 +127,30 @@ class _Root(torch.autograd.Function):
             return None, None, *_weight_gradients(context.call, context.positions)
 
 
-def roots_for_weights(roots: Iterable[Any]) -> list[Tensor]:
-    """Those that a backward pass from `roots`, which are tensors or edges, needs as well."""
-    found = []
-    with private_torch.no_torch_function():
-        for node, numbers in _replayed_behind(roots).items():
-            call = node.call
-            node.has_root = call.hollow_gradients() is None or _are_awaited(call.weights)
-            if node.has_root and (positions := _weights_behind(_outputs(call, numbers))):
-                with torch.inference_mode(False), torch.enable_grad():
-                    root = _Root.apply(call, positions, *call.weights)
-                if root.requires_grad:
-                    # It runs beside the call's node. If it came first, gradients would meet graphs that are long freed.
-                    private_torch.renumber_node(root.grad_fn, node._sequence_nr())
-                    found.append(root)
-    return found
+def root_for_weights(node: Any, numbers: Iterable[int]) -> Tensor | None:
+    """For a pass that gives these outputs of a call a gradient, if it needs one."""
+    call: Call = node.call
+    node.has_root = call.hollow_gradients() is None or call.are_weights_awaited()
+    if not (node.has_root and (positions := _weights_behind(call, numbers))):
+        return None
+    with torch.inference_mode(False), torch.enable_grad():
+        root = _Root.apply(call, positions, *call.weights)
+    if not root.requires_grad:
+        return None
+    # It runs beside the call's node. If it came first, gradients would meet graphs that are long freed.
+    private_torch.renumber_node(root.grad_fn, node._sequence_nr())
+    return root
 
 
-def _replayed_behind(roots: Iterable[Any]) -> dict[Any, set[int]]:
-    """The nodes that are not joined to their weights, each with the numbers of its outputs that get a gradient."""
-    edges: list[tuple[Any, int]] = [
-        (root.grad_fn if isinstance(root, Tensor) else root.node, root.output_nr) for root in roots
-    ]
-    seen: set[Any] = {None}
-    found: dict[Any, set[int]] = {}
-    for node, number in edges:
-        if getattr(type(node), "_forward_cls", None) is _Replayed and not node.call.is_joined:
-            found.setdefault(node, set()).add(number)
-        if node not in seen:
-            seen.add(node)
-            edges += node.next_functions
-    return found
-
-
-def _outputs(call: Call, numbers: Iterable[int]) -> list[OutputShape]:
-    differentiable = [output for output in call.record.outputs if output.requires_grad]
-    return [differentiable[number] for number in numbers]
-
-
-def _weights_behind(outputs: list[OutputShape]) -> Sequence[int]:
+def _weights_behind(call: Call, numbers: Iterable[int]) -> Sequence[int]:
+    outputs = list(map(call.record.differentiable.__getitem__, numbers))
     return outputs[0].weights if len(outputs) == 1 else sorted({at for output in outputs for at in output.weights})
-
-
-def _are_awaited(weights: list[Tensor]) -> bool:
-    """A weight's accumulator holds it, and lives only while a graph leads to it, or while it is kept for its hooks."""
-    return max(map(private_torch.use_count, weights), default=1) > 1 or are_hooked(weights)
 
 
 def _as_gradient(blank: Tensor, call: Call) -> Tensor:
     call.unknowns.mark(blank, ORDINARY)
     if torch.is_grad_enabled():  # `create_graph`
-        call.on_second_graph()
+        call.family.is_replayable = False  # no record shows the graph of a backward pass
         if blank.is_floating_point():
             blank.add_(sum(weight.sum() for weight in call.weights if weight.requires_grad))
     return blank

@@ -20,9 +20,11 @@ from ...operators.skipping.placeholders import Unknowns
 from ...probe import events
 from ...probe.work_meter import Meter
 from . import blanks, signatures
+from .backward import BackwardReplayer
 from .deferred_memory import DeferredGraph, DeferredMemory, Gradients
 from .fingerprints import summary
 from .gear import Gear
+from .job_hooks import JobHooks
 from .module_state import ModuleState, StateReading
 from .recording import CallRecording
 from .records import CallRecord, Family
@@ -66,17 +68,19 @@ class Replayer:
         self._recorders = recorders
         self._models: dict[int, _Model] = {}
         self._thread = _PerThread()
-        self._is_plain_backward = False
+        self._hooks = JobHooks()
+        self._passes = BackwardReplayer(meter, gear, unknowns, self._hooks)
         self._compiled_calls = 0
-        self.replays = 0
 
     def install(self) -> None:
         events.module_call.around(self._call)
         events.compiled_call.around(self._call_compiled)
-        events.backward.around(self._run_backward)
+        events.large_output.append(self._note_large_output)
+        self._hooks.install()
+        self._passes.install()
         replace(torch.utils.checkpoint, "checkpoint", self._checkpoint)
 
-    def note_large_output(self, operator: str, output: Tensor) -> None:
+    def _note_large_output(self, operator: str, output: Tensor) -> None:
         if self._meter.is_replaying or not (self._thread.is_rehearsing or private_torch.is_in_backward()):
             self._gear.note_large_output(operator, output)
 
@@ -108,7 +112,7 @@ class Replayer:
         else:
             model = self._model_of(compiled)
             result = self._as_model(model, signatures.mode(), self._rehearse, run, compiled, args, kwargs)
-        self.replays += self._meter.is_replaying
+        self._meter.replays += self._meter.is_replaying
         return result
 
     def _as_model(self, model: _Model, mode: Any, call: Function, *args: Any) -> Any:
@@ -225,14 +229,14 @@ class Replayer:
         reading: StateReading,
         signature: Signature,
     ) -> Any:
-        self.replays += 1
+        self._meter.replays += 1
         self._meter.operators += 1
         self._meter.arithmetic += 1
-        self._meter.has_new_inference = not any(output.requires_grad for output in record.outputs)
+        self._meter.has_new_inference = not record.differentiable
         weights, held = reading.weights, weakref.ref(module)
 
         def hollow_gradients() -> Gradients | None:
-            is_awaited = not self._is_plain_backward or self._meter.peers is not None  # by DDP's own hooks
+            is_awaited = not self._passes.is_plain or self._meter.peers is not None  # by DDP's own hooks
             if is_awaited or not self._meter.is_replaying or not self._meter.is_on_gpus:
                 return None
             if family.gradients is None:
@@ -240,21 +244,16 @@ class Replayer:
                 if key not in model.gradients:
                     model.gradients = {key: Gradients(weights, self._unknowns, functools.partial(_weights_of, held))}
                 family.gradients = model.gradients[key]
-                self._deferred.gradients.add(family.gradients)
+                self._deferred.add_gradients(family.gradients)
             return family.gradients
 
-        def defer_graph() -> Tensor:
-            return self._deferred.defer(DeferredGraph(record.graph_bytes, record.blocks, signature.tensors))
-
-        def refuse() -> None:  # no record shows the graph of a backward pass
-            family.is_replayable = False
-
-        is_joined = self._meter.peers is not None
-        call = blanks.Call(
-            record, signature.tensors, weights, self._unknowns, is_joined, defer_graph, hollow_gradients, refuse
-        )
+        hooks, is_joined = self._hooks, self._meter.peers is not None
+        call = blanks.Call(family, record, weights, self._unknowns, hooks, hooks.count(), is_joined, hollow_gradients)
         with private_torch.no_torch_function():
-            return blanks.result_of(call)
+            return blanks.result_of(call, signature.tensors, self._defer_graph)
+
+    def _defer_graph(self, record: CallRecord, inputs: list[Tensor]) -> Tensor:
+        return self._deferred.defer(DeferredGraph(record.graph_bytes, record.blocks, inputs))
 
     def _checkpoint(self, checkpoint: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """A module that can be replayed saves nothing, and so needs no checkpoint."""
@@ -279,31 +278,6 @@ class Replayer:
             return run()
         finally:
             self._thread.is_in_model = outer
-
-    def _run_backward(self, run: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if not self._gear.is_on:
-            return run(*args, **kwargs)
-        if private_torch.is_in_backward():
-            return self._reach_weights(run, *args, **kwargs)
-        trains = bool(kwargs.get("accumulate_grad"))
-        self._is_plain_backward = trains and not any(args[3:5])  # `create_graph`, and `inputs`
-        # Handing a pass over to autograd's own thread takes longer than replaying it.
-        with torch.autograd.set_multithreading_enabled(not self._meter.is_replaying):
-            gradients = self._reach_weights(run, *args, **kwargs)
-        if trains:
-            self._gear.end_step()
-        return gradients
-
-    def _reach_weights(self, run: Function, /, roots: Any, seeds: Any, *args: Any, **kwargs: Any) -> Any:
-        more = blanks.roots_for_weights(roots) if self.replays else []
-        if not more:
-            return run(roots, seeds, *args, **kwargs)
-        keeps_graph, creates_graph, inputs, *rest = args
-        # Asked for a weight's gradient, the engine must pass through the call's own node too, which frees its graph.
-        anchor = (blanks.ANCHOR,) if any(isinstance(each, nn.Parameter) for each in inputs) else ()
-        roots, seeds = (*roots, *more), (*seeds, *map(torch.empty_like, more))
-        gradients = run(roots, seeds, keeps_graph, creates_graph, (*inputs, *anchor), *rest, **kwargs)
-        return gradients[: len(inputs)] if isinstance(gradients, tuple) else gradients
 
 
 def _weights_of(held: "weakref.ref[nn.Module]") -> list[Tensor]:

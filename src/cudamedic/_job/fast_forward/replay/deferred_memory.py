@@ -4,9 +4,7 @@ Allocating those in every step would cost about as much as rehearsing it. So the
 soon as anything is rehearsed beside them. A replayed step thus holds less than a real one would, and raises no peak.
 """
 
-import itertools
 import mmap
-import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,13 +18,6 @@ from ...operators.skipping.placeholders import ORDINARY, Unknowns
 Block = tuple[int, torch.device]  # with its size in bytes
 
 _ALIGNMENT_BYTES = 512
-
-_HOOKS = operator.attrgetter("_backward_hooks"), operator.attrgetter("_post_accumulate_grad_hooks")
-
-
-def are_hooked(weights: list[Tensor]) -> bool:
-    """Then the job must be given real gradients."""
-    return any(any(map(hooks_of, weights)) for hooks_of in _HOOKS)
 
 
 class DeferredGraph:
@@ -99,24 +90,33 @@ def _hollow_like(weight: Tensor) -> Tensor:
 class DeferredMemory:
     def __init__(self, allocated_bytes: Callable[[], int]) -> None:
         self.allocated_bytes = allocated_bytes
-        self._graphs: weakref.WeakValueDictionary[int, DeferredGraph] = weakref.WeakValueDictionary()
-        self._serials = itertools.count()
-        self.gradients: weakref.WeakSet[Gradients] = weakref.WeakSet()
+        self._graphs: dict[weakref.ref[DeferredGraph], int] = {}  # with their sizes in bytes
+        self._gradients: set[weakref.ref[Gradients]] = set()
 
     def defer(self, graph: DeferredGraph) -> Tensor:
         """A token to save for the backward pass, so that autograd frees the graph when it would free a real one."""
         token: Any = torch.empty(0, device="cpu")
-        token.graph = self._graphs[next(self._serials)] = graph
+        token.graph = graph
+        self._graphs[weakref.ref(graph, self._forget)] = graph.size_bytes
         return token
 
+    def _forget(self, graph: "weakref.ref[DeferredGraph]") -> None:
+        self._graphs.pop(graph, None)
+
+    def add_gradients(self, gradients: Gradients) -> None:
+        self._gradients.add(weakref.ref(gradients, self._gradients.discard))
+
     def in_use_bytes(self) -> int:
-        owed_bytes = sum(graph.size_bytes for graph in self._graphs.values())
-        return self.allocated_bytes() + owed_bytes + sum(each.owed_bytes for each in self.gradients)
+        in_use_bytes = self.allocated_bytes() + sum(self._graphs.values())
+        for held in tuple(self._gradients):
+            if gradients := held():
+                in_use_bytes += gradients.owed_bytes
+        return in_use_bytes
 
     def allocate(self) -> None:
-        graphs = list(self._graphs.values())
+        references: list[weakref.ref[Any]] = [*self._gradients, *self._graphs]
+        owing = [held() for held in references]
         self._graphs.clear()
         with private_torch.no_torch_function(), torch.inference_mode(False):
-            owing: list[DeferredGraph | Gradients] = [*self.gradients, *graphs]
-            for each in owing:
+            for each in filter(None, owing):
                 each.allocate()

@@ -23,6 +23,7 @@ _TENSOR_STEPS = 4  # into an attribute that is set on a tensor
 
 _tokens = itertools.count()
 _outline_of = operator.attrgetter("requires_grad", "shape", "dtype", "is_cuda")
+_attributes_of = operator.attrgetter("__dict__")
 _version_of = operator.attrgetter("_version")
 
 
@@ -122,7 +123,7 @@ class _Snapshot:
     ) -> list[Any]:
         """What can change while each object stays the same, and that the guard does not see."""
         contents = [*map(_outline_of, unguarded), *map(_version_of, decisive), *map(_bytes_of, arrays)]
-        for attributes in filter(None, map(vars, guarded + unguarded)):
+        for attributes in filter(None, map(_attributes_of, guarded + unguarded)):
             if not self._names.isdisjoint(attributes):
                 contents += [summary(value, _TENSOR_STEPS) for name, value in attributes.items() if name in self._names]
         return contents

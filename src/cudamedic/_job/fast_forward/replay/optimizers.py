@@ -8,14 +8,13 @@ import functools
 import operator
 import weakref
 from collections import Counter
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
-from ...._core.patching import Function, assign
+from ...._core.patching import Function, assign, replace
 from ... import private_torch
 from ...operators.dynamo import transparent
 from ...operators.skipping.placeholders import Unknowns
@@ -27,7 +26,8 @@ from .records import REHEARSALS
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
-_weights_of = operator.itemgetter("params")
+_SETS_TO_NONE: tuple[Any, ...] = ((), {}), ((True,), {}), ((), {"set_to_none": True})
+_is_switch = bool.__instancecheck__
 _gradient_of = operator.attrgetter("grad")
 
 
@@ -52,6 +52,17 @@ class OptimizerReplayer:
         add_hooks = Optimizer.profile_hook_step
         with_replay = functools.wraps(add_hooks)(lambda step: add_hooks(self._replayable(step)))
         assign(Optimizer, "profile_hook_step", staticmethod(with_replay))
+        replace(Optimizer, "zero_grad", self._zero_grad)
+
+    @transparent
+    def _zero_grad(self, zero_grad: Function, optimizer: Optimizer, /, *args: Any, **kwargs: Any) -> None:
+        """torch's own reads each gradient before it drops it, and switches Dynamo off and on."""
+        if self._meter.is_replaying and (args, kwargs) in _SETS_TO_NONE:
+            for group in optimizer.param_groups:
+                for weight in group["params"]:
+                    weight.grad = None
+        else:
+            zero_grad(optimizer, *args, **kwargs)
 
     def _replayable(self, step: Function) -> Function:
         is_torchs = str(getattr(step, "__module__", "")).startswith("torch.optim.")
@@ -63,8 +74,10 @@ class OptimizerReplayer:
         def replay_or_run(optimizer: Optimizer, closure: Function | None = None) -> Any:
             if not self._gear.is_on:
                 return step(optimizer, closure)
-            with torch.enable_grad():
-                loss = None if closure is None else closure()
+            loss = None
+            if closure is not None:
+                with torch.enable_grad():
+                    loss = closure()
             self._take_step(step, optimizer)
             return loss
 
@@ -73,16 +86,20 @@ class OptimizerReplayer:
     @transparent
     def _take_step(self, step: Function, optimizer: Optimizer) -> None:
         steps = self._steps.get(optimizer) or self._steps.setdefault(optimizer, _Steps())
-        weights = list(chain.from_iterable(map(_weights_of, optimizer.param_groups)))
-        switches = [value for group in optimizer.param_groups for value in group.values() if type(value) is bool]
-        known_by = identities(chain(weights, map(type, map(_gradient_of, weights)), switches, [optimizer.state]))
+        weights: list[Tensor] = []
+        switches: list[Any] = [optimizer.state]
+        for group in optimizer.param_groups:
+            weights += group["params"]
+            switches += filter(_is_switch, group.values())
+        known_by = identities([*weights, *map(type, map(_gradient_of, weights)), *switches])
         signature = hash((known_by, len(optimizer.state)))
         is_known = steps.counts[signature] >= REHEARSALS and steps.generations[signature] == self._gear.generation
         if is_known and self._meter.is_replaying and signature in steps.counters:
             if counters := steps.counters[signature]:
                 private_torch.add_to_each(counters, 1)
             return
-        if not is_known:
+        is_checked_with_model = steps.counts[signature] >= REHEARSALS and not self._meter.is_replaying
+        if not (is_known or is_checked_with_model):
             self._gear.rehearse(is_new=signature not in steps.counts)
         step(optimizer)
         steps.counts[signature] += 1

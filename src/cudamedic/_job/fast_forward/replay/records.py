@@ -1,6 +1,7 @@
 """What rehearsed calls gave, and what may be concluded of a call with other sizes."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,6 +41,10 @@ class CallRecord:
     blocks: Sequence[Block]
     generation: int = 0
 
+    @functools.cached_property
+    def differentiable(self) -> tuple[OutputShape, ...]:
+        return tuple(output for output in self.outputs if output.requires_grad)
+
     def agrees_with(self, other: "CallRecord") -> bool:
         """In all but sizes."""
         alike = [[(len(each.shape), each.dtype, *each[-4:]) for each in one.outputs] for one in (self, other)]
@@ -60,6 +65,7 @@ class Family:
         self.rehearsals = 0
         self.is_replayable = True
         self.gradients: Gradients | None = None
+        self.unhooked_at = -1  # the count of the job's hooks, when its weights were last seen to have none
 
     def add(self, record: CallRecord) -> bool:
         """Whether it agrees with what is known."""
@@ -84,8 +90,10 @@ class Family:
         """One that can be replayed. A call at least as large must have been rehearsed in this generation."""
         if self.rehearsals < REHEARSALS or not self.is_replayable:
             return None
-        covering = next((r for r in self._largest if r.generation == generation and _covers(r.sizes, sizes)), None)
-        if covering is None:
+        for covering in self._largest:
+            if covering.generation == generation and _covers(covering.sizes, sizes):
+                break
+        else:
             return None
         record = self._records.get(sizes) or self._inferred.get(sizes)
         if record is None and (record := self._infer(sizes, covering)) and len(self._inferred) < _MAX_RECORDS:

@@ -9,6 +9,7 @@ import gc
 import itertools
 import os
 from array import array
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,7 @@ def _follow_in_c() -> Callable[..., int] | None:
         function = ctypes.PyDLL(_LIBRARY).cudamedic_follow
     except OSError:
         return None
-    function.argtypes = (ctypes.py_object, *(ctypes.c_char_p, ctypes.c_size_t) * 3)
+    function.argtypes = (ctypes.py_object, *(ctypes.c_char_p, ctypes.c_size_t) * 4)
     return function
 
 
@@ -48,8 +49,13 @@ class Route:
             raise UnreadableError from None
         self._expected = identities(found)
         self._arguments: list[Any] = [self._expected, len(found)]
-        for positions in ([*itertools.chain(*self._stages)], self._wanted):
-            self._arguments += array("L", positions).tobytes(), len(positions)
+        full, empty = array("L"), array("L")  # most are a layer's dicts of hooks, whose size is quicker to ask
+        for position in itertools.chain(*self._stages):
+            holder = found[position]
+            is_empty = type(holder) in (dict, OrderedDict) and not holder and not gc.get_referents(holder)
+            (empty if is_empty else full).append(position)
+        for positions in (full, empty, array("L", self._wanted)):
+            self._arguments += positions.tobytes(), len(positions)
 
     def _roots(self, model: nn.Module) -> list[Any]:
         roots = [model, *map(dict.get, self._namespaces, self._names)]

@@ -17,20 +17,12 @@ _ASSERTS = "TensorCompare.cu: _assert_async_cuda_kernel"
 
 def _labels(kernel: str, condition: str, exempt: int | None = None) -> Rules:
     def rules(call: NamedArguments) -> Iterator[Rule]:
-        scores = call["self"]
+        scores, ignored = call["self"], call["ignore_index"]
         dimension = min(scores.dim() - 1, 1)
-        classes = scores.shape[dimension] if scores.dim() else 1
-        ignored = exempt if call["ignore_index"] is None else int(call["ignore_index"])
+        last = scores.shape[dimension] - 1 if dimension >= 0 else 0
+        label = exempt if ignored is None else int(ignored)
         yield Rule(
-            "label",
-            call["target"],
-            0,
-            classes - 1,
-            kernel,
-            condition,
-            subject=scores,
-            dimension=dimension,
-            exempt=ignored,
+            "label", call["target"], 0, last, kernel, condition, subject=scores, dimension=dimension, exempt=label
         )
 
     return rules

@@ -6,12 +6,13 @@ for a part: that a sum is nan, or that a probability is out of range.
 
 import contextlib
 import functools
+import weakref
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ...private_torch import storage_id
+from ...private_torch import is_held_only_by_torch, storage_id
 from .. import compute, costs, host
 from ..intercept import Arguments, Keywords, Operator, map_values, tensors_in, without
 from . import rows
@@ -22,6 +23,7 @@ _WHOLE_SECONDS = 0.02  # for an operator that may be working on a weight, as aut
 _SAMPLES = 2
 _SHARE_OF_LARGE_BATCH = 32
 _INPUT_BYTES = costs.MIB  # more samples than the first two are taken only while they are small
+_RELEASED_BYTES = costs.MIB // 8  # the samples of one tensor, from which it is worth giving their pages back
 
 
 class Computed(NamedTuple):
@@ -53,6 +55,7 @@ class FirstSamples:
         self._strides: dict[int, int] = {}  # from one sample to the next, in bytes
         self._sampled: set[int] = set()
         self._whole: set[int] = set()
+        self._read: dict[int, weakref.ref[Tensor]] = {}  # the large ones whose samples an operator has taken
 
     def forget(self, tensor: Tensor) -> None:
         """Something else has written it, or is about to."""
@@ -60,6 +63,7 @@ class FirstSamples:
         self._sampled.discard(storage)
         self._whole.discard(storage)
         self._strides.pop(storage, None)
+        self._read.pop(storage, None)
         if self._batch_size in tensor.shape:
             self._strides[storage] = tensor.stride(tensor.shape.index(self._batch_size)) * tensor.itemsize
 
@@ -79,6 +83,7 @@ class FirstSamples:
         if outputs and outputs[0].is_cuda and self._seconds_left > 0:
             # Whatever goes wrong in a CPU kernel, the values are only left unknown.
             with host.plain_dispatch(), contextlib.suppress(Exception):
+                self._release_samples(tensors_in(args))
                 found, axis = self._compute(operator, args, kwargs, outputs[0])
         for output in outputs:
             self.forget(output)
@@ -88,6 +93,21 @@ class FirstSamples:
             self._strides[storage_id(outputs[0])] = _stride_bytes(outputs[0], axis)
             self._sampled.add(storage_id(outputs[0]))
         return found
+
+    def _release_samples(self, inputs: list[Tensor]) -> None:
+        """Gives the host back the pages of those that only wait for the backward pass, which is not sampled."""
+        for storage, held in list(self._read.items()):
+            if is_held_only_by_torch(held) and (tensor := held()) is not None:
+                if not self._unknowns.has_right_bytes(tensor) and host.covers_storage(tensor):
+                    host.zero_lazily(tensor)
+                self._sampled.discard(storage)
+                del self._read[storage]
+        for tensor in inputs:
+            if (
+                storage_id(tensor) in self._sampled
+                and tensor.nbytes * self._count >= _RELEASED_BYTES * self._batch_size
+            ):
+                self._read[storage_id(tensor)] = weakref.ref(tensor if tensor._base is None else tensor._base)
 
     def _compute(
         self, operator: Operator, args: Arguments, kwargs: Keywords, output: Tensor

@@ -1,6 +1,5 @@
 """What takes the place of values that were not computed: in an operator's results, on the host, and in assertions."""
 
-import dataclasses
 from typing import Any
 
 import torch
@@ -134,7 +133,7 @@ class Skipper:
     def _check_samples(self, rule: assertions.Rule) -> assertions.Violation | None:
         sampler = self._listener.sampler
         first = sampler.rows_of(rule.values) if sampler and not rule.derive else None
-        return None if first is None else assertions.check(dataclasses.replace(rule, values=first))
+        return None if first is None else assertions.check(rule._replace(values=first))
 
     def _check_span(self, operator: Operator, rule: assertions.Rule, span: Span) -> assertions.Violation | None:
         is_within = rule.low <= span.low and span.high <= rule.high

@@ -62,7 +62,7 @@ class Violations:
         if unknowns.get(rule.values) is None:
             return None
         for labels in (labels for source in extensions.label_sources for labels in source()):
-            if unknowns.get(labels) is None and (violation := assertions.check(replace(rule, values=labels))):
+            if unknowns.get(labels) is None and (violation := assertions.check(rule._replace(values=labels))):
                 return replace(self.describe(operator.name, violation), is_foreseen=True)
         return None
 

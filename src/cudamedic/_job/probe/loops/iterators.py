@@ -63,6 +63,7 @@ class Loop:
         self.first_collective = collectives
         self.find_length: Callable[[], int | None] | None = find_length
         self.skip: Callable[[int], None] | None = None  # drops so many items, if they are only numbers
+        self.stream: Any = None  # what it runs over, if that never ends
         self.source_id = 0  # of what it runs over
         self.has_used_gpu = False
         self.follower: JumpFollower | None = None
@@ -94,7 +95,7 @@ class Loops:
             if loop.position < (loop.length or 0) and self.steps() > max(loop.first_steps, self._unfinished[0]):
                 self._unfinished = self.steps(), self.steps_left()
             self.running.remove(loop)
-            loop.find_length = loop.skip = None
+            loop.find_length = loop.skip = loop.stream = None
             if loop.follower:
                 loop.follower.close(frame)
             for listener in self.on_close if loop.has_used_gpu or self.steps() > loop.first_steps else ():
@@ -177,7 +178,7 @@ class _Items:
         elif isinstance(source, itertools.count):
             self._step, loop.skip = int("," not in repr(source)), _drainer(self._iterator)
         elif _is_endless(source):
-            loop.skip = lambda _count: None  # any of its items can stand for another
+            loop.stream, loop.skip = source, lambda _count: None  # an item can stand for another, once all were met
 
     def __iter__(self) -> Iterator[Any]:
         return self

@@ -6,7 +6,7 @@
 | `while test` | `for () in hooks.repeat(site)`, with `if not test: break` |
 | `len(losses)`, `0.5 * cos(step)` | the same, but through `hooks.tracker` while there is one |
 | `str(step) in saves` | the same, but first shown to `hooks.tracker` while there is one |
-| `items[i]`, `rng.choice(items)`, `randint(1, 9)`, `open(path)` | likewise, through `hooks.picks` |
+| `items[i]`, `rng.choice(items)`, `randint(1, 9)`, `open(path)`, `queue.get()` | likewise, through `hooks.picks` |
 | `except Exception: print(...)` | the same, after `hooks.swallowed(...)` |
 | `torch.zeros(3)` | `hooks.made(torch.zeros(3))` |
 
@@ -44,9 +44,11 @@ DRAWS = re.compile(
     r"|geometric|exponential|(negative_)?binomial|beta|gamma|zipf|pareto"
 )
 CHOOSES = re.compile(r"choices?|sample|multinomial")
+SEARCHES = re.compile(r"bisect(_left|_right)?|searchsorted")  # as among the running sums of weights
+TAKES = re.compile(r"get(_nowait)?|pop(left)?|rotate|seek|execute")
 SEEDS = re.compile(r"(manual_)?seed|set_?(rng_)?state|default_rng|Random(State)?")
 _READS = re.compile(r"open|(im|dcm)?read\w*|load\w*|decode_\w+|fromfile|memmap|File")
-_PICKS = re.compile("|".join(each.pattern for each in (DRAWS, CHOOSES, SEEDS, _READS)))
+PICKS = re.compile("|".join(each.pattern for each in (DRAWS, CHOOSES, SEARCHES, SEEDS, _READS)))
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 EditTree = Callable[[ast.Module, str], None]
@@ -114,6 +116,12 @@ def _enumerated(node: ast.expr) -> bool:
     return is_call and bool(node.args) and not isinstance(node.args[0], ast.Starred)  # type: ignore[attr-defined]
 
 
+def _names_a_setting(call: ast.Call) -> bool:
+    """As in `config.get("rate")`."""
+    keys = (each.value for each in call.args[:1] if isinstance(each, ast.Constant))
+    return any(isinstance(key, str) for key in keys) and name_of(call.func) != "execute"
+
+
 def _at(like: ast.AST, dotted: str) -> ast.expr:
     """`hooks.a.b`. It lies at the start of `like`, since a call is attributed to the line where its name ends."""
     node: ast.expr = ast.Name(HOOKS, ast.Load())
@@ -178,20 +186,8 @@ class _LoopRewriter(ast.NodeTransformer):
         return ast.copy_location(ast.For(ast.Tuple([], ast.Store()), iterations, [leave, *node.body], [], None), node)
 
 
-class _Rewriter(_LoopRewriter):
-    _is_in_test = False
-
-    def visit(self, node: ast.AST) -> Any:
-        is_lookup = isinstance(node, ast.Call) and pure_tests.LOOKS_UP.fullmatch(name_of(node.func))
-        is_test = is_lookup or isinstance(node, ast.Compare) or hasattr(node, "is_condition")
-        parts = pure_tests.split(node) if is_test and self._max_depth and not self._is_in_test else None  # type: ignore[arg-type]
-        if parts is None:
-            return super().visit(node)
-        self._is_in_test = True
-        function, plain = super().visit(parts[0]), super().visit(node)
-        self._is_in_test = False
-        shown = hook_call("tracker.try_ahead", node, function, hasattr(node, "is_condition"), *parts[1])
-        return _if_tracking(ast.copy_location(ast.BoolOp(ast.Or(), [shown, copy.deepcopy(plain)]), node), plain)
+class PickRewriter(ast.NodeTransformer):
+    _max_depth = float("inf")  # of the loops to hook; 0 within a layer or a dataset
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         decorators = (each.func if isinstance(each, ast.Call) else each for each in node.decorator_list)
@@ -211,6 +207,48 @@ class _Rewriter(_LoopRewriter):
         node.value = node.value and self.visit(node.value)
         return node
 
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        name, is_method = name_of(node.func), isinstance(node.func, ast.Attribute)
+        is_pick = PICKS.fullmatch(name) or (is_method and TAKES.fullmatch(name) and not _names_a_setting(node))
+        if is_pick and node.func.lineno == node.func.end_lineno:
+            node.func = _watched("calling", node, node.func)
+        elif isinstance(node.func, ast.Call) and name_of(node.func.func) == "itemgetter":
+            node.args = [_watched("indexed", each, each) if dotted_name(each) else each for each in node.args]
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        """As in `map(items.__getitem__, positions)`. `super()` takes no subscript."""
+        self.generic_visit(node)
+        if node.attr == "__getitem__" and isinstance(node.ctx, ast.Load) and dotted_name(node.value):
+            node.value = _watched("indexed", node, node.value)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        """An index is read in C, where a counter cannot notice it."""
+        varies = any(isinstance(part, ast.Name) for part in ast.walk(node.slice))
+        is_hooked = varies or (isinstance(node.slice, ast.Slice) and self._max_depth)  # it may have been shuffled
+        self.generic_visit(node)
+        if is_hooked and isinstance(node.ctx, ast.Load):
+            node.value = _watched("indexed", node, node.value)
+        return node
+
+
+class _Rewriter(_LoopRewriter, PickRewriter):
+    _is_in_test = False
+
+    def visit(self, node: ast.AST) -> Any:
+        is_lookup = isinstance(node, ast.Call) and pure_tests.LOOKS_UP.fullmatch(name_of(node.func))
+        is_test = is_lookup or isinstance(node, ast.Compare) or hasattr(node, "is_condition")
+        parts = pure_tests.split(node) if is_test and self._max_depth and not self._is_in_test else None  # type: ignore[arg-type]
+        if parts is None:
+            return super().visit(node)
+        self._is_in_test = True
+        function, plain = super().visit(parts[0]), super().visit(node)
+        self._is_in_test = False
+        shown = hook_call("tracker.try_ahead", node, function, hasattr(node, "is_condition"), *parts[1])
+        return _if_tracking(ast.copy_location(ast.BoolOp(ast.Or(), [shown, copy.deepcopy(plain)]), node), plain)
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         return self._tracking_arithmetic(node) or self.generic_visit(node)
 
@@ -225,23 +263,12 @@ class _Rewriter(_LoopRewriter):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if arithmetic := self._tracking_arithmetic(node):
             return arithmetic
-        self.generic_visit(node)
         name = dotted_name(node.func) or ""
+        super().visit_Call(node)
         if name == "len":
             node.func = _if_tracking(hook_call("tracker.measuring", node, copy.copy(node.func)), node.func)
-        elif _PICKS.fullmatch(name_of(node.func)) and node.func.lineno == node.func.end_lineno:
-            node.func = _watched("calling", node, node.func)
         package, _, function = name.partition(".")
         return hook_call("made", node, node) if package == "torch" and function and "." not in function else node
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        """An index is read in C, where a counter cannot notice it."""
-        varies = any(isinstance(part, ast.Name) for part in ast.walk(node.slice))
-        is_hooked = varies or (isinstance(node.slice, ast.Slice) and self._max_depth)  # it may have been shuffled
-        self.generic_visit(node)
-        if is_hooked and isinstance(node.ctx, ast.Load):
-            node.value = _watched("indexed", node, node.value)
-        return node
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
         self.generic_visit(node)

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ...._core.tracebacks import is_ours, runs
 from ... import private_torch
-from ...operators.intercept import Operator, tensors_in
+from ...operators.intercept import Operator, requires_grad, tensors_in
 from .. import frames
 from ..tracking.modules import CallSite, Layer, OperatorContext
 from ..tracking.tensor_origins import addresses_of
@@ -179,7 +179,7 @@ def _kind(context: OperatorContext, inputs: list[Tensor]) -> int:
         return ACTIVATIONS
     if context.phase in ("backward", "optimizer"):
         return TEMPORARIES
-    return ACTIVATIONS if any(tensor.requires_grad for tensor in inputs) else INPUTS
+    return ACTIVATIONS if any(map(requires_grad, inputs)) else INPUTS
 
 
 def _unwrapped(value: Any) -> list[Tensor]:

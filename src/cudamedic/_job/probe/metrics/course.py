@@ -17,6 +17,7 @@ from ..loops.iterators import Loops
 _FIRST_STEPS = 20
 _MOST_STEPS = 1e8
 _STEPS_BETWEEN_LOOKS = 256
+_STEPS_BETWEEN_SHARES = 8
 
 
 class Course:
@@ -39,7 +40,8 @@ class Course:
             self._trainers = {(id(each), each.f_code) for each in _training_frames() if _is_library(each)}
         self.steps += 1
         self.will_train = True
-        if (share := self._loops.meter.share_done()) < 1:
+        is_due = self.steps < _STEPS_BETWEEN_LOOKS or self.steps % _STEPS_BETWEEN_SHARES == 0
+        if is_due and (share := self._loops.meter.share_done()) < 1:
             self._share_done = max(self._share_done, share)
 
     def learnt(self) -> float:

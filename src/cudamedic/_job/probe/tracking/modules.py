@@ -19,7 +19,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from ...._core.patching import after
 from ...._core.source import syntax
 from ... import private_torch
-from ...operators.intercept import tensors_in
+from ...operators.intercept import requires_grad, tensors_in
 from ...private_torch import backward_pass_id, next_node_number
 from .. import events, frames
 from ..work_meter import Meter
@@ -132,6 +132,7 @@ class Activity:
     def install(self) -> None:
         events.module_call.around(self._call_module)
         events.compiled_call.around(self._call_compiled)
+        events.replayed_node.append(self.note_backward_operator)
         after(torch, "set_autocast_enabled", self._note_autocast)
         register_optimizer_step_pre_hook(functools.partial(self._pass_optimizer, True))
         register_optimizer_step_post_hook(functools.partial(self._pass_optimizer, False))
@@ -160,7 +161,7 @@ class Activity:
     def _call_model(self, call: Any, model: nn.Module, args: Any, kwargs: Any) -> Any:
         thread = self._thread
         is_recomputing = private_torch.is_in_backward()
-        is_main = threading.current_thread() is threading.main_thread()
+        is_main = threading.get_ident() == threading.main_thread().ident
         key = frames.user_line(sys._getframe()), type(model).__name__, not model.training, torch.is_grad_enabled()
         site = self.sites.get(key) or self.sites.setdefault(key, CallSite(key[0], _name_of(model), *key[2:]))
         site.is_differentiated |= is_recomputing or not is_main  # another thread numbers its nodes apart
@@ -186,7 +187,7 @@ class Activity:
                 site.node_numbers.append(range(first_node, next_node_number()))
                 self.awaiting_backward.add(site)
         outputs = tensors_in(result.values() if isinstance(result, dict) else [result])
-        site.returns_graph = any(output.requires_grad for output in outputs)
+        site.returns_graph = any(map(requires_grad, outputs))
         for notice in self.after_model if site.has_weights and not is_recomputing and self._meter.has_used_gpu else ():
             notice(model)
         return result
@@ -213,7 +214,7 @@ class Activity:
             listener(optimizer)
 
     def note_backward_operator(self) -> None:
-        if (node := private_torch.current_autograd_node()) is not None:
+        if self.awaiting_backward and (node := private_torch.current_autograd_node()) is not None:
             number = node._sequence_nr()
             for site in [site for site in self.awaiting_backward if site.node_numbers[-1].stop > number]:
                 if any(number in numbers for numbers in reversed(site.node_numbers)):

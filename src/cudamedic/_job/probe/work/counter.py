@@ -77,7 +77,7 @@ class WorkCounter:
         self._loops.on_iteration.append(self._note_iteration)
         self._loops.on_jump.append(self._note_jump)
         self._meter.on_collective = self._recording.note_collective
-        events.backward.after(self._end_backward)
+        events.step_ended.append(self._end_backward)
         register_optimizer_step_post_hook(self._end_optimizer)
 
     def fact(self) -> Work:
@@ -98,7 +98,7 @@ class WorkCounter:
 
     def _begin_stage(self) -> None:
         meter = self._meter
-        self._operators, self._arithmetic, self._replays = meter.operators, meter.arithmetic, meter.replays()
+        self._operators, self._arithmetic, self._replays = meter.operators, meter.arithmetic, meter.replays
         self._input_size = self._batch_size = 0
         self._site: CallSite | None = None
         self._is_data_parallel = False
@@ -127,12 +127,15 @@ class WorkCounter:
             self._recording.switch(True)
         elif self._site is None and self._clock >= self._records_until:
             self._recording.switch(False)
-        values = [*args, *kwargs.values()]
-        values += [item for value in values if type(value) is dict for item in value.values()]
+        values, largest = [*args, *kwargs.values()], 0
+        for value in tuple(values):
+            if type(value) is dict:
+                values += value.values()
         with private_torch.no_torch_function():
-            tensors = [tensor for tensor in tensors_in(values) if not tensor.is_nested and tensor.dim()]
-            self._input_size += max((tensor.numel() for tensor in tensors), default=0)
-            self._batch_size = self._batch_size or (tensors[0].shape[0] if tensors else 0)
+            for tensor in tensors_in(values):
+                if not tensor.is_nested and tensor.dim():
+                    largest, self._batch_size = max(largest, tensor.numel()), self._batch_size or tensor.shape[0]
+        self._input_size += largest
         self._site = site
         self._is_data_parallel |= isinstance(model, nn.DataParallel) and len(model.device_ids) > 1
 
@@ -141,11 +144,10 @@ class WorkCounter:
         if site and not site.has_grad_enabled and "_is_replica" not in vars(model):
             self._end_stage("inference", site.line, site.model)
 
-    def _end_backward(self, *_args: Any, accumulate_grad: bool = False, **_kwargs: Any) -> None:
-        if accumulate_grad and self._meter.has_used_gpu and not private_torch.is_in_backward():
-            self._end_stage("backward", frames.user_line(sys._getframe()))
-            if self._optimizer_steps < _FIRST_RUNS:  # clipping and unscaling come before the optimizer's own step
-                self._recording.switch(True)
+    def _end_backward(self) -> None:
+        self._end_stage("backward", frames.user_line(sys._getframe()))
+        if self._optimizer_steps < _FIRST_RUNS:  # clipping and unscaling come before the optimizer's own step
+            self._recording.switch(True)
 
     def _end_optimizer(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         is_left_out = self._meter.is_replaying and self._latest_kind != "optimizer"
@@ -186,7 +188,7 @@ class WorkCounter:
         order, repeats = self._recording.take()
         self._clock += 1
         if stage := self._stage_of(kind, line, owner):
-            is_whole = meter.replays() == self._replays
+            is_whole = meter.replays == self._replays
             if meter.is_replaying and (stage.records or kind == "optimizer"):
                 is_whole = False
             operators = meter.operators - self._operators if is_whole else None

@@ -18,6 +18,8 @@ void *PyType_GetSlot(Object *, int);
 ssize_t PyList_Size(Object *);
 Object *PyList_GetItem(Object *, ssize_t);
 int PyList_Append(Object *, Object *);
+ssize_t PyDict_Size(Object *);
+void PyErr_Clear(void);
 void Py_DecRef(Object *);
 
 typedef struct {
@@ -38,10 +40,22 @@ static int referents_differ(Object *holder, Walk *walk) {
     return traverse && traverse(holder, differs, walk);
 }
 
-/* Whether the roots, and then the referents of each holder, are the expected objects. If so, those that are wanted are
- * added to the list of roots. Holders and wanted objects are given by their positions among the expected. */
+static int are_empty_dicts(Object *const *expected, const size_t *positions, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (i + AHEAD < count) __builtin_prefetch(expected[positions[i + AHEAD]]);
+        if (PyDict_Size(expected[positions[i]])) {
+            PyErr_Clear(); /* Something else may have taken its address. */
+            return 0;
+        }
+    }
+    return 1;
+}
+
+/* Whether the roots, and then the referents of each holder, are the expected objects, and the empty dicts still are. If
+ * so, those that are wanted are added to the list of roots. All are given by their positions among the expected. */
 __attribute__((visibility("default"))) int cudamedic_follow(Object *roots, Object *const *expected, size_t count,
                                                             const size_t *holders, size_t holder_count,
+                                                            const size_t *empty, size_t empty_count,
                                                             const size_t *wanted, size_t wanted_count) {
     Walk walk = {expected, count, 0};
     for (ssize_t i = 0, root_count = PyList_Size(roots); i < root_count; i++)
@@ -54,8 +68,10 @@ __attribute__((visibility("default"))) int cudamedic_follow(Object *roots, Objec
         }
         if (holders[i] >= walk.met || referents_differ(expected[holders[i]], &walk)) return 0;
     }
-    if (walk.met != count) return 0;
-    for (size_t i = 0; i < wanted_count; i++)
+    if (walk.met != count || !are_empty_dicts(expected, empty, empty_count)) return 0;
+    for (size_t i = 0; i < wanted_count; i++) {
+        if (i + AHEAD < wanted_count) __builtin_prefetch(expected[wanted[i + AHEAD]], 1);
         if (PyList_Append(roots, expected[wanted[i]])) return 0;
+    }
     return 1;
 }
