@@ -297,3 +297,17 @@ def test_a_bug_in_watching_a_loop_is_not_the_jobs_failure(tmp_path):
             step()
     """
     long_job(tmp_path, source, "--time-limit", 60).inconclusive("cudamedic itself failed")
+
+
+@pytest.mark.parametrize(("loop", "total"), [("while True", None), ("for _ in range(50)", 50)])
+def test_a_loader_that_only_feeds_a_loop_does_not_give_its_length(tmp_path, loop, total):
+    source = f"""
+        samples = data(64)
+        sampler = torch.utils.data.RandomSampler(samples, replacement=True, num_samples=10**6)
+        batches, done = iter(DataLoader(samples, 32, sampler=sampler)), 0
+        {loop}:
+            step(*next(batches))
+            done += 1
+            assert done < 20
+    """
+    assert steps_of(long_job(tmp_path, source))["total"] == total

@@ -60,6 +60,9 @@ class Loop:
         self.position = 0  # the iterations that have begun, or have been jumped over
         self.first_steps = self.steps_at_head = steps
         self.position_at_head = 0
+        self.head_number = 0  # when it was last at its head, by a count that all loops share
+        self.is_pass = False
+        self.only_feeds = False  # another loop takes its items, and says how many
         self.first_collective = collectives
         self.find_length: Callable[[], int | None] | None = find_length
         self.skip: Callable[[int], None] | None = None  # drops so many items, if they are only numbers
@@ -82,11 +85,13 @@ class Loops:
         self.on_iteration: list[Callable[[Loop], None]] = []  # after one that used a GPU
         self.on_jump: list[Callable[[Loop, int], None]] = []  # before it moves on by so many iterations
         self.in_libraries: dict[tuple[str, int], LibraryLoop] = {}
+        self._heads = itertools.count()
         self._runs: Counter[tuple[str, int, bool]] = Counter()
         self._unfinished: tuple[int, int | None] = 0, None  # the steps done and left, when a loop was last left early
 
     def open(self, site: Site, find_length: Callable[[], int | None]) -> Loop:
         loop = Loop(site, self.steps(), self.meter.collectives, find_length)
+        loop.head_number = next(self._heads)
         self.running.append(loop)
         return loop
 
@@ -118,7 +123,9 @@ class Loops:
             self.meter.training_loops.add(loop.site[:2])
         if loop.follower:
             loop.follower.begin_iteration(frame)
-        loop.steps_at_head, loop.position_at_head = self.steps(), loop.position
+        for other in () if loop.is_pass else self.running:
+            other.only_feeds |= other.is_pass and other.head_number > loop.head_number and other.thread == loop.thread
+        loop.steps_at_head, loop.position_at_head, loop.head_number = self.steps(), loop.position, next(self._heads)
 
     def _is_idle(self, site: tuple[str, int, bool]) -> bool:
         self._runs[site] += 1
@@ -147,7 +154,7 @@ class Loops:
         for loop in reversed(list(self.running)):
             ended, begun = loop.position_at_head, steps - loop.steps_at_head
             each = (loop.steps_at_head - loop.first_steps) / ended if ended > 0 else inner_total
-            if loop.thread != threading.main_thread().ident or not each:
+            if loop.thread != threading.main_thread().ident or loop.only_feeds or not each:
                 continue
             if loop.length is None:
                 return None

@@ -89,6 +89,7 @@ class Pass:
         self.reading = reading
         self.has_ended = False
         self.loop = loops.open(Site(*(reading.line or ("", 0))), lambda: length_of(loader))
+        self.loop.is_pass = True
         self.length = length_of(loader)
         self.drawn: deque[Key] = deque()  # the batches that its workers have begun
         self.key: Key = None  # of the latest batch
