@@ -8,6 +8,7 @@ import torch
 from long_jobs import SETUP, long_job, steps_of
 from product import cudamedic, write
 
+from cudamedic._job.fast_forward.jump.distributions import distribution_of
 from cudamedic._job.fast_forward.jump.generators import RandomCall
 
 EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
@@ -44,6 +45,35 @@ BATCHES_OF_ONE = [
 @pytest.mark.parametrize("draw", BATCHES_OF_ONE)
 def test_a_rare_random_size_is_met(tmp_path, draw):
     drawing(tmp_path, draw).failed("batchnorm-single-sample")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "size = min(32, random.randint(1, 50_000_000))",
+        pytest.param("size = 1 if np.random.normal() > 5.5 else 32", marks=EXHAUSTIVE),
+    ],
+)
+def test_one_that_is_too_rare_to_be_drawn_ahead_is_met(tmp_path, draw):
+    source = JOB.format(draw=draw).replace("10**7", "10**9")
+    long_job(tmp_path, source, "--time-limit", 120).failed("batchnorm-single-sample")
+
+
+@pytest.mark.slow
+def test_each_of_a_few_random_sizes_is_met(tmp_path):
+    """Its own generator never gives that one, which stands for a job whose steps are too slow to come to it."""
+    draw = "size = randrange(32, 2048, 32); size = 1 if size == 608 else 32"
+    unlucky = "below = random._inst._randbelow\nrandom._inst._randbelow = lambda n: below(n // 2) * 2 + 1"
+    finding = long_job(tmp_path, JOB.format(draw=draw).replace("rng =", f"{unlucky}\nrng ="), "--time-limit", 120)
+    assert "was 608, which a real run is sure to get" in finding.failed("batchnorm-single-sample")["evidence"][-1]
+
+
+@pytest.mark.slow
+def test_a_loop_that_draws_too_many_to_try_does_not_jump(tmp_path):
+    source = JOB.format(draw="size = 32 + np.random.geometric(0.5) // 99").replace("10**7", "10**9")
+    done = long_job(tmp_path, source, "--time-limit", 20).inconclusive("time limit")
+    assert any("too many to be drawn ahead" in line for line in done.report["not_checked"])
 
 
 @pytest.mark.slow
@@ -123,6 +153,49 @@ def test_drawing_ahead_gives_the_jobs_own_numbers_and_leaves_its_generator():
         lowest, highest = call.farthest(-1, 500, 3), call.farthest(1, 500, 3)
         drawn = sorted(call.function(*call.args, **call.kwargs) for _ in range(500))
         assert (lowest, highest) == (drawn[:3], drawn[:-4:-1])
+
+
+def small_draws():
+    python, new, old = random.Random(1), np.random.default_rng(1), np.random.RandomState(1)
+    yield from [(python.randint, (-2, 9), {}), (python.randrange, (7,), {}), (python.randrange, (3, 30, 4), {})]
+    yield from [(python.randrange, (30, 3, -4), {}), (python.random, (), {}), (python.uniform, (5, 2), {})]
+    yield from [(python.gauss, (3, 2), {}), (new.normal, (), {"scale": 3}), (new.normal, (1, 2, 1), {})]
+    yield from [(new.integers, (9,), {}), (new.integers, (2, 9), {"endpoint": True}), (new.integers, (2, 9, 1), {})]
+    yield from [(new.choice, (9,), {}), (new.choice, (9, 1), {}), (new.random, (), {"dtype": np.float32})]
+    yield from [(old.randint, (np.int64(9),), {"size": 1}), (old.randint, (), {"low": 2, "high": 9})]
+    yield from [(old.uniform, (), {"high": 4}), (old.rand, (1,), {}), (old.randn, (), {})]
+    yield from [(torch.randint, (9, (1,)), {}), (torch.randint, (2, 9, ()), {}), (torch.randint, (9,), {"size": ()})]
+    yield from [(torch.randint, (), {"high": 9, "size": (1,)}), (torch.rand, (1,), {}), (torch.randn, ((),), {})]
+
+
+def test_a_distribution_is_what_its_function_draws():
+    torch.manual_seed(0)
+    for call in (RandomCall(*each) for each in small_draws()):
+        results = [call.function(*call.args, **call.kwargs) for _ in range(4000)]
+        known, drawn = distribution_of(call, results[0]), np.sort([np.asarray(each).item() for each in results])
+        expected = [known.reached(-1, 0.02), known.reached(1, 0.02)]
+        assert drawn[[80, -80]] == pytest.approx(expected, abs=0.03 * np.ptp(drawn)), call
+        given = call.giving(expected[1])
+        assert (type(given), np.asarray(given).item()) == (type(results[0]), pytest.approx(expected[1])), call
+
+
+def test_the_rarest_fraction_is_below_one():
+    for call in RandomCall(torch.rand, (1,), {}), RandomCall(torch.rand, (1,), {"dtype": torch.bfloat16}):
+        known = distribution_of(call, call.function(1, **call.kwargs))
+        assert 0 == call.giving(known.reached(-1, 1e-30)) < 0.99 < call.giving(known.reached(1, 1e-30)) < 1
+
+
+def test_other_arguments_give_no_distribution():
+    rng = np.random.default_rng()
+    for call in (
+        RandomCall(rng.choice, (2,), {"p": [0.1, 0.9]}),
+        RandomCall(rng.choice, (9, 2, False), {}),
+        RandomCall(rng.choice, ([1, 5],), {}),
+        RandomCall(rng.integers, ([1, 5], 9), {}),
+        RandomCall(rng.integers, (1, 9, None, int, True), {}),
+        RandomCall(rng.poisson, (9,), {}),
+    ):
+        assert distribution_of(call, call.function(*call.args, **call.kwargs)) is None, call
 
 
 def test_only_what_does_nothing_but_draw_is_called_ahead():

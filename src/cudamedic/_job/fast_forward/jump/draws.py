@@ -1,11 +1,11 @@
 """Lets a loop meet, before it jumps, the extremes of the random numbers that it would have drawn.
 
-Such a number may decide a size or a branch. Those of the iterations to come are drawn from a copy of the job's
-generator, and the job is handed the lowest and the highest, one at a time; then high ones for all its expressions at
-once. First comes a value that the real run is sure to reach, so that an error is the job's. After a rarer one, an error
-is only possible.
+Such a number may decide a size or a branch. The job is handed the lowest and the highest of the iterations to come, one
+at a time; then high ones for all its expressions at once. They are worked out if the distribution is known, and else
+drawn from a copy of the job's generator. First comes a value that the real run is sure to reach, so that an error is
+the job's. After a rarer one, an error is only possible. Of a few equally likely integers, it is handed each.
 
-Blind spots: a value rarer than one in the number of draws that can be afforded, or one between the extremes.
+Blind spot: a rare value between the extremes.
 """
 
 import math
@@ -20,6 +20,7 @@ from ... import private_torch
 from ...probe import frames
 from ...probe.loops.iterators import Loop, Loops
 from . import generators
+from .distributions import Uniform, distribution_of
 from .generators import RandomCall
 from .rounds import SURE_TO_HAVE_MET, Rounds
 
@@ -28,6 +29,8 @@ RELAYS_ERRORS = True  # see _core/patching.py
 _STEPS_TO_GET_PAST = 2  # what one step keeps may fail the next
 _RUNS_AHEAD = 16  # so that what fails one real run in five is hardly ever missed
 _AFFORDABLE_EXPRESSIONS = 4  # more must share as many draws
+_MOST_SECONDS = 40  # of drawing ahead, for one extreme. A loop that needs more cannot jump.
+_FEW_VALUES = 64
 
 
 class _Turn(NamedTuple):
@@ -37,7 +40,8 @@ class _Turn(NamedTuple):
 
 
 _JOINT = _Turn(1, is_sure=False, is_joint=True)
-_TURNS = _Turn(-1, True), _Turn(1, True), _Turn(-1, False), _Turn(1, False)
+_BETWEEN = _Turn(0, is_sure=True)  # it lasts while there are values left
+_TURNS = _Turn(-1, True), _Turn(1, True), _BETWEEN, _Turn(-1, False), _Turn(1, False)
 
 
 class _Expression:
@@ -48,7 +52,9 @@ class _Expression:
         self.rounds = Rounds(now)
         self.turns = [] if frames.is_in_loader(frame) else [*_TURNS, *([_JOINT] if is_scalar else [])]
         self.first_progress = progress
-        self.calls = 0  # since the first
+        self.calls = 0  # since the first, in iterations that count as progress
+        self.met: set[float] = set()  # the first few numbers that the job has had
+        self.is_too_frequent = False
         self.reach = {-1: -math.inf, 1: -math.inf}  # of what the job has had
         self.found: dict[tuple[int, str], list[Any]] = {}
 
@@ -73,6 +79,7 @@ class ExtremeDraws:
         self._joint: list[_Expression] = []
         self.may_repeat = False  # the loop seeds a generator, and so may count on the numbers that it gives
         self.is_wanted = False  # a jump is, so the job may be handed numbers
+        self.is_advancing = False  # a tracker tells of each iteration
         loops.on_iteration.append(self._note_iteration)
         loops.on_close.append(self._note_end)
 
@@ -99,7 +106,8 @@ class ExtremeDraws:
         waiting = next(iter(self._open), None) if self.is_wanted else None
         if waiting or self._handed:
             place = syntax.place(*waiting.line) if waiting else self._handed and self._handed.draw.place
-            return f"line {place and place.shown_line} draws random numbers, whose extremes had not yet been tried"
+            why = "too many to be drawn ahead" if waiting and waiting.is_too_frequent else "whose extremes were untried"
+            return f"line {place and place.shown_line} draws random numbers, {why}"
         return ""
 
     def note(self, frame: FrameType, call: RandomCall, result: Any) -> Any:
@@ -114,18 +122,26 @@ class ExtremeDraws:
                 return result
             expression = self._expressions[key] = _Expression(frame, self._round, self._progress, is_scalar=size == 1)
         else:
-            expression.calls += 1
+            expression.calls += self.is_advancing
         if not expression.turns or not call.affordable_draws:
             return result
         expression.rounds.last, self._open[expression] = self._round, None
         if not getattr(result, "is_cuda", False):
             _note_reach(expression, result)
-        if self.is_wanted and self._progress > expression.first_progress and loop in self._loops.running:
-            while self._is_turn_of(expression):
-                turn = expression.turns.pop(0)
-                if (value := self._choose(expression, turn, call)) is not None:
-                    self._hand_over(loop, expression, turn, value)
-                    return generators.in_place_of(result, value)
+        has_pace = expression.calls and self._progress > expression.first_progress
+        if not (self.is_wanted and has_pace and loop in self._loops.running):
+            return result
+        to_come = expression.calls / (self._progress - expression.first_progress)
+        is_costly = to_come > _MOST_SECONDS * call.affordable_draws
+        expression.is_too_frequent = is_costly and distribution_of(call, result) is None
+        while not expression.is_too_frequent and self._is_turn_of(expression):
+            turn = expression.turns[0]
+            value = self._choose(expression, turn, call, result, to_come)
+            if value is None or turn != _BETWEEN:
+                del expression.turns[0]
+            if value is not None:
+                self._hand_over(loop, expression, turn, value)
+                return generators.in_place_of(result, value)
         return result
 
     def _is_turn_of(self, expression: _Expression) -> bool:
@@ -136,26 +152,39 @@ class ExtremeDraws:
             self._joint = waiting
         return expression in self._joint
 
-    def _choose(self, expression: _Expression, turn: _Turn, call: RandomCall) -> Any:
+    def _choose(self, expression: _Expression, turn: _Turn, call: RandomCall, result: Any, to_come: float) -> Any:
         """None if the job has had as much already."""
-        to_come = expression.calls / (self._progress - expression.first_progress)
-        affordable = call.affordable_draws * min(_AFFORDABLE_EXPRESSIONS / len(self._open), 1)
-        count = math.ceil(min(_RUNS_AHEAD * to_come, affordable))
         if turn.is_joint:  # so that all of them together are as rare as one extreme
-            count = math.ceil(min(count, to_come) ** (1 / len(self._joint)))
+            count = math.ceil(min(to_come ** (1 / len(self._joint)), call.affordable_draws))
             return call.farthest(turn.sign, count, 1)[0] if len(self._joint) > 1 else None
-        if (key := (turn.sign, call.arguments)) not in expression.found:
-            expression.found[key] = call.farthest(turn.sign, count, math.ceil(SURE_TO_HAVE_MET * count / to_come))
-        value = expression.found[key][-1 if turn.is_sure else 0]
-        is_new = generators.reach(value, turn.sign) > expression.reach[turn.sign]
-        return value if is_new and (to_come >= SURE_TO_HAVE_MET or not turn.is_sure) else None
+        if turn.is_sure and to_come < SURE_TO_HAVE_MET:
+            return None
+        known, size = distribution_of(call, result), generators.count_numbers(result)
+        if turn == _BETWEEN:
+            unmet = _unmet(expression, known, to_come) if isinstance(known, Uniform) and size == 1 else None
+            return None if unmet is None else call.giving(unmet)
+        if known:
+            meetings = SURE_TO_HAVE_MET if turn.is_sure else 1 / _RUNS_AHEAD
+            value = call.giving(known.reached(turn.sign, meetings / (to_come * size)))
+        else:
+            value = self._drawn_ahead(expression, turn.sign, call, to_come)[-1 if turn.is_sure else 0]
+        return value if generators.reach(value, turn.sign) > expression.reach[turn.sign] else None
+
+    def _drawn_ahead(self, expression: _Expression, sign: int, call: RandomCall, to_come: float) -> list[Any]:
+        """The farthest, down to one that the real run is sure to reach. They are never of fewer draws than it makes."""
+        if (key := (sign, call.arguments)) not in expression.found:
+            affordable = call.affordable_draws * min(_AFFORDABLE_EXPRESSIONS / len(self._open), 1)
+            count = math.ceil(min(_RUNS_AHEAD * to_come, max(affordable, to_come)))
+            expression.found[key] = call.farthest(sign, count, math.ceil(SURE_TO_HAVE_MET * count / to_come))
+        return expression.found[key]
 
     def _hand_over(self, loop: Loop, expression: _Expression, turn: _Turn, value: Any) -> None:
         """Ranks may count on drawing the same numbers, so in their case nothing is sure."""
         _note_reach(expression, value)
         peers = self._loops.meter.peers
         is_sure = turn.is_sure and not self.may_repeat and (peers is None or peers.store is None)
-        draw = Draw(syntax.place(*expression.line), turn.sign * generators.reach(value, turn.sign), is_sure)
+        sign = turn.sign or 1
+        draw = Draw(syntax.place(*expression.line), sign * generators.reach(value, sign), is_sure)
         self._handed = _Handed(draw, loop, loop.position, self._loops.steps())
         self._loops.meter.extreme_draws += 1
 
@@ -173,6 +202,15 @@ class ExtremeDraws:
             self._handed = None
 
 
+def _unmet(expression: _Expression, known: Uniform, to_come: float) -> float | None:
+    """One of a few values that a real run is sure to get. Bounds that move would never run out of them."""
+    if known.size > min(_FEW_VALUES, to_come / SURE_TO_HAVE_MET) or len(expression.met) >= _FEW_VALUES:
+        return None
+    return next((each for each in map(known.value, range(known.size)) if each not in expression.met), None)
+
+
 def _note_reach(expression: _Expression, value: Any) -> None:
     for sign, far in expression.reach.items():
         expression.reach[sign] = max(far, generators.reach(value, sign))
+    if len(expression.met) < _FEW_VALUES:
+        expression.met.add(generators.reach(value, 1))

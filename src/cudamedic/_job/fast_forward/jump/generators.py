@@ -3,6 +3,8 @@
 import copy
 import functools
 import heapq
+import math
+import numbers
 import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,8 +19,6 @@ from ...probe.loops.rewrite import DRAWS
 from .counters import plain
 from .traits import is_instance
 
-_UNIFORM_INTEGERS = ("randint", "randrange", "integers")
-_TIES = 200  # so many draws of one integer at the edge, and none beyond it, show where the edge is
 _MOST_INTEGERS = 1024  # in one draw. More, or any array of floats, are data and decide nothing.
 _MOST_WEIGHTS = 64  # a choice with weights, or without replacement, takes time for each option
 # Each takes about a second.
@@ -71,8 +71,10 @@ class RandomCall(NamedTuple):
 
     def farthest(self, sign: int, count: int, kept: int) -> list[Any]:
         """The highest of so many draws, or with a negative sign the lowest. The farthest comes first."""
-        draw, found, edge, ties = self.ahead(), list[tuple[float, int, Any]](), -float("inf"), 0
-        has_hard_edge = self.function.__name__ in _UNIFORM_INTEGERS
+        draw, found = self.ahead(), list[tuple[float, int, Any]]()
+        options = self.args[0] if self.function.__name__ == "choice" else ()
+        are_few = 0 < (length_of(options) or 0) <= _MOST_WEIGHTS and all(isinstance(x, numbers.Real) for x in options)
+        edge = max(sign * option for option in options) if are_few else math.inf
         with private_torch.no_torch_function():
             for number in range(count):
                 far = reach(result := draw(), sign)
@@ -80,10 +82,18 @@ class RandomCall(NamedTuple):
                     heapq.heappush(found, (far, number, result))
                 elif far > found[0][0]:
                     heapq.heapreplace(found, (far, number, result))
-                edge, ties = (far, 0) if far > edge else (edge, ties + (far == edge))
-                if has_hard_edge and ties > _TIES:
+                if len(found) == kept and found[0][0] == edge:
                     break
         return [result for _, _, result in sorted(found, reverse=True)]
+
+    def giving(self, number: float) -> Any:
+        """A result whose first number is this one."""
+        with private_torch.no_torch_function():
+            result = self.ahead()()
+            if not (isinstance(result, Tensor) or is_instance(result, "numpy", "ndarray")):
+                return type(result)(number)
+            result.reshape(-1)[0] = number
+        return result
 
 
 def _is_plain(argument: Any) -> bool:

@@ -154,7 +154,8 @@ class Jumper:
         loop = self._loop
         snapshot = tracker.end_iteration(frame)
         iterations = self._agree(self._choose(tracker))
-        left = min(max(self._iterations_left(self._length(tracker)), 1), ENDLESS_ITERATIONS)
+        length = self._length(tracker)
+        left = max(self._iterations_left(length), 1) if length < math.inf else ENDLESS_ITERATIONS
         self._jumps.job.picks.draws.advance(loop, (1 + iterations) * tracker.stride / left)
         if iterations:
             self._jump(tracker, iterations)

@@ -60,6 +60,7 @@ class Picks:
 
     def watch(self) -> None:
         self._hooks.picks, self._began = self, self._began or time.time()
+        self.draws.is_advancing = True
         self._libraries.start()
         for module in filter(None, map(sys.modules.get, () if self._undo else _SHARED_GENERATORS)):
             functions = (name for name in module.__all__ if not isinstance(getattr(module, name), type))
@@ -68,6 +69,7 @@ class Picks:
 
     def rest(self) -> None:
         """Watching slows the job, so it goes on only while a jump waits for it."""
+        self.draws.is_advancing = False
         if not self._open:
             self.stop()
 

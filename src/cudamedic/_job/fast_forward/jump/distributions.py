@@ -1,0 +1,93 @@
+"""Works out from its arguments what a uniform or a normal draw gives, so that its rarest values need not be drawn."""
+
+import math
+import numbers
+import random
+import statistics
+import sys
+from typing import Any, NamedTuple
+
+import torch
+
+from .counters import plain
+from .generators import RandomCall
+
+_INTEGERS = "randint", "randrange", "integers", "choice"
+_FRACTIONS = "rand", "random", "random_sample"
+_STANDARD_NORMALS = "randn", "standard_normal"
+_NORMALS = "gauss", "normalvariate", "normal"
+_PLAIN_OPTIONS = {"size", "dtype", "device", "generator", "endpoint"}
+_KEYWORDS = {"low": 0, "high": 1, "loc": 0, "scale": 1}  # with their positions
+
+
+class Uniform(NamedTuple):
+    """Over evenly spaced values."""
+
+    lowest: float
+    spacing: float
+    size: int
+
+    def value(self, rank: int) -> float:
+        return self.lowest + rank * self.spacing
+
+    def reached(self, sign: int, chance: float) -> float:
+        """The farthest value in that direction that one draw reaches or passes with at least that chance."""
+        rank = min(max(math.ceil(chance * self.size), 1), self.size) - 1
+        return self.value(self.size - 1 - rank if sign > 0 else rank)
+
+
+class Normal(NamedTuple):
+    mean: float
+    deviation: float
+
+    def reached(self, sign: int, chance: float) -> float:
+        return self.mean - sign * abs(self.deviation) * statistics.NormalDist().inv_cdf(min(chance, 0.5))
+
+
+def distribution_of(call: RandomCall, result: Any) -> Uniform | Normal | None:
+    """None if it is another, or has arguments that are not known here."""
+    name = call.function.__name__
+    if name in _FRACTIONS:
+        return _between(0, 1, result)
+    if name in _STANDARD_NORMALS:
+        return Normal(0, 1)
+    if (given := _parameters(call, result)) is None:
+        return None
+    if name in _NORMALS:
+        return Normal(given.get(0, 0), given.get(1, 1))
+    if name == "uniform":
+        return _between(given.get(0, 0), given.get(1, 1), result)
+    if name not in _INTEGERS:
+        return None
+    values = range(*(int(given[position]) for position in sorted(given)))
+    is_closed = call.kwargs.get("endpoint") or (name == "randint" and _is_pythons(call))
+    size = -((values.start - values.stop) // values.step) + bool(is_closed)  # `len` stops at 63 bits
+    return Uniform(min(values.start, values.start + (size - 1) * values.step), abs(values.step), size)
+
+
+def _parameters(call: RandomCall, result: Any) -> dict[int, Any] | None:
+    """By their positions. NumPy and torch take the size after them."""
+    args = call.args
+    if isinstance(result, torch.Tensor):
+        count = len(args) - ("size" not in call.kwargs)
+    else:
+        count = {"choice": 1, "randrange": 3}.get(call.function.__name__, 2)
+    if len(args) > count + (not _is_pythons(call)) or not set(call.kwargs) <= {*_PLAIN_OPTIONS, *_KEYWORDS}:
+        return None
+    given = dict(enumerate(args[:count])) | {
+        at: call.kwargs[key] for key, at in _KEYWORDS.items() if key in call.kwargs
+    }
+    are_numbers = all(isinstance(each, numbers.Real) for each in given.values())
+    return {position: plain(each) for position, each in given.items()} if are_numbers else None
+
+
+def _is_pythons(call: RandomCall) -> bool:
+    return isinstance(getattr(call.function, "__self__", None), random.Random)
+
+
+def _between(low: float, high: float, result: Any) -> Uniform:
+    """A generator fills a fraction's bits, so it gives exactly 0 once in 16 million draws of float32."""
+    library = torch if isinstance(result, torch.Tensor) else sys.modules.get("numpy")
+    epsilon = library.finfo(result.dtype).eps if library and hasattr(result, "dtype") else sys.float_info.epsilon
+    size = int(2 / float(epsilon))
+    return Uniform(min(low, high), abs(high - low) / size, size)
