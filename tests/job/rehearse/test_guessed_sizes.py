@@ -36,6 +36,8 @@ _LOW = {
     "histogram": ["rows = scores[: (scores.long().flatten().bincount(minlength=8)).tolist()[number]]"],
     "durations": ["rows = scores[:128].repeat_interleave(scores[:128, number].exp().round().long(), 0)"],
     "distinct": ["rows = scores[: len(scores[:, number].long().unique())]"],
+    "on the host": ["sure = scores[:, number].detach().cpu().numpy() > 0.9", "rows = scores[sure.nonzero()[0]]"],
+    "from a float": ["share = min(1, 0.1 * scores[0, number].item())", "rows = scores[: int(share * TOKENS)]"],
 }
 
 

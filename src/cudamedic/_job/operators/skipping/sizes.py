@@ -4,8 +4,7 @@ Such a size is a guess. Its placeholder carries the line that made the mask or t
 line once it has sized a tensor or chosen a branch. Another run can then set those lines to an extreme, and so bound the
 job's memory.
 
-Blind spots: a size that the host works out from floats or through NumPy; and a threshold on a detector's scores outside
-the model, which is taken to keep few.
+Blind spot: a threshold on a detector's scores outside the model, which is taken to keep few.
 """
 
 import ast
@@ -18,7 +17,7 @@ import torch
 from torch import Tensor
 
 from ...._core.facts.sizes import SourceLine
-from ...._core.source import syntax
+from ...._core.source import host_sizes, syntax
 from ...._core.tracebacks import is_ours, package, runs_library, upwards
 from ..intercept import Operator, tensors_in
 from ..listener import Listener
@@ -28,6 +27,7 @@ _HISTOGRAMS = {"bincount", "histc"}
 _RUNTIMES = {"torch", "triton"}
 _SHRINKING_TURNS = 8
 _MANY_REPEATS = 64  # a model of speech gives a sound about ten frames
+_BEYOND_ANY_THRESHOLD = 1e4  # and within float16
 _MOST_ROWS = 1 << 15  # of a batch
 
 
@@ -117,6 +117,16 @@ class GuessedSizes:
             may_size = statement == "branch" if tensor.numel() == 1 else statement != "check" and is_in_model()
         if may_size:
             self._note(mark.made_at, is_low=True)
+
+    def floats_at_extreme(self, tensor: Tensor, mark: Placeholder) -> float | None:
+        """What they read as if the host works a size out from them, and this run has that at its largest."""
+        if mark.certain or not tensor.is_floating_point():
+            return None
+        line = _current_line()
+        if not (sign := host_sizes.direction(*line)):
+            return None
+        self._note(line, is_low=True)
+        return sign * _BEYOND_ANY_THRESHOLD if self._extreme_at(line) else None
 
     def _extreme_at(self, line: SourceLine) -> bool | None:
         self.unmet.discard(line)

@@ -85,6 +85,8 @@ class Skipper:
         with host.plain_dispatch():
             if self._unknowns.is_known_in_part(source) and placeholder.choices < 2:
                 destination.copy_(host.view(source))
+            elif (extreme := self.sizes.floats_at_extreme(source, placeholder)) is not None:
+                destination.fill_(extreme)
             elif destination.nbytes >= _LAZY_COPY_BYTES and host.can_zero_lazily(destination):
                 host.zero_lazily(destination)
             else:
@@ -105,6 +107,8 @@ class Skipper:
             self._note_reading(inputs)
             if operator.name == "equal":
                 return args[0].shape == args[1].shape
+            if (mark := self._unknowns.get(args[0])) and (extreme := self.sizes.floats_at_extreme(args[0], mark)):
+                return extreme
             with host.plain_dispatch():
                 return self._unknowns.read(args[0])
         with host.plain_dispatch():
