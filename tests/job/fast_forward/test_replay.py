@@ -308,7 +308,8 @@ WAYS_TO_THE_WEIGHTS = {
         "True",
     ),
     "a second graph": (
-        "torch.autograd.grad(loss, weights, create_graph=True)[0].sum().backward(); print(*weights[0].grad.shape)",
+        "for _ in range(2): torch.autograd.grad(loss, weights, create_graph=True)[0].sum().backward(); "
+        "size = weights[0].grad.shape; loss = model(torch.randn(32, 8).cuda()).mean()\n        print(*size)",
         "256 8",
     ),
 }
@@ -434,3 +435,24 @@ def test_the_probe_keeps_no_tensor_until_the_garbage_is_collected(tmp_path):
         print(sum(isinstance(each, torch.Tensor) and each.is_cuda for each in gc.garbage))
     """
     assert replayed(long_job(tmp_path, source).passed()).printed[-1] == "0"
+
+
+SECOND_DERIVATIVE = """
+    net = nn.Sequential(nn.Linear(2, 256), nn.Tanh(), nn.Linear(256, 1)).cuda()
+    for i in range(200):
+        x = torch.randn(32, 2, device="cuda", requires_grad=True)
+        loss = net(x).sum()
+        if {when}:
+            (slope,) = torch.autograd.grad(loss, x, create_graph=True)
+            loss = loss + torch.autograd.grad(slope[:, 0].sum(), x, create_graph=True)[0].square().sum()
+        loss.backward()
+"""
+
+
+@pytest.mark.parametrize("when", ["True", "i >= 100", "i % 16 == 15"])
+def test_a_call_that_is_differentiated_twice_is_rehearsed(tmp_path, when):
+    long_job(tmp_path, SECOND_DERIVATIVE.format(when=when)).passed()
+
+
+def test_a_second_derivative_of_a_replayed_call_alone_is_no_pass(tmp_path):
+    long_job(tmp_path, SECOND_DERIVATIVE.format(when="i == 100")).inconclusive("the second derivative at train.py")

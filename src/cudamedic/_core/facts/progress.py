@@ -71,6 +71,7 @@ class Progress:
     obstacle: str = ""  # why the latest jump could not be made
     extreme_draws: int = 0
     unpassed_draw: Draw | None = None  # the job failed on it, or a loop ended early
+    unrehearsed_second_graph: Place | None = None  # `create_graph` there has met only replayed calls
     unseen_growth_bytes: int = 0  # what the iterations that were jumped over would have left on the GPUs
     early_exits: tuple[EarlyExit, ...] = ()
 

@@ -39,6 +39,9 @@ _NO_TOOLKIT = re.compile(
 )
 _MET_BY_DYNAMO = re.compile(r"(?s)(part of |from user code.*)_cudamedic|from user code.*cudamedic/_(job|core)/")
 _NO_HOST_COMPILER = re.compile(r"InvalidCxxCompiler|CppCompileError|Cannot find ptxas|Failed to find C compiler")
+# A library that refuses a tracked counter's type raises another error, or names a type in it.
+_ABOUT_VALUES = {"ValueError", "IndexError", "ZeroDivisionError", "OverflowError"}
+_NAMES_A_TYPE = re.compile(r"(?i)type|class|Tracked|\b(int|integer|float)s?\b")
 _JOINS = {"cat", "concat", "concatenate", "stack", "vstack"}
 _GPU = re.compile(r"(?i)\.to\([^)]*(cuda|device|rank)")
 _CHECKPOINT = re.compile(r"\.(pt|pth|ckpt|bin|safetensors|tar|pkl|npz?|npy)\b|checkpoint|best")
@@ -92,6 +95,8 @@ def doubt(run: Run) -> str | None:
     jumps = (jump for process in run.processes for jump in process.progress.jumps)
     if place := next((place for jump in jumps for place in _short_uploads(jump)), None):
         return f"what a loop gathered was too small{wording.at_if_known(place)}, since that loop jumped: use `--full`"
+    if place := next(filter(None, (each.progress.unrehearsed_second_graph for each in run.processes)), None):
+        return f"the second derivative{wording.at_if_known(place)} was taken of a call that was replayed: use `--full`"
     if draw := unpassed_draw(run):
         return f"a loop ended early when {_drawn(draw)}, and the rest of it never ran: use `--full`"
     return None
@@ -132,7 +137,7 @@ def _short_uploads(jump: Jump) -> Iterator[Place]:
 def artefact(process: Process, failure: Failure, *, is_about_sizes: bool) -> str | None:
     """The options that would clear the rehearsal of having caused an ordinary exception, or None if it is clear."""
     loops = [place for jump in process.progress.jumps for place in jump.stack]
-    if failure.met_tracked_counter:
+    if failure.met_tracked_counter and (failure.kind not in _ABOUT_VALUES or _NAMES_A_TYPE.search(failure.message)):
         return "--full"
     if failure.missing_file and _CHECKPOINT.search(failure.missing_file) and process.whole_steps:
         is_jumps_doing, may_be_unsaved = bool(loops), _may_have_missed_saving(process)

@@ -148,6 +148,7 @@ class FastForward:
             "obstacle": jumps.obstacle,
             "extreme_draws": self._meter.extreme_draws,
             "unpassed_draw": jumps.job.picks.draws.unpassed,
+            "unrehearsed_second_graph": syntax.place_at(min(self._meter.unrehearsed_second_graphs, default=None)),
             "unseen_growth_bytes": int(jumps.unseen_growth_bytes),
             "reused_batches": self._batches.reused,
         }

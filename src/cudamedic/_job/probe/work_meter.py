@@ -48,6 +48,7 @@ class Meter:
         self.has_replayed = False
         self.is_repeating = False  # its latest round has allocated just what an earlier one did
         self.is_restoring_graphs = False  # what replayed calls would have saved is being allocated
+        self.unrehearsed_second_graphs: set[tuple[str, int]] = set()  # the lines that made them of replayed calls
         self.replays = 0  # the calls that have been left out
         self.is_quick = False  # one of the trials of `fit`, in which only memory matters
         self.seeks_worst = False  # any trial of `fit`, which must meet the largest batch

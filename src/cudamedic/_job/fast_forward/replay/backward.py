@@ -9,6 +9,8 @@ import functools
 import math
 import operator
 import re
+import sys
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -19,11 +21,12 @@ from torch import Tensor, nn
 from ...._core.patching import Function, replace
 from ... import private_torch
 from ...operators.skipping.placeholders import Unknowns
-from ...probe import events
+from ...probe import events, frames
 from ...probe.work_meter import Meter
 from . import blanks
 from .gear import Gear
 from .job_hooks import JobHooks
+from .records import Family
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -48,6 +51,7 @@ class BackwardReplayer:
         self._hooks = hooks
         self._generation = 0
         self._largest: dict[tuple[Any, ...], list[int]] = {}  # by outline: the sizes of a pass of this generation
+        self.recorded: weakref.WeakSet[Family] = weakref.WeakSet()  # with a graph, since a step last ended
         self.is_plain = False  # the latest pass only leaves gradients in all the weights
 
     def install(self) -> None:
@@ -119,6 +123,8 @@ class BackwardReplayer:
             return self._reach_weights(run, roots, seeds, *args, **kwargs)
         trains = bool(kwargs.get("accumulate_grad"))
         self.is_plain = trains and not any(args[1:3])  # `create_graph`, and `inputs`
+        if any(args[1:2]):
+            self._note_second_graph(roots)
         if type(seeds) is not _IdleSeeds:
             run = functools.partial(self._reach_weights, run)
         # Handing a pass over to autograd's own thread takes longer than replaying it.
@@ -126,7 +132,23 @@ class BackwardReplayer:
             gradients = run(roots, seeds, *args, **kwargs)
         if trains:
             self._gear.end_step()
+            if self.recorded:
+                self.recorded.clear()
         return gradients
+
+    def _note_second_graph(self, roots: Any) -> None:
+        """A pass with `create_graph`. Through a replayed call it is only a stand-in, until one like it has been run."""
+        with private_torch.no_torch_function():
+            edges = _edges_behind(roots) if self._meter.replays else []
+        replayed = [node.call.family for node, _ in edges if isinstance(node, blanks.NODE)]
+        for family in (*self.recorded, *replayed):
+            family.is_differentiated_twice = True
+        line = frames.user_line(sys._getframe()) or ("", 0)
+        if replayed:
+            self._meter.unrehearsed_second_graphs.add(line)
+            self._gear.rehearse(is_new=True)
+        else:
+            self._meter.unrehearsed_second_graphs.discard(line)
 
     def _reach_weights(self, run: Function, /, roots: Any, seeds: Any, *args: Any, **kwargs: Any) -> Any:
         with private_torch.no_torch_function():
@@ -191,16 +213,22 @@ def _describe(nodes: Iterable[Any], outline: list[Any]) -> tuple[tuple[Any, ...]
 
 
 def _replayed_behind(roots: Iterable[Any]) -> _Outputs:
-    """Of the nodes that are not joined to their weights. The roots are tensors or edges."""
+    """Of the nodes that are not joined to their weights."""
+    found: _Outputs = defaultdict(set)
+    for node, number in _edges_behind(roots):
+        if isinstance(node, blanks.NODE) and not node.call.is_joined:
+            found[node].add(number)
+    return found
+
+
+def _edges_behind(roots: Iterable[Any]) -> list[tuple[Any, int]]:
+    """The roots are tensors or edges."""
     edges: list[tuple[Any, int]] = [
         (root.grad_fn if isinstance(root, Tensor) else root.node, root.output_nr) for root in roots
     ]
     seen: set[Any] = {None}
-    found: _Outputs = defaultdict(set)
-    for node, number in edges:
-        if isinstance(node, blanks.NODE) and not node.call.is_joined:
-            found[node].add(number)
+    for node, _ in edges:
         if node not in seen:
             seen.add(node)
             edges += node.next_functions
-    return found
+    return edges

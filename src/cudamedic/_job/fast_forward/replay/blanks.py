@@ -91,7 +91,7 @@ class _Replayed(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
         call: Call = context.call
-        _ = context.saved_tensors  # it raises if the graph has been freed
+        (token,) = context.saved_tensors  # it raises if the graph has been freed
         events.replayed_node.tell()
         context.used = {number for number, gradient in enumerate(incoming) if gradient is not None}
         of_inputs: list[Tensor | None] = [None] * len(context.inputs)
@@ -100,7 +100,8 @@ class _Replayed(torch.autograd.Function):
                 for position in call.record.differentiable[number].inputs:
                     if of_inputs[position] is None:
                         shape, dtype, device = context.inputs[position]
-                        of_inputs[position] = _as_gradient(torch.empty(shape, dtype=dtype, device=device), call)
+                        blank = torch.empty(shape, dtype=dtype, device=device)
+                        of_inputs[position] = _as_gradient(blank, call, (*token.graph.inputs, *incoming))
             positions = _weights_behind(call, context.owed or context.used)
             if call.is_joined:
                 return None, *of_inputs, *_weight_gradients(call, positions)
@@ -147,12 +148,12 @@ def _weights_behind(call: Call, numbers: Iterable[int]) -> Sequence[int]:
     return outputs[0].weights if len(outputs) == 1 else sorted({at for output in outputs for at in output.weights})
 
 
-def _as_gradient(blank: Tensor, call: Call) -> Tensor:
+def _as_gradient(blank: Tensor, call: Call, sources: Iterable[Tensor | None] = ()) -> Tensor:
+    """With `create_graph` it derives from all that a real one could."""
     call.unknowns.mark(blank, ORDINARY)
-    if torch.is_grad_enabled():  # `create_graph`
-        call.family.is_replayable = False  # no record shows the graph of a backward pass
-        if blank.is_floating_point():
-            blank.add_(sum(weight.sum() for weight in call.weights if weight.requires_grad))
+    if torch.is_grad_enabled() and blank.is_floating_point():
+        derived = (each for each in (*call.weights, *sources) if each is not None and each.requires_grad)
+        blank.add_(sum(each.sum().real.to(blank.device) for each in derived))
     return blank
 
 

@@ -160,12 +160,14 @@ class Replayer:
         is_checkpointed = private_torch.has_saved_tensor_hooks()  # its forward pass and its recomputing must agree
         if record and self._meter.is_replaying and not is_checkpointed:
             return self._replay(module, model, family, record, reading, signature)
-        if record or (is_checkpointed and private_torch.is_in_backward()):
+        if record or family.is_differentiated_twice or (is_checkpointed and private_torch.is_in_backward()):
             return self._rehearse(run, module, args, kwargs)
         if not family.is_replayable:
             return run(module, *args, **kwargs)
 
         self._gear.rehearse(is_new=family.is_new(signature.sizes))
+        if torch.is_grad_enabled():
+            self._passes.recorded.add(family)
         state = model.states[mode]
         code_size = len(state.code.functions)
         result, record = self._record(run, module, state, reading, signature, args, kwargs)

@@ -27,13 +27,14 @@ class DeferredGraph:
         """`blocks` are some that the call allocated, the largest first. Blocks of those sizes lie in torch's cache."""
         self.size_bytes = size_bytes
         self._blocks = blocks
-        self._held = inputs
+        self.inputs = inputs
+        self._held: list[Tensor] = []
 
     def allocate(self) -> None:
         for size_bytes, device in self._blocks:
             if size_bytes <= self.size_bytes:
                 self.size_bytes -= size_bytes
-                self._held = [*self._held, torch.empty(size_bytes, dtype=torch.uint8, device=device)]
+                self._held.append(torch.empty(size_bytes, dtype=torch.uint8, device=device))
         self.size_bytes = 0
 
 

@@ -64,6 +64,7 @@ class Family:
         self._largest: list[CallRecord] = []  # of the latest generation, those that no other covers
         self.rehearsals = 0
         self.is_replayable = True
+        self.is_differentiated_twice = False  # no record shows the graph of a backward pass, nor do its children's
         self.gradients: Gradients | None = None
         self.unhooked_at = -1  # the count of the job's hooks, when its weights were last seen to have none
 
@@ -88,7 +89,7 @@ class Family:
 
     def find(self, sizes: tuple[int, ...], generation: int) -> CallRecord | None:
         """One that can be replayed. A call at least as large must have been rehearsed in this generation."""
-        if self.rehearsals < REHEARSALS or not self.is_replayable:
+        if self.rehearsals < REHEARSALS or not self.is_replayable or self.is_differentiated_twice:
             return None
         for covering in self._largest:
             if covering.generation == generation and _covers(covering.sizes, sizes):
