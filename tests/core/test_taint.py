@@ -27,6 +27,7 @@ LOOP = """
             losses.append(x)
             total += x
             seen[i] = x
+            count += 1
             if i % 7 == 0:
                 last = x
         {}  # fails
@@ -43,6 +44,7 @@ LOOP = """
         ("print(last)", True),
         ("int(x)", False),
         ("int(i)", False),
+        ("1 / count", False),
         ("losses = int('ten')", False),
     ],
 )

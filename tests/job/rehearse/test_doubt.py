@@ -24,6 +24,11 @@ def check(length):
 needs_columns = pytest.mark.skipif(sys.version_info < (3, 11), reason="a traceback has only lines")
 
 KNOWN = [
+    pytest.param(
+        "import logging\nlogger = logging.getLogger()\nlogger.log(9, loss.item())\nlogger.setLevel('loud')",
+        "script-error",
+        id="in what has logged it",
+    ),
     pytest.param("print(loss.item(), 'ab'[7])", "script-error", id="beside it", marks=needs_columns),
     pytest.param("loss.item() / len([])", "script-error", id="the divisor", marks=needs_columns),
     pytest.param("history = [loss.item()]\nhistory[5]", "script-error", id="a list of them"),

@@ -38,6 +38,7 @@ _KEEP_SIZES = {
     *("tensor", "as_tensor", "from_numpy", "array", "asarray", "cat", "concatenate", "stack", "vstack", "hstack"),
     *("list", "tuple", "dict", "zip", "enumerate", "sorted", "reversed", "items", "values", "str", "format"),
 }
+_KEEP_NOTHING = {"generate", "print", "log"}
 _TESTS_HEALTH = re.compile(r"isnan|isinf|isfinite")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
@@ -214,7 +215,8 @@ class Taints:
                 )
                 self._assign(target, statement.value, counted if is_built_up else decided)
         elif isinstance(statement, ast.AugAssign):
-            self._assign(statement.target, statement.value, counted)
+            is_true_count = self._jumped and isinstance(statement.value, ast.Constant)  # a jump moves it, or runs it
+            self._assign(statement.target, statement.value, Taint.NONE if is_true_count else counted)
         elif isinstance(statement, (ast.For, ast.AsyncFor)):
             self._assign(statement.target, statement.iter, Taint.NONE, may_pair=False)
         elif isinstance(statement, ast.Return) and function:
@@ -269,7 +271,7 @@ class Taints:
             return
         arguments = self._of_all([*call.args, *call.keywords])
         given = (arguments | self._sources.get(call, Taint.NONE)) & Taint.ALL
-        may_keep = not callees and name not in _KEEP_SIZES and name != "generate"
+        may_keep = not callees and name not in _KEEP_SIZES and name not in _KEEP_NOTHING
         if receiver is not call.func and (name in _MUTATORS or name.endswith("_")):
             is_set = name == "add" and given
             self._add(self._scopes.variable(receiver), Taint.ALL if is_set else given | counted)
