@@ -311,3 +311,40 @@ def test_a_loader_that_only_feeds_a_loop_does_not_give_its_length(tmp_path, loop
             assert done < 20
     """
     assert steps_of(long_job(tmp_path, source))["total"] == total
+
+
+ENDLESS = """
+    from itertools import cycle, islice
+    from tqdm import tqdm, trange
+    def ones():
+        while True:
+            yield 1
+    for {head}:
+        size = 1 if i == {fault} else 31 + one
+        step(torch.randn(size, 8), torch.randint(3, (size,)))
+    print(i)
+"""
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "i, one in zip(range(1, 10**6 + 1), ones())",
+        "i, one in enumerate(islice(ones(), 10**6), 1)",
+        pytest.param("one, i, _ in zip(ones(), trange(1, 10**6 + 1), cycle('ab'))", marks=pytest.mark.slow),
+        pytest.param("i, one in enumerate(tqdm(islice(cycle([1]), 10**6), total=10**6), 1)", marks=pytest.mark.slow),
+    ],
+)
+def test_an_endless_stream_that_is_cut_short_is_jumped_over(tmp_path, head):
+    done = in_a_hurry(tmp_path, ENDLESS.format(head=head, fault=0)).passed()
+    assert (done.printed, steps_of(done)["total"]) == (["1000000"], 10**6)
+    in_a_hurry(tmp_path, ENDLESS.format(head=head, fault=876_543)).failed("batchnorm-single-sample")
+
+
+@pytest.mark.slow
+def test_a_library_that_refuses_a_tracked_counter_fails_no_job(tmp_path):
+    library = tmp_path / "site-packages"
+    check = "def log(step):\n    if type(step) is not int:\n        raise ValueError('step must be an integer')"
+    write(library / "strict.py", check, "")
+    source = f"import sys; sys.path[0] = {str(library)!r}; import strict\nfor i in range(10**7): step(); strict.log(i)"
+    in_a_hurry(tmp_path, source).inconclusive("may be the rehearsal's doing")

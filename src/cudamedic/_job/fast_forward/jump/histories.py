@@ -94,6 +94,11 @@ class Histories:
         self._lengths, self._positions = snapshot.lengths, snapshot.positions
         return all(earlier.get(path) == motion for path, motion in counters.items() if motion.is_even)
 
+    @property
+    def even(self) -> set[int]:
+        """The paths to the numbers that a jump moves."""
+        return {path for path, motion in self._motions.items() if motion.is_even}
+
     def move_on(self, snapshot: Variables, iterations: int, observer: Observer) -> None:
         """Put tracked numbers in the place of the counters, as they will be after so many iterations."""
         for path, motion in self._motions.items():

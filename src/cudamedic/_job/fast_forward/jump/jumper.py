@@ -35,6 +35,8 @@ _HOPS = 32
 _USEFUL_JUMP = 16
 _FRUITLESS_ITERATIONS = 48
 _MAX_STRIDE = 1024
+_ITERATIONS_AT_A_MILESTONE = 8
+_STRIDES_TO_RUN = 16  # about as many as a loop takes, in all, that jumps by strides
 
 
 class Jumps:
@@ -76,7 +78,7 @@ class Jumper:
         self._window = self._began, loop.position
         self._inner_jumps = meter.jumped_iterations
         self._first_collective = self._collectives = meter.collectives
-        self._stride = self._phase = 1
+        self._stride = 1
         self._fruitless = self._hop = 0
         self._has_proposed = False
         self._novelties = jumps.job.novelties()
@@ -93,8 +95,8 @@ class Jumper:
             torch.serialization.add_safe_globals([int, float])  # as which a tracked number is saved
             tracker = self._tracker = Tracker(self._jumps.job, self._loop, self._stride)
             self._jumps.hooks.tracker = tracker.milestones
-            self._phase, self._fruitless, self._not_before = self._loop.position % self._stride, 0, now
-        if tracker and self._loop.position % tracker.stride == self._phase:
+            self._fruitless, self._not_before = 0, now
+        if tracker and self._loop.position % tracker.stride == 0:
             self._pass_head(tracker, frame)
 
     def close(self, frame: FrameType | None) -> None:
@@ -153,9 +155,10 @@ class Jumper:
     def _pass_head(self, tracker: Tracker, frame: FrameType) -> None:
         loop = self._loop
         snapshot = tracker.end_iteration(frame)
-        iterations = self._agree(self._choose(tracker))
         length = self._length(tracker)
         left = max(self._iterations_left(length), 1) if length < math.inf else ENDLESS_ITERATIONS
+        better_stride = self._stride_for_schedule(tracker, left)
+        iterations = self._agree(0 if better_stride else self._choose(tracker))
         self._jumps.job.picks.draws.advance(loop, (1 + iterations) * tracker.stride / left)
         if iterations:
             self._jump(tracker, iterations)
@@ -165,12 +168,22 @@ class Jumper:
         patience = _FRUITLESS_ITERATIONS + 2 * tracker.milestones.cycle_to_run
         if loop.length is not None and loop.length - loop.position <= tracker.stride:
             self.close(frame)
+        elif better_stride:
+            self._stride = better_stride
+            self.close(frame)
         elif self._fruitless > patience and self._meter.collectives == self._first_collective:  # ranks must all track
             now, cycles = time.monotonic(), math.lcm(*(p for p in tracker.milestones.periods if p <= _MAX_STRIDE))
             is_worth_trying = tracker.histories.has_uneven_counters and 1 < cycles * self._stride <= _MAX_STRIDE
             self._stride = cycles * self._stride if is_worth_trying else 1
             self._not_before = now if is_worth_trying else now + 8 * min(now - self._not_before, 2.0)
             self.close(frame)
+
+    def _stride_for_schedule(self, tracker: Tracker, left: float) -> int:
+        """One in which it counts evenly, if that takes fewer iterations than to run each of its steps; otherwise 0."""
+        stride = tracker.schedules.latest[1] * tracker.stride
+        by_strides, by_visits = _STRIDES_TO_RUN * stride, left / max(stride / _ITERATIONS_AT_A_MILESTONE, 1)
+        is_quicker = by_strides < min(by_visits, self._loop.length or math.inf)
+        return stride if tracker.stride < stride <= _MAX_STRIDE and is_quicker else 0
 
     def _choose(self, tracker: Tracker) -> int:
         jumps, loop, spare = self._jumps, self._loop, tracker.iterations_to_spare()
@@ -207,14 +220,14 @@ class Jumper:
         if peers.store is None:
             return 0
         store: Any = peers.store
-        agreed = 0
+        agreed, name = 0, f"{self._name} {self._stride}"
         if self._has_proposed:
-            keys = [f"{self._name} {position - 1} {rank}" for rank in range(peers.world_size)]
+            keys = [f"{name} {position - self._stride} {rank}" for rank in range(peers.world_size)]
             own_view = min(int(store.get(key)) for key in keys) - 1 if store.check(keys) else 0
-            agreed = int(store.compare_set(f"{self._name} {position}", "", str(own_view)))
+            agreed = int(store.compare_set(f"{name} {position}", "", str(own_view)))
         self._has_proposed = has_met and iterations > 1 and not agreed
         if self._has_proposed:
-            store.set(f"{self._name} {position} {peers.rank}", str(iterations))
+            store.set(f"{name} {position} {peers.rank}", str(iterations))
         return agreed
 
     def _jump(self, tracker: Tracker, iterations: int) -> None:

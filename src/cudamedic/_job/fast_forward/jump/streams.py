@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 
 from ...._core.tracebacks import is_ours
 from ...probe import frames
-from ...probe.loops.iterators import is_endless_generator, length_of
+from ...probe.loops.endless import is_endless_generator
+from ...probe.loops.iterators import length_of
 from ..replay.executed_code import is_standard
 from . import traits
 from .holdings import SMALL, held_by
@@ -79,7 +80,7 @@ class Streams:
         """Why the loop may not jump; or nothing. `steps` have really run, and each is taken to have picked once."""
         self._round, found = self._round + 1, ""
         for stream in filter(_has_begun, streams):
-            parts, known = list(_parts_of(stream, _MAX_DEPTH)), self._known(stream)
+            parts, known = list(parts_of(stream)), self._known(stream)
             if known.is_in_first_pass(parts, self._round, is_announced=is_announced, has_loader=has_loader):
                 found = "an iterator goes through its data, and had not yet come to their end"
             for items in () if has_loader else _picked_unseen(parts):
@@ -120,7 +121,7 @@ def is_being_read(value: Any) -> bool:
     return False
 
 
-def _parts_of(stream: Any, depth: int) -> Iterator[Any]:
+def parts_of(stream: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
     """It, and the iterators that it draws on. Before Python 3.11 a generator has them through its frame."""
     yield stream
     is_transparent = type(stream).__module__ in (*_PYTHONS_OWN, "_csv")
@@ -129,7 +130,7 @@ def _parts_of(stream: Any, depth: int) -> Iterator[Any]:
         inner = [each for members in inner if type(members) is tuple for each in members]
     for each in inner:
         if hasattr(type(each), "__next__") or (type(each) is FrameType and type(stream) is GeneratorType):
-            yield from _parts_of(each, depth - 1)
+            yield from parts_of(each, depth - 1)
 
 
 def _pass_of(part: Any, *, has_loader: bool) -> _Pass | None:

@@ -20,7 +20,8 @@ from . import histories, variables
 from .milestones import Milestones
 from .picks import Picks
 from .rare_values import RareValues
-from .streams import Streams, is_stream
+from .schedules import Schedules
+from .streams import Streams
 
 _STEPS_OF_A_LONG_ITERATION = 16
 _STEADY_ITERATIONS = 8
@@ -48,6 +49,7 @@ class Tracker:
         self.stride = stride
         self.milestones = Milestones()
         self.histories = histories.Histories()
+        self.schedules = Schedules()
         self.milestones.growing = self.histories.growing
         self.steps_each = self.backward_passes_each = 0
         self._backward_passes = job.meter.steps
@@ -79,8 +81,9 @@ class Tracker:
 
     def _take_stock(self, frame: FrameType) -> variables.Variables:
         job, milestones = self._job, self.milestones
-        snapshot = variables.take(frame)
+        snapshot = variables.take(frame, self._loop.streams)
         is_even = self.histories.note(snapshot)
+        self.schedules.note(snapshot, self.histories.even, milestones.now, has_recurred=milestones.has_just_recurred())
         self.steps_each = job.steps() - self._steps
         self.backward_passes_each = job.meter.steps - self._backward_passes
         novelties, unread = job.novelties(), job.loaders.new_batches
@@ -90,7 +93,7 @@ class Tracker:
         batches, trained = job.loaders.batches - self._batches, max(self.backward_passes_each, 1)
         is_announced = is_new or milestones.has_just_recurred()
         unmet = job.picks.obstacle(is_announced=is_announced, fewest_picks=trained if batches else 0)
-        streams = (*filter(is_stream, [self._loop.stream]), *snapshot.streams)
+        streams = snapshot.streams
         steps, has_loader = job.meter.whole_steps, batches >= trained
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
         if is_new or unmet:
@@ -108,7 +111,9 @@ class Tracker:
         milestones, margin = self.milestones, 0 if self.is_long else 1
         if self._quiet < (2 if self.is_long else 4) or self._unbroken < milestones.cycle_to_run:
             return 0
-        to_milestone = milestones.next_one() - (milestones.now + 1) - margin
+        to_milestone = (
+            min(milestones.next_one(), self.schedules.next_due(milestones.now)) - (milestones.now + 1) - margin
+        )
         return max(min(to_milestone, self._iterations_left() - 1 - 3 * margin), 0)
 
     def begin_iteration(self, snapshot: variables.Variables, jumped: int) -> None:
@@ -124,7 +129,7 @@ class Tracker:
         self.milestones.iteration.is_current = False
         self._job.picks.rest()
         if frame is not None:
-            histories.restore(variables.take(frame))
+            histories.restore(variables.take(frame, self._loop.streams))
 
     def _iterations_left(self) -> float:
         loop = self._loop
@@ -150,7 +155,8 @@ class Tracker:
             return "its data had not all been read"
         if has_grown:
             return "its GPU memory was still growing"
-        if name := self.histories.unmovable:
+        stepped, gap = self.schedules.latest
+        if name := self.histories.unmovable or (gap == 1 and stepped):
             return f"`{name}` moves on in each iteration, and only the job can move it"
         untaken = untaken_branches.never_taken({self._loop.site}, only_by_chance=True, called=self.milestones.branches)
         if branch := next(untaken, None):

@@ -12,10 +12,11 @@ import itertools
 import operator
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from ...._core.source import syntax
@@ -23,10 +24,11 @@ from ...._core.tracebacks import is_ours
 from ... import private_torch
 from ...operators import host
 from ...probe import frames
-from ...probe.loops.iterators import is_endless_generator
+from ...probe.loops.endless import is_endless_generator
 from ...probe.tracking.tensor_origins import is_plain
+from ..replay.executed_code import is_standard
 from .counters import TrackedFloat, TrackedInt
-from .streams import is_stream
+from .streams import is_stream, parts_of
 
 _MAX_OBJECTS = 30_000
 _MAX_DEPTH = 12
@@ -35,13 +37,17 @@ _NUMBERS = (int, float, TrackedInt, TrackedFloat)
 _LEAVES = frozenset({type(None), bool, str, bytes})
 _MODULES_OWN = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
 # What these count is of no concern to the job, or is true only of what has really run.
-_LEFT_ALONE = ("tqdm", "rich", "logging", "threading", "queue", "multiprocessing", "torch.utils.data", "tensorboard")
+_LEFT_ALONE = (
+    *("tqdm", "rich", "logging", "threading", "queue", "multiprocessing", "tensorboard"),
+    *("torch.utils.data", "torch.amp", "torch.cuda.amp"),
+)
 
 
 class Number(NamedTuple):
     value: Any
     holder: Any  # a frame, a dict, a list, a cell, a class, an object with slots, or None if it cannot be changed
     key: Any
+    is_users: bool  # or a scheduler's
 
     def set(self, value: Any) -> None:
         holder = self.holder
@@ -58,6 +64,14 @@ class Number(NamedTuple):
             (type if isinstance(holder, type) else object).__setattr__(holder, self.key, value)
 
 
+class Setting(NamedTuple):
+    """A number of the user's. For a small array of floats, its first."""
+
+    value: float
+    name: str
+    epsilon: float = sys.float_info.epsilon
+
+
 class Variables(NamedTuple):
     """Each is keyed by the path to it, since an iteration may replace the object that holds it."""
 
@@ -66,41 +80,78 @@ class Variables(NamedTuple):
     positions: dict[int, tuple[Any, str]]  # of what counts but cannot be moved, such as an iterator, with its name
     arrays: list[tuple[str, Any]]  # torch's and NumPy's, with their names
     streams: list[Any]  # generators, cycles and open files
+    settings: dict[int, Setting]  # those in arrays
 
 
-def take(frame: FrameType) -> Variables:
-    """From a loop's frame outwards."""
-    snapshot = Variables({}, {}, {}, [], [])
+class _Within(NamedTuple):
+    stream: Any
+
+
+def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
+    """From a loop's frame outwards, and from the endless streams that it runs over."""
+    snapshot = Variables({}, {}, {}, [], [], {})
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
-    roots += [each.f_globals for each in stack if frames.is_users[each.f_code.co_filename]]
-    queue, seen = deque((root, path, 0) for path, root in enumerate(roots)), set[int]()
+    are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
+    roots += [each.f_globals for each in itertools.compress(stack, are_users)]
+    roots.append(tuple(streams))
+    owners = itertools.chain(are_users, itertools.repeat(True))
+    queue, seen = deque((root, path, 0, next(owners)) for path, root in enumerate(roots)), set[int]()
     arrays = Tensor, getattr(sys.modules.get("numpy"), "ndarray", Tensor)
     compared = _compared_names(frame.f_code.co_filename)
     while queue and len(seen) < _MAX_OBJECTS:
-        value, path, depth = queue.popleft()
-        if id(value) in seen:
+        value, path, depth, is_users = queue.popleft()
+        if (identity := id(value.stream if type(value) is _Within else value)) in seen:
             continue
-        seen.add(id(value))
+        seen.add(identity)
         if isinstance(value, (list, dict, set, deque)) and depth:
             snapshot.lengths[path] = _length(value), id(value)
         with contextlib.suppress(RuntimeError):  # another thread has changed it meanwhile
             for holder, key, member in _members(value, is_root=not depth):
                 kind, inner = type(member), hash((path, key))
                 if kind in _NUMBERS:
-                    snapshot.numbers[inner] = Number(member, holder, key)
+                    snapshot.numbers[inner] = Number(member, holder, key, is_users)
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:
                     if is_stream(member):
                         snapshot.streams.append(member)
+                        queue.append((_Within(member), hash((inner, "within")), depth + 1, is_users))
                     if (position := _position_of(member)) is not None:
                         snapshot.positions[inner] = position, str(key)
                     elif str(kind.__module__).startswith("tqdm") and f"{key}.n" in compared:
                         snapshot.positions[inner] = member.n, f"{key}.n"
                     elif issubclass(kind, arrays):
                         snapshot.arrays.append((str(key), member))
+                        if is_users and (setting := _setting_in(member, str(key))):
+                            snapshot.settings[inner] = setting
                     else:
-                        queue.append((member, inner, depth + 1))
+                        queue.append((member, inner, depth + 1, _holds_users(kind, is_users)))
     return snapshot
+
+
+def _holds_users(kind: type, is_in_users: bool) -> bool:
+    """Python's own containers belong to whoever has them."""
+    module = str(kind.__module__)
+    if is_standard(module):
+        return is_in_users
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return not file or frames.is_users[file] or any(base.__name__.endswith("Scheduler") for base in kind.__mro__)
+
+
+def _setting_in(array: Any, name: str) -> Setting | None:
+    if type(array) is Tensor:
+        if not (array.is_floating_point() and not array.requires_grad and _can_be_read(array)):
+            return None
+        with private_torch.no_torch_function(), host.plain_dispatch():
+            is_small, epsilon = 0 < array.numel() <= _MAX_ITEMS, torch.finfo(array.dtype).eps
+            return Setting(float(host.lower(array)[(0,) * array.dim()]), name, epsilon) if is_small else None
+    numpy = sys.modules.get("numpy")
+    if numpy and type(array) is numpy.ndarray and array.dtype.kind == "f" and 0 < array.size <= _MAX_ITEMS:
+        return Setting(float(array.flat[0]), name, float(numpy.finfo(array.dtype).eps))
+    return None
+
+
+def _can_be_read(tensor: Tensor) -> bool:
+    return is_plain(tensor) and not tensor.is_meta and bool(tensor.untyped_storage().nbytes())
 
 
 def _length(container: Any) -> int:
@@ -111,6 +162,8 @@ def _position_of(value: Any) -> Any:
     kind = type(value)
     if kind is itertools.count or (kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint"))):
         return repr(value)
+    if kind is enumerate:
+        return value.__reduce__()[1][1]
     if kind is GeneratorType:
         is_running_out = value.gi_frame and not value.gi_running and not is_endless_generator(value)
         return tuple(x for x in frames.variables(value.gi_frame).values() if type(x) is int) if is_running_out else ()
@@ -121,7 +174,7 @@ def _position_of(value: Any) -> Any:
 
 def _count_in(tensor: Tensor) -> float | None:
     """Some keep their steps in a float. One that is made anew, or that holds a fraction, counts nothing."""
-    if tensor._version < 2 or not is_plain(tensor) or tensor.is_meta or not tensor.untyped_storage().nbytes():
+    if tensor._version < 2 or not _can_be_read(tensor):
         return None
     with private_torch.no_torch_function(), host.plain_dispatch():
         count = float(host.lower(tensor))
@@ -140,6 +193,8 @@ def _members(value: Any, *, is_root: bool) -> Iterator[tuple[Any, Any, Any]]:
     kind = type(value)
     if kind is FrameType:
         yield from ((value, name, member) for name, member in frames.variables(value).items())
+    elif kind is _Within:
+        yield from _counters_within(value.stream)
     elif issubclass(kind, dict):
         if is_root or dict.__len__(value) <= _MAX_ITEMS:
             yield from _entries(value, value)
@@ -162,6 +217,26 @@ def _members(value: Any, *, is_root: bool) -> Iterator[tuple[Any, Any, Any]]:
             yield from _entries(vars(value), vars(value) if home is value else value)
     elif not str(kind.__module__).startswith(_LEFT_ALONE) and "cudamedic" not in str(kind.__module__):
         yield from _attributes(value)
+
+
+def _counters_within(stream: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """What the user's endless generators keep from one item to the next. A cursor that starts again is left out."""
+    for part in parts_of(stream):
+        if type(part) is itertools.count:
+            yield None, "count", part
+        elif is_endless_generator(part) and not part.gi_running and frames.is_users[part.gi_code.co_filename]:
+            frame = part.gi_frame
+            reset = _assigned_in_loops(frame.f_code.co_filename, frame.f_lineno)
+            yield from ((frame, name, each) for name, each in frames.variables(frame).items() if name not in reset)
+
+
+@functools.cache
+def _assigned_in_loops(file: str, line: int) -> set[str]:
+    """Other than from their own values, in the outermost loop around a line."""
+    loops = [block for block in syntax.enclosing(file, line) if isinstance(block, (ast.For, ast.While))]
+    nodes = [node for loop in loops[:1] for node in ast.walk(loop)]
+    stepped = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    return {node.id for node in nodes if isinstance(node, ast.Name) and syntax.is_store(node) and node not in stepped}
 
 
 def _entries(entries: Any, holder: Any) -> Iterator[tuple[Any, Any, Any]]:

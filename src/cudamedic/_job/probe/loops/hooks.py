@@ -5,6 +5,7 @@ from typing import Any
 
 from ..work_meter import Meter
 from . import untaken_branches
+from .endless import cut_short
 from .iterators import Loops
 
 
@@ -13,6 +14,7 @@ class Hooks:
         self.meter = meter
         self.loops = loops = Loops(meter)
         self.each, self.each_numbered, self.repeat = loops.each, loops.each_numbered, loops.repeat
+        self.cut_short = cut_short
         self.take = untaken_branches.taken.add
         self.swallowed = swallowed
         self.made: Callable[[Any], Any] = lambda value: value  # until torch is imported

@@ -1,25 +1,21 @@
 """Follows the loops that `rewrite` has hooked. They give the job every item, unless a jump moves them on."""
 
-import ast
 import contextlib
-import inspect
 import itertools
 import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FrameType, GeneratorType
+from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
-from ...._core.source import syntax
-from ...._core.source.variables import name_of
 from ..work_meter import Meter
+from .endless import MAX_ITEMS_TO_DRAIN, Counted, is_endless, within_bar
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
 # A loop that has run this often without using a GPU is left alone from then on, so that plain Python stays quick.
 _IDLE_RUNS = 20
-_MAX_ITEMS_TO_DRAIN = 50_000_000  # of a progress bar, which cannot be moved on in any other way
 
 
 class Site(NamedTuple):
@@ -66,7 +62,7 @@ class Loop:
         self.first_collective = collectives
         self.find_length: Callable[[], int | None] | None = find_length
         self.skip: Callable[[int], None] | None = None  # drops so many items, if they are only numbers
-        self.stream: Any = None  # what it runs over, if that never ends
+        self.streams: tuple[Any, ...] = ()  # what it runs over that never ends
         self.source_id = 0  # of what it runs over
         self.has_used_gpu = False
         self.follower: JumpFollower | None = None
@@ -100,7 +96,7 @@ class Loops:
             if loop.position < (loop.length or 0) and self.steps() > max(loop.first_steps, self._unfinished[0]):
                 self._unfinished = self.steps(), self.steps_left()
             self.running.remove(loop)
-            loop.find_length = loop.skip = loop.stream = None
+            loop.find_length, loop.skip, loop.streams = None, None, ()
             if loop.follower:
                 loop.follower.close(frame)
             for listener in self.on_close if loop.has_used_gpu or self.steps() > loop.first_steps else ():
@@ -172,20 +168,23 @@ class _Items:
         self._first_number = first_number
         self._operators_seen = self._meter.operators
         self._step = 0  # between two items, if they count
-        self.loop = loop = loops.open(site, lambda: length_of(items))
-        is_bar = any(base.__name__ == "tqdm" for base in type(items).__mro__)
-        source = items.iterable if is_bar else items  # type: ignore[attr-defined]
+        self._number_at: int | None = None  # where the count lies, if an item is a tuple
+        source = within_bar(items)
+        self.loop = loop = loops.open(site, lambda: length_of(source.range if type(source) is Counted else items))
         loop.source_id = id(source)
         if isinstance(source, range):
             self._step = source.step
-            if not is_bar:
+            if source is items:
                 loop.skip = _mover(self._iterator, loop)
-            elif (length_of(source) or sys.maxsize) <= _MAX_ITEMS_TO_DRAIN:
+            elif (length_of(source) or sys.maxsize) <= MAX_ITEMS_TO_DRAIN:
                 loop.skip = _drainer(self._iterator)
         elif isinstance(source, itertools.count):
             self._step, loop.skip = int("," not in repr(source)), _drainer(self._iterator)
-        elif _is_endless(source):
-            loop.stream, loop.skip = source, lambda _count: None  # an item can stand for another, once all were met
+        elif type(source) is Counted:
+            loop.streams, loop.skip, self._number_at = source.streams, _drainer(source.numbers), source.number_at
+            self._step = 0 if source.number_at is None else source.range.step
+        elif is_endless(source):
+            loop.streams, loop.skip = (source,), lambda _count: None  # an item can stand for another, once all were met
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -198,7 +197,10 @@ class _Items:
         item = next(self._iterator)
         loop.position += 1
         if self._step and loop.follower:
-            item = loop.follower.counter(item, self._step)
+            if (at := self._number_at) is None:
+                item = loop.follower.counter(item, self._step)
+            else:
+                item = *item[:at], loop.follower.counter(item[at], self._step), *item[at + 1 :]
         if self._first_number is None:
             return item
         number = self._first_number + loop.position - 1
@@ -216,48 +218,3 @@ def _mover(numbers: Any, loop: Loop) -> Callable[[int], None]:
 
 def _drainer(iterator: Iterator[Any]) -> Callable[[int], None]:
     return lambda count: deque(maxlen=0).extend(itertools.islice(iterator, count))
-
-
-def _is_endless(items: Any) -> bool:
-    if isinstance(items, itertools.repeat):
-        return "," not in repr(items)
-    is_built_in = isinstance(items, (itertools.count, itertools.cycle))
-    return is_built_in or is_endless_generator(items) or is_endless_stream(items)
-
-
-def is_endless_stream(loader: Any) -> bool:
-    """Whether it is a DataLoader over an iterable dataset that never ends."""
-    is_loader = any(base.__name__ == "DataLoader" for base in type(loader).__mro__)
-    dataset = getattr(loader, "__dict__", {}).get("dataset") if is_loader else None
-    code = getattr(getattr(type(dataset), "__iter__", None), "__code__", None)
-    return code is not None and _never_ends(code)
-
-
-def is_endless_generator(items: Any) -> bool:
-    """Whether it has a `while True` at its top level, which nothing leaves."""
-    if not isinstance(items, GeneratorType) or inspect.getgeneratorstate(items) == inspect.GEN_CLOSED:
-        return False
-    return _never_ends(items.gi_code)
-
-
-def _never_ends(code: CodeType) -> bool:
-    lines = [line for _, _, line in code.co_lines() if line]
-    blocks = syntax.enclosing(code.co_filename, max(lines))
-    functions = [block for block in blocks if isinstance(block, ast.FunctionDef) and block.name == code.co_name]
-    for last in (function.body[-1] for function in functions[-1:]):
-        items = last.iter if isinstance(last, ast.For) else getattr(last, "value", None)
-        items = items.value if isinstance(items, ast.YieldFrom) else items
-        is_forever = isinstance(items, ast.Call) and name_of(items.func) in ("count", "cycle")
-        return (is_forever or isinstance(last, ast.While)) and not (
-            isinstance(last, (ast.For, ast.While)) and can_leave(last)
-        )
-    return False
-
-
-def can_leave(loop: ast.For | ast.While) -> bool:
-    """Other than by running out of items."""
-    if isinstance(loop, ast.While) and not (isinstance(loop.test, ast.Constant) and loop.test.value):
-        return True
-    calls = (syntax.dotted_name(node.func) or "" for node in ast.walk(loop) if isinstance(node, ast.Call))
-    is_ended = any(isinstance(node, (ast.Return, ast.Raise)) for node in ast.walk(loop))
-    return is_ended or bool(syntax.breaks(loop)) or any(name.endswith(("exit", "quit")) for name in calls)

@@ -18,7 +18,8 @@ from .. import events, frames
 from ..tracking.tensor_origins import Line, Origins
 from ..work_meter import Meter
 from .dataset_state import fingerprint
-from .iterators import Loops, is_endless_stream, length_of
+from .endless import is_endless_stream
+from .iterators import Loops, length_of
 from .passes import Pass, Reading
 from .samples import Samples, unwrapped
 

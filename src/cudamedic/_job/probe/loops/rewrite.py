@@ -3,6 +3,7 @@
 | written | runs as |
 |---|---|
 | `for x in items` | `for x in hooks.each(site, items)` |
+| `for x in zip(a, b)`, or `islice` | the same, over `hooks.cut_short(zip, a, b)` |
 | `while test` | `for () in hooks.repeat(site)`, with `if not test: break` |
 | `len(losses)`, `0.5 * cos(step)` | the same, but through `hooks.tracker` while there is one |
 | `str(step) in saves` | the same, but first shown to `hooks.tracker` while there is one |
@@ -27,7 +28,7 @@ from ...._core.patching import Function
 from ...._core.source.syntax import dotted_name, parse
 from ...._core.source.variables import name_of
 from . import pure_tests, untaken_branches
-from .iterators import can_leave
+from .endless import can_leave
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -116,6 +117,17 @@ def _enumerated(node: ast.expr) -> bool:
     return is_call and bool(node.args) and not isinstance(node.args[0], ast.Starred)  # type: ignore[attr-defined]
 
 
+def _with_cuts_hooked(items: ast.expr) -> ast.expr:
+    """`zip` or `islice`, alone or within `enumerate` and a progress bar."""
+    if not isinstance(items, ast.Call) or any(isinstance(each, ast.Starred) for each in items.args):
+        return items
+    if name_of(items.func) in ("zip", "islice") and not items.keywords:
+        return hook_call("cut_short", items, items.func, *items.args)
+    if name_of(items.func) in ("enumerate", "tqdm"):
+        items.args[:1] = map(_with_cuts_hooked, items.args[:1])
+    return items
+
+
 def _names_a_setting(call: ast.Call) -> bool:
     """As in `config.get("rate")`."""
     keys = (each.value for each in call.args[:1] if isinstance(each, ast.Constant))
@@ -169,7 +181,7 @@ class _LoopRewriter(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For) -> ast.AST:
         if site := self._visit_loop(node):
-            items: Any = node.iter
+            items: Any = _with_cuts_hooked(node.iter)
             if _enumerated(items):
                 node.iter = hook_call("each_numbered", items, site, items.func, *items.args)
                 node.iter.keywords = items.keywords

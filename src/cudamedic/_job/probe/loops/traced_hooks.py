@@ -38,6 +38,10 @@ class TracedHooks:
         return number(*args, **kwargs)
 
     @staticmethod
+    def cut_short(function: Callable[..., Any], /, *args: Any) -> Any:
+        return function(*args)
+
+    @staticmethod
     def repeat(_site: Any) -> Any:
         return itertools.repeat(())
 

@@ -1,0 +1,62 @@
+"""Finds what the job steps on a schedule: a value that changes again as it did before, and that no jump moves.
+
+`std -= 0.07` in every 25,000th iteration is one, and so is the count of a scheduler under gradient accumulation. The
+job may clamp it, so its next change must really run. A best loss or a time changes by other amounts, and is none.
+
+Blind spot: a float that shrinks by a ratio, as a learning rate does. It keeps its sign, and is left as it is.
+"""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from .counters import motion_of, plain
+from .variables import Setting, Variables
+
+
+class _Course(NamedTuple):
+    value: float
+    earlier: float | None = None  # before its last change
+    changed_at: int = 0
+    due: int = 0  # when it will change again, if it has a schedule
+
+
+class Schedules:
+    def __init__(self) -> None:
+        self._courses: dict[int, _Course] = {}
+        self.latest = "", 0  # the name of one that the latest iteration has stepped, and the iterations between steps
+
+    def note(self, snapshot: Variables, even: Collection[int], now: int, *, has_recurred: bool) -> None:
+        """`even` has the numbers that a jump moves. Any other counts only if a recurring test has just held."""
+        settings = dict(snapshot.settings)
+        for path, number in snapshot.numbers.items():
+            if number.is_users and number.holder is not None and path not in even:
+                is_from_counter = (motion := motion_of(number.value)) and (motion.is_even or motion.ahead)
+                settings |= {} if is_from_counter else {path: Setting(plain(number.value), str(number.key))}
+        courses, self.latest = {}, ("", 0)
+        for path, setting in settings.items():
+            course = courses[path] = self._courses.get(path) or _Course(setting.value)
+            if setting.value != course.value:
+                gap = now - course.changed_at
+                is_timed = has_recurred if gap > 1 else path in snapshot.settings
+                is_stepped = is_timed and course.earlier is not None and _goes_on(course.earlier, course.value, setting)
+                courses[path] = _Course(setting.value, course.value, now, now + gap if is_stepped else 0)
+                self.latest = (setting.name, gap) if is_stepped else self.latest
+        self._courses = courses
+
+    def next_due(self, now: int) -> float:
+        return min((course.due for course in self._courses.values() if course.due > now), default=math.inf)
+
+
+def _goes_on(first: float, second: float, latest: Setting) -> bool:
+    """By the same difference or the same ratio, as far as rounding allows."""
+    third, is_whole = latest.value, type(latest.value) is int
+    slack = 0 if is_whole else 4 * latest.epsilon * max(abs(first), abs(third))
+    if (second - first) * (third - second) <= 0:
+        return False
+    if abs(third - second - (second - first)) <= slack:
+        return True
+    if not first or not (is_whole or abs(second) > abs(first)):
+        return False
+    ratio = second / first
+    return abs(third - second * ratio) <= (1 + abs(ratio) if is_whole else slack)
