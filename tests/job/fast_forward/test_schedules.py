@@ -106,3 +106,14 @@ def test_what_an_endless_stream_counts_is_moved_or_stops_a_jump(tmp_path, name, 
     source = f"import itertools\n{COUNTING_STREAMS[name]}\n{loop}"
     done = long_job(tmp_path, source, "--time-limit", 60 if verdict == "fail" else 15)
     assert done.report["verdict"] == verdict, done.process.stderr
+
+
+def test_a_setting_that_a_milestone_has_changed_stops_no_jump(tmp_path):
+    source = """
+        size, x, y = 16, torch.randn(64, 8), torch.randint(3, (64,))
+        for i in range(10**6):
+            size = {200_000: 32}.get(i, size)
+            assert size <= 64
+            step(x[:size], y[:size])
+    """
+    assert steps_of(long_job(tmp_path, source, "--time-limit", 60).passed())["jumped"] > 990_000

@@ -142,7 +142,8 @@ def artefact(process: Process, failure: Failure, *, is_about_sizes: bool) -> str
     if failure.missing_file and _CHECKPOINT.search(failure.missing_file) and process.whole_steps:
         is_jumps_doing, may_be_unsaved = bool(loops), _may_have_missed_saving(process)
     else:
-        may_be_short = placeholders.depends_on_values(failure) and not failure.context.module
+        is_in_model = failure.context.module or failure.context.phase == "backward"
+        may_be_short = placeholders.depends_on_values(failure) and not is_in_model
         is_jumps_doing, may_be_unsaved = may_be_short and reaches(failure.context.stack, jumped=loops), False
     options = ["--full"] if is_jumps_doing else []
     if may_be_unsaved or placeholders.led_to_failure(process.guesses, failure, is_about_sizes=is_about_sizes):

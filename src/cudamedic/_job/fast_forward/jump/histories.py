@@ -70,8 +70,8 @@ class Histories:
         self.unmovable = ""  # the name of something that has just moved on, and that a jump cannot move
         self.has_uneven_counters = False
 
-    def note(self, snapshot: Variables) -> bool:
-        """Whether the integers move as they did."""
+    def note(self, snapshot: Variables, *, is_milestone: bool) -> bool:
+        """Whether the integers move as they did. A constant that a milestone has changed is a constant still."""
         histories, earlier = {}, self._motions
         for path, number in snapshot.numbers.items():
             if number.holder is None:  # it cannot be moved, and is as a rule data, such as a transition's action
@@ -80,6 +80,8 @@ class Histories:
                 if motion := motion_of(number.value):
                     history.period = motion.period or history.period
                 history.is_handle |= is_tracked(history.given) and history.given.is_key and not is_tracked(number.value)
+                if is_milestone and history.change == 0 and not history.direction:
+                    history.value = plain(number.value)
                 history.note(plain(number.value))
             histories[path] = history or _History(plain(number.value))
         self._histories = histories

@@ -82,13 +82,14 @@ class Tracker:
     def _take_stock(self, frame: FrameType) -> variables.Variables:
         job, milestones = self._job, self.milestones
         snapshot = variables.take(frame, self._loop.streams)
-        is_even = self.histories.note(snapshot)
+        is_milestone = milestones.has_just_passed_one()
+        is_even = self.histories.note(snapshot, is_milestone=is_milestone)
         self.schedules.note(snapshot, self.histories.even, milestones.now, has_recurred=milestones.has_just_recurred())
         self.steps_each = job.steps() - self._steps
         self.backward_passes_each = job.meter.steps - self._backward_passes
         novelties, unread = job.novelties(), job.loaders.new_batches
         has_grown = self._has_grown()
-        is_new = milestones.has_just_passed_one() or has_grown or novelties != self._novelties
+        is_new = is_milestone or has_grown or novelties != self._novelties
         # Beside a loader, only what is picked at every step counts: the rest is a look at data that it has read.
         batches, trained = job.loaders.batches - self._batches, max(self.backward_passes_each, 1)
         is_announced = is_new or milestones.has_just_recurred()
