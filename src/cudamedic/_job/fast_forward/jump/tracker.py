@@ -17,6 +17,7 @@ from ...probe.loops.iterators import Loop
 from ...probe.loops.loaders import Loaders
 from ...probe.work_meter import Meter
 from . import histories, variables
+from .drifts import Drifts
 from .milestones import Milestones
 from .picks import Picks
 from .rare_values import RareValues
@@ -43,10 +44,11 @@ class Gauges(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, job: Gauges, loop: Loop, stride: int) -> None:
+    def __init__(self, job: Gauges, loop: Loop, stride: int, drifts: Drifts) -> None:
         self._job = job
         self._loop = loop
         self.stride = stride
+        self._drifts = drifts
         self.milestones = Milestones()
         self.histories = histories.Histories()
         self.schedules = Schedules()
@@ -97,6 +99,7 @@ class Tracker:
         streams = snapshot.streams
         steps, has_loader = job.meter.whole_steps, batches >= trained
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
+        unmet = self._find_drift(snapshot, is_announced=is_milestone or milestones.has_just_recurred()) or unmet
         if is_new or unmet:
             milestones.forget_visits()
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
@@ -123,6 +126,7 @@ class Tracker:
         milestones.iterations_left = self._iterations_left()
         self.histories.move_on(snapshot, jumped, milestones.iteration)
         self._steps, self._backward_passes = self._job.steps(), self._job.meter.steps
+        self._drifts.note_jump(jumped * self.stride)
         if jumped:  # a whole cycle has been seen, or none is needed
             self._unbroken = max(self._unbroken, milestones.cycle_to_run)
 
@@ -150,6 +154,12 @@ class Tracker:
         is_harmless = each_bytes * left <= min(self._job.meter.read_memory().spare_bytes / 4, _HARMLESS_GROWTH_BYTES)
         self._rises = [*self._rises[-2:], each_bytes] if is_harmless else []
         return not is_harmless
+
+    def _find_drift(self, snapshot: variables.Variables, *, is_announced: bool) -> str:
+        loop, even = self._loop, self.histories.even
+        length = loop.length or loop.position + max(self.milestones.single, default=0) * self.stride
+        self._drifts.note(snapshot.levels, even, stride=self.stride, length=length, is_announced=is_announced)
+        return self._drifts.obstacle()
 
     def _find_obstacle(self, *, is_reading: bool, has_grown: bool) -> str:
         if is_reading:

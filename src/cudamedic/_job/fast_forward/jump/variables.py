@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from ...._core.source import syntax
+from ...._core.source.accumulators import Growth
 from ...._core.tracebacks import is_ours
 from ... import private_torch
 from ...operators import host
@@ -27,7 +28,7 @@ from ...probe import frames
 from ...probe.loops.endless import is_endless_generator
 from ...probe.tracking.tensor_origins import is_plain
 from ..replay.executed_code import is_standard
-from .counters import TrackedFloat, TrackedInt
+from .counters import TrackedFloat, TrackedInt, plain
 from .streams import is_stream, parts_of
 
 _MAX_OBJECTS = 30_000
@@ -72,6 +73,14 @@ class Setting(NamedTuple):
     epsilon: float = sys.float_info.epsilon
 
 
+class Level(NamedTuple):
+    """A number of the user's, or the length of a container or an array. An item goes by its container's name."""
+
+    value: float
+    name: str
+    growth: Growth
+
+
 class Variables(NamedTuple):
     """Each is keyed by the path to it, since an iteration may replace the object that holds it."""
 
@@ -81,6 +90,7 @@ class Variables(NamedTuple):
     arrays: list[tuple[str, Any]]  # torch's and NumPy's, with their names
     streams: list[Any]  # generators, cycles and open files
     settings: dict[int, Setting]  # those in arrays
+    levels: dict[int, Level]
 
 
 class _Within(NamedTuple):
@@ -89,18 +99,18 @@ class _Within(NamedTuple):
 
 def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     """From a loop's frame outwards, and from the endless streams that it runs over."""
-    snapshot = Variables({}, {}, {}, [], [], {})
+    snapshot = Variables({}, {}, {}, [], [], {}, {})
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
     roots += [each.f_globals for each in itertools.compress(stack, are_users)]
     roots.append(tuple(streams))
     owners = itertools.chain(are_users, itertools.repeat(True))
-    queue, seen = deque((root, path, 0, next(owners)) for path, root in enumerate(roots)), set[int]()
+    queue, seen = deque((root, path, 0, next(owners), "") for path, root in enumerate(roots)), set[int]()
     arrays = Tensor, getattr(sys.modules.get("numpy"), "ndarray", Tensor)
     compared = _compared_names(frame.f_code.co_filename)
     while queue and len(seen) < _MAX_OBJECTS:
-        value, path, depth, is_users = queue.popleft()
+        value, path, depth, is_users, own_name = queue.popleft()
         if (identity := id(value.stream if type(value) is _Within else value)) in seen:
             continue
         seen.add(identity)
@@ -109,12 +119,15 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
         with contextlib.suppress(RuntimeError):  # another thread has changed it meanwhile
             for holder, key, member in _members(value, is_root=not depth):
                 kind, inner = type(member), hash((path, key))
+                name = own_name if own_name and isinstance(value, (dict, list, tuple)) else str(key)
+                if is_users and kind not in _LEAVES and (level := _level_of(member, name)):
+                    snapshot.levels[inner] = level
                 if kind in _NUMBERS:
                     snapshot.numbers[inner] = Number(member, holder, key, is_users)
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:
                     if is_stream(member):
                         snapshot.streams.append(member)
-                        queue.append((_Within(member), hash((inner, "within")), depth + 1, is_users))
+                        queue.append((_Within(member), hash((inner, "within")), depth + 1, is_users, ""))
                     if (position := _position_of(member)) is not None:
                         snapshot.positions[inner] = position, str(key)
                     elif str(kind.__module__).startswith("tqdm") and f"{key}.n" in compared:
@@ -124,7 +137,7 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                         if is_users and (setting := _setting_in(member, str(key))):
                             snapshot.settings[inner] = setting
                     else:
-                        queue.append((member, inner, depth + 1, _holds_users(kind, is_users)))
+                        queue.append((member, inner, depth + 1, _holds_users(kind, is_users), name))
     return snapshot
 
 
@@ -135,6 +148,19 @@ def _holds_users(kind: type, is_in_users: bool) -> bool:
         return is_in_users
     file = getattr(sys.modules.get(module), "__file__", None)
     return not file or frames.is_users[file] or any(base.__name__.endswith("Scheduler") for base in kind.__mro__)
+
+
+def _level_of(value: Any, name: str) -> Level | None:
+    kind = type(value)
+    if kind in _NUMBERS:
+        return Level(plain(value), name, Growth.OF_NUMBER)
+    if issubclass(kind, (list, dict, set, deque)):
+        return Level(_length(value), name, Growth.OF_CONTAINER)
+    if kind is Tensor or (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
+        with private_torch.no_torch_function():
+            return Level(value.numel() if kind is Tensor else value.size, name, Growth.OF_ARRAY)
+    is_numpys = kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float"))
+    return Level(value.item(), name, Growth.OF_NUMBER) if is_numpys else None
 
 
 def _setting_in(array: Any, name: str) -> Setting | None:

@@ -1,0 +1,52 @@
+"""Which numbers and containers that a job builds up go into its model, and at which line."""
+
+import pytest
+from product import write
+
+from cudamedic._core.source import accumulators
+from cudamedic._core.source.accumulators import Growth
+
+NUMBER, CONTAINER, ARRAY = Growth
+CASES = [
+    (NUMBER, "n += k\nids = torch.randint(n, (8,))\nmodel(ids.cuda())", {3}),
+    (NUMBER, "n = min(n + k, cap)\nx = torch.zeros(n, 8)", {2}),
+    (NUMBER, "state.n *= 1.01\ny = F.dropout(x, p=state.n)", {2}),
+    (NUMBER, "from torch.distributions import Normal\nn -= k\nNormal(0, n)", {3}),
+    (NUMBER, "n += k\nring[n : n + k] = x", {2}),
+    (
+        NUMBER,
+        "def pick(top):\n    return rng.integers(top)\nn += k\nnet.table = nn.Embedding(9, 9)\nnet.table(pick(n))",
+        {5},
+    ),
+    (NUMBER, "n = k\nmodel(n)", set()),
+    (NUMBER, "n += loss.item()\nprint(n / count)\nwriter.add_scalar('loss', n)\nscheduler.step(n)", set()),
+    (
+        NUMBER,
+        "n += k\ntotal = torch.tensor([n], device='cuda')\ndist.all_reduce(total)\ntorch.save({'n': n}, path)",
+        set(),
+    ),
+    (NUMBER, "n += k\nmodel(x, n > 100)", set()),
+    (NUMBER, "n = n" + " - 1" * 2000, set()),
+    (CONTAINER, "n[word] = len(n)\nmodel(torch.tensor([n[word] for word in words]))", {2}),
+    (CONTAINER, "n.append(x)\nmodel(torch.stack(n))", {2}),
+    (CONTAINER, "def draw(items):\n    return items[randrange(len(items))]\nn.append(x)\nmodel(draw(n))", set()),
+    (CONTAINER, "n.append(x)\nmodel(torch.stack(random.sample(n, 8)))", set()),
+    (ARRAY, "n = np.concatenate([n, new])\nmodel(torch.arange(n.shape[0]))", {2}),
+    (ARRAY, "n = n.to(device)\nmodel(torch.arange(n.shape[0]))", set()),
+]
+
+
+@pytest.mark.parametrize(("growth", "source", "lines"), CASES, ids=[source[:60] for _, source, _ in CASES])
+def test_uses(tmp_path, growth, source, lines):
+    write(tmp_path / "train.py", source, "")
+    assert {use.line for use in accumulators.uses(frozenset([str(tmp_path / "train.py")]), "n", growth)} == lines
+
+
+def test_a_number_is_followed_into_another_file(tmp_path):
+    write(
+        tmp_path / "graph.py",
+        "class Graph:\n    def sample(self):\n        self.n += 1\n        return torch.arange(self.n)",
+        "",
+    )
+    write(tmp_path / "train.py", "ids = graph.sample()\nmodel(ids)", "")
+    assert {use.line for use in accumulators.uses(frozenset(map(str, tmp_path.iterdir())), "n", NUMBER)} == {2}

@@ -1,0 +1,75 @@
+"""What a job builds up unevenly and gives to its model is never left behind by a jump."""
+
+import pytest
+from long_jobs import long_job, steps_of
+
+EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
+JOB = """
+import collections, random, numpy as np
+rng, table = np.random.default_rng(0), nn.Embedding(5_000, 8).cuda()
+def train(ids):
+    step(table(ids.cuda()), torch.randint(3, (len(ids),)))
+{setup}
+for i in range(1_000_000):
+    {change}
+    {body}
+"""
+DRAW = "train(torch.randint(nodes, (16,)))"
+GRAPH = """
+class Graph:
+    count = 100
+    def grow(self): self.count = self.count + int(rng.random() < 0.01)
+    def sample(self): return torch.from_numpy(rng.integers(0, self.count, 16))
+graph = Graph()
+"""
+WORDS = "ids = [vocab.setdefault(word, len(vocab)) for word in rng.integers(0, 50 + i // 100, 16).tolist()]"
+
+
+def drifting(folder, setup, change, body, limit):
+    return long_job(folder, JOB.format(setup=setup, change=change, body=body), "--time-limit", limit)
+
+
+@pytest.mark.parametrize(
+    ("setup", "change", "body"),
+    [
+        ("nodes = 100", "nodes += int(rng.poisson(0.01))", DRAW),
+        pytest.param("nodes = 100", "nodes += rng.integers(50) // 49", DRAW, marks=EXHAUSTIVE),
+        pytest.param("nodes = 100", "if random.random() < 0.01: nodes += 1", DRAW, marks=EXHAUSTIVE),
+        pytest.param(GRAPH, "graph.grow()", "train(graph.sample())", marks=EXHAUSTIVE),
+        ("users = [0] * 99", "users.extend([i] * rng.poisson(0.01))", "train(torch.randint(len(users), (16,)))"),
+        pytest.param("vocab = {}", WORDS, "train(torch.tensor(ids))", marks=EXHAUSTIVE),
+        pytest.param(
+            "p = 0.1", "p *= 1.000003", "step(F.dropout(torch.ones(4, 8), p), torch.ones(4).long())", marks=EXHAUSTIVE
+        ),
+    ],
+)
+def test_a_drift_that_ends_in_an_error_is_no_pass(tmp_path, setup, change, body):
+    done = drifting(tmp_path, setup, change, body, 25)
+    assert done.report["verdict"] == "inconclusive", done.process.stderr
+    assert "which only the job can move on" in " ".join(done.report["not_checked"])
+
+
+def test_what_drifts_only_now_and_then_is_followed_to_its_error(tmp_path):
+    done = drifting(tmp_path, "nodes = 100", "if i % 20_000 == 0: nodes += random.randint(100, 200)", DRAW, 90)
+    done.failed("index-out-of-range")
+    assert steps_of(done)["jumped"] > 400_000
+
+
+@pytest.mark.parametrize(
+    ("setup", "change", "body"),
+    [
+        ("nodes = 100", "nodes = min(nodes + int(rng.poisson(2)), 5_000)", DRAW),
+        ("tokens = 0", "tokens += random.randint(1, 9)", "step(); i % 100_000 or print(f'{tokens / 1e6:.1f}')"),
+        pytest.param(
+            "kept = collections.deque([1], 900_000)",
+            "kept.append(i % 7)",
+            "train(torch.tensor([kept[j] for j in rng.integers(len(kept), size=4)]))",
+            marks=EXHAUSTIVE,
+        ),
+        pytest.param(
+            "noise = 1.0", "noise *= 0.99999", "step(noise * torch.randn(4, 8), torch.ones(4).long())", marks=EXHAUSTIVE
+        ),
+    ],
+)
+def test_a_drift_that_comes_to_rest_or_does_no_harm_stops_no_jump(tmp_path, setup, change, body):
+    assert steps_of(drifting(tmp_path, setup, change, body, 120).passed())["jumped"] > 900_000
