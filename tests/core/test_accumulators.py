@@ -18,6 +18,9 @@ CASES = [
         "def pick(top):\n    return rng.integers(top)\nn += k\nnet.table = nn.Embedding(9, 9)\nnet.table(pick(n))",
         {5},
     ),
+    (NUMBER, "n += k\nleft = 1 - n / budget\nrate = math.sqrt(left)", {3}),
+    (NUMBER, "n -= k\nrate = math.log(n)", {2}),
+    (NUMBER, "n += k\nrate = math.sqrt(max(1 - n / budget, 0)) * math.log(n)", set()),
     (NUMBER, "n = k\nmodel(n)", set()),
     (NUMBER, "n += loss.item()\nprint(n / count)\nwriter.add_scalar('loss', n)\nscheduler.step(n)", set()),
     (
@@ -29,7 +32,7 @@ CASES = [
     (NUMBER, "n = n" + " - 1" * 2000, set()),
     (CONTAINER, "n[word] = len(n)\nmodel(torch.tensor([n[word] for word in words]))", {2}),
     (CONTAINER, "n.append(x)\nmodel(torch.stack(n))", {2}),
-    (CONTAINER, "def draw(items):\n    return items[randrange(len(items))]\nn.append(x)\nmodel(draw(n))", set()),
+    (CONTAINER, "def draw(items):\n    return items[random.randrange(len(items))]\nn.append(x)\nmodel(draw(n))", set()),
     (CONTAINER, "n.append(x)\nmodel(torch.stack(random.sample(n, 8)))", set()),
     (ARRAY, "n = np.concatenate([n, new])\nmodel(torch.arange(n.shape[0]))", {2}),
     (ARRAY, "n = n.to(device)\nmodel(torch.arange(n.shape[0]))", set()),

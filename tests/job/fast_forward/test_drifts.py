@@ -34,7 +34,7 @@ def drifting(folder, setup, change, body, limit):
     [
         ("nodes = 100", "nodes += int(rng.poisson(0.01))", DRAW),
         pytest.param("nodes = 100", "nodes += rng.integers(50) // 49", DRAW, marks=EXHAUSTIVE),
-        pytest.param("nodes = 100", "if random.random() < 0.01: nodes += 1", DRAW, marks=EXHAUSTIVE),
+        pytest.param("nodes = 100", "if random.random() < 1 / 30_000: nodes += 900", DRAW, marks=EXHAUSTIVE),
         pytest.param(GRAPH, "graph.grow()", "train(graph.sample())", marks=EXHAUSTIVE),
         ("users = [0] * 99", "users.extend([i] * rng.poisson(0.01))", "train(torch.randint(len(users), (16,)))"),
         pytest.param("vocab = {}", WORDS, "train(torch.tensor(ids))", marks=EXHAUSTIVE),
@@ -53,6 +53,20 @@ def test_what_drifts_only_now_and_then_is_followed_to_its_error(tmp_path):
     done = drifting(tmp_path, "nodes = 100", "if i % 20_000 == 0: nodes += random.randint(100, 200)", DRAW, 90)
     done.failed("index-out-of-range")
     assert steps_of(done)["jumped"] > 400_000
+
+
+def test_a_pool_that_shrinks_runs_out(tmp_path):
+    change = "if i % 5_000 == 0: pool.difference_update(random.sample(sorted(pool), random.randint(15, 55)))"
+    done = drifting(tmp_path, "pool = set(range(4_000))", change, "step()", 90)
+    assert done.failed("script-error") and steps_of(done)["jumped"] > 400_000
+
+
+def test_a_table_that_grows_with_its_indices_stops_no_jump(tmp_path):
+    setup = "rows, links = torch.randn(500, 8).cuda(), torch.randint(500, (500,)).cuda()"
+    more = "torch.cat([rows, rows[:9]]), torch.cat([links, torch.arange(len(rows), len(rows) + 9).cuda()])"
+    body = "step(rows[links[torch.randint(len(rows), (16,)).cuda()]], torch.ones(16).long())"
+    done = drifting(tmp_path, setup, f"if i % 50_000 == 0: rows, links = {more}", body, 90)
+    assert steps_of(done.passed())["jumped"] > 900_000
 
 
 @pytest.mark.parametrize(

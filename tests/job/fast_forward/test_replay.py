@@ -418,6 +418,19 @@ def test_validations_after_few_steps_are_counted_and_a_teachers_calls_are_not(tm
     assert long_job(tmp_path, source).passed().report["coverage"]["evaluations"] == 3
 
 
+def test_the_episodes_of_a_policy_are_counted_and_its_single_actions_are_not(tmp_path):
+    source = """
+        import random
+        random.seed(0)
+        for frame in range(1, 901):
+            with torch.no_grad():
+                for _ in range(50 if frame % 300 == 0 else random.random() < frame / 600):
+                    model(torch.randn(2, 8).cuda())
+            step()
+    """
+    assert long_job(tmp_path, source).passed().report["coverage"]["evaluations"] == 3
+
+
 def test_the_probe_keeps_no_tensor_until_the_garbage_is_collected(tmp_path):
     source = """
         import gc

@@ -1,4 +1,4 @@
-"""Finds where the user's source gives a model, or an index, a number that it builds up or the length of a container.
+"""Finds where a number that the job builds up, or the length of a container, goes into a model, an index or a root.
 
 Like host_sizes.py it follows only what it knows. So a sum that is only logged, or handed to a library, has no use here.
 """
@@ -27,6 +27,7 @@ _JOINS = {"cat", "concat", "concatenate", "stack", "vstack", "hstack"}
 _TAKES_ALL = {*_JOINS, "tensor", "as_tensor", "array", "asarray", "from_numpy", "LongTensor"}
 _MEASURES = {"len", "size", "numel"}
 _TAKES_SIZES = re.compile(r"(new_)?(zeros|ones|empty|full)|randn|randperm|eye|repeat|expand|topk")
+_NEEDS_POSITIVE = re.compile(r"(math\.)?(sqrt|log(2|10|1p)?)")
 _CHECKS_ARGUMENTS = re.compile(r"(torch\.)?(F|nn|distributions)\..*|.*\b(index_\w+|gather|scatter\w*|bernoulli_?)")
 
 
@@ -44,7 +45,9 @@ class Use(NamedTuple):
 class _Flow(enum.IntFlag):
     NONE = 0
     NUMBER = 1
-    CONTAINER = 2  # the growing one itself
+    LEFT = 2  # what is left when it is taken away, which may come to be negative
+    VALUE = 3
+    CONTAINER = 4  # the growing one itself
 
 
 class _Outline(NamedTuple):
@@ -84,6 +87,10 @@ def _outline(files: frozenset[str]) -> _Outline:
     return outline
 
 
+def _has_domain(call: ast.Call) -> bool:
+    return bool(_NEEDS_POSITIVE.fullmatch(syntax.dotted_name(call.func) or ""))
+
+
 def _grown_by(node: ast.AST, name: str, growth: Growth) -> Iterable[ast.AST]:
     if growth is Growth.OF_CONTAINER:
         return ast.walk(node)
@@ -115,11 +122,13 @@ class _Flows:
     def _follow(self, node: ast.AST, function: Function | None) -> None:
         if isinstance(node, (ast.Assign, ast.AugAssign)):
             self._assign(node.targets if isinstance(node, ast.Assign) else [node.target], self._of(node.value))
+            if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Sub) and self._of(node.target):
+                self._assign([node.target], _Flow.LEFT)
         elif isinstance(node, (ast.For, ast.comprehension)):
-            self._assign([node.target], self._of(node.iter) & _Flow.NUMBER)
+            self._assign([node.target], self._of(node.iter) & _Flow.VALUE)
         elif isinstance(node, (ast.Return, ast.Yield)) and node.value and function:
             self._add(function, function.name, self._of(node.value))
-        elif isinstance(node, ast.Subscript) and self._of(node.slice) & _Flow.NUMBER:
+        elif isinstance(node, ast.Subscript) and self._of(node.slice) & _Flow.VALUE:
             self._subscripts.add(node)
         elif isinstance(node, ast.Call):
             self._follow_call(node)
@@ -130,11 +139,11 @@ class _Flows:
             named = ((each.arg, each.value) for each in call.keywords if each.arg)
             for parameter, argument in (*zip(parameters(callee), call.args, strict=False), *named):
                 self._add((callee, parameter), parameter, self._of(argument))
-        if not self._of_all([*call.args, *call.keywords]) & _Flow.NUMBER:
+        if not (given := self._of_all([*call.args, *call.keywords]) & _Flow.VALUE):
             return
         if isinstance(call.func, ast.Attribute) and name in ADDERS and not callees:
-            self._assign([call.func.value], _Flow.NUMBER)
-        elif self._is_models(call) or _TAKES_SIZES.fullmatch(name):
+            self._assign([call.func.value], given)
+        elif self._is_models(call) or _TAKES_SIZES.fullmatch(name) or (given & _Flow.LEFT and _has_domain(call)):
             self._calls.add(call)
 
     def _is_models(self, call: ast.Call) -> bool:
@@ -148,7 +157,7 @@ class _Flows:
     def _assign(self, targets: Iterable[ast.AST], flow: _Flow) -> None:
         for target in targets:
             if isinstance(target, (ast.Tuple, ast.List)):
-                self._assign(target.elts, flow & _Flow.NUMBER)
+                self._assign(target.elts, flow & _Flow.VALUE)
             else:
                 self._add(self._scopes.variable(target), name_of(target), flow)
 
@@ -174,9 +183,11 @@ class _Flows:
         if isinstance(node, (ast.Compare, ast.JoinedStr, ast.Lambda)):
             return _Flow.NONE
         if isinstance(node, (ast.keyword, ast.Subscript)):
-            return self._of(node.value) & (_Flow.NUMBER if isinstance(node, ast.Subscript) else ~_Flow.NONE)
+            return self._of(node.value) & (_Flow.VALUE if isinstance(node, ast.Subscript) else ~_Flow.NONE)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
+            return _Flow.VALUE if self._of_all([node.left, node.right]) & _Flow.VALUE else _Flow.NONE
         is_comprehension = isinstance(node, (ast.ListComp, ast.GeneratorExp))
-        return self._of_all([node.elt] if is_comprehension else ast.iter_child_nodes(node)) & _Flow.NUMBER  # type: ignore[attr-defined]
+        return self._of_all([node.elt] if is_comprehension else ast.iter_child_nodes(node)) & _Flow.VALUE  # type: ignore[attr-defined]
 
     def _of_call(self, call: ast.Call) -> _Flow:
         name, root = name_of(call.func), (syntax.dotted_name(call.func) or "").partition(".")[0]
@@ -186,4 +197,5 @@ class _Flows:
         if name in _MEASURES or name in _TAKES_ALL:
             is_kept = given & _Flow.CONTAINER or (name in _TAKES_ALL and given)
             return _Flow.NUMBER if is_kept else _Flow.NONE
-        return returned | (given & _Flow.NUMBER if root in _PACKAGES or _KEEPS_NUMBERS.fullmatch(name) else _Flow.NONE)
+        kept = _Flow.NUMBER if name in ("max", "abs") else _Flow.VALUE
+        return returned | (given & kept if root in _PACKAGES or _KEEPS_NUMBERS.fullmatch(name) else _Flow.NONE)

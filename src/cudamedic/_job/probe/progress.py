@@ -2,8 +2,9 @@
 
 import contextlib
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -26,6 +27,18 @@ _PACE_READINGS = 20  # one with each heartbeat
 _WAITING_SECONDS = 20.0
 _MAX_PLACES = 20
 _PASSES_IN_A_STEP = 4  # at most
+_OFTEN = 8
+_CALLS_IN_AN_EPISODE = 32  # at least, with no step between them
+
+
+@dataclass
+class _Evaluated:
+    """The calls of one model outside training."""
+
+    passes: int = 0  # the backward ones before the latest
+    in_a_row: int = 0
+    close_calls: int = 0  # those that came within a few steps of another
+    validations: int = 0  # that began long after another call
 
 
 class StepCounter:
@@ -39,8 +52,8 @@ class StepCounter:
         self.optimizer_steps = self._evaluations = 0
         self.has_optimizer = False
         self._trained: set[type] = set()  # by class, so that a model's average, or its copy for the next fold, counts
-        self._evaluated_at: dict[int, int] = {}  # in backward passes, as the next two are
-        self._validated_at = self._saved_at = 0
+        self._evaluated: dict[int, _Evaluated] = defaultdict(_Evaluated)
+        self._validated_at = self._saved_at = 0  # in backward passes
         self._checkpoints = 0
         self._has_finished_training = False
         self._early_exits: list[EarlyExit] = []
@@ -89,14 +102,24 @@ class StepCounter:
         self.on_step()
 
     def _note_evaluation(self, model_id: int, passes: int) -> None:
-        """A teacher, a target network or a policy is called in the same way, but once in every few steps."""
-        gap, self._evaluated_at[model_id] = passes - self._evaluated_at.get(model_id, 0), passes
-        if not 0 < gap <= _PASSES_IN_A_STEP and passes > self._validated_at + 1:
+        """A teacher, a target network or a policy is called in the same way, but once in every few steps.
+
+        While an agent explores, its policy is seldom called. Those calls are taken back once it is known for one.
+        """
+        calls, counted = self._evaluated[model_id], self._evaluations
+        gap, calls.passes = passes - calls.passes, passes
+        calls.in_a_row = 1 if gap else calls.in_a_row + 1
+        if 0 < gap <= _PASSES_IN_A_STEP:
+            calls.close_calls += 1
+            self._evaluations -= calls.validations if calls.close_calls == _OFTEN else 0
+        elif passes > self._validated_at + 1 and (calls.close_calls < _OFTEN or calls.in_a_row == _CALLS_IN_AN_EPISODE):
             self._note_validation()
+            calls.validations += self._evaluations - counted if gap else 0
 
     def _note_end_of_pass(self, this: Pass) -> None:
         """One that only evaluates is a validation, however few steps have come before it."""
-        if this.loop.first_steps == self.steps() and sum(self._backward_passes) in self._evaluated_at.values():
+        passes = sum(self._backward_passes)
+        if this.loop.first_steps == self.steps() and any(each.passes == passes for each in self._evaluated.values()):
             self._note_validation()
 
     def _note_validation(self) -> None:

@@ -1,7 +1,8 @@
-"""Finds what drifts, and goes into the model: a number that the job builds up unevenly, or the length of a container.
+"""Finds what drifts: a number that the job builds up unevenly, or the length of a container.
 
-A jump would leave it behind, so that ids which outgrow their embedding never would. It must come to rest first. One
-that moves only when a recurring test holds, as in every 1,000th iteration, needs only those iterations to run.
+A jump would leave it behind, so that ids never outgrow their embedding, and a pool never runs out. So it must come to
+rest first, if it goes into the model or is a length that only falls. One that moves only when a recurring test holds,
+as in every 1,000th iteration, needs only those iterations to run.
 
 Blind spot: a float that shrinks by a ratio, as in schedules.py.
 """
@@ -15,6 +16,7 @@ from ...._core.source import accumulators
 from ...._core.source.accumulators import Growth
 from ...probe import frames
 from ...probe.loops.iterators import Loop
+from .rounds import SURE_TO_HAVE_MET
 from .variables import Level
 
 _SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
@@ -24,23 +26,46 @@ _UNEVEN_MOVES = 4  # fewer may come before a counter's period is known
 
 @dataclass
 class _Course:
-    value: float
+    level: Level
     lowest: float
     highest: float
-    ratio: float = 0.0
-    is_settled: bool = False  # it shrinks by a ratio, or is a length that has started again
-    moved_at: int = 0
+    moved_at: int  # to a new extreme
+    moves: int = 0
+    longest_gap: int = 0
     uneven_moves: Counter[int] = field(default_factory=Counter)  # in each stride
+    directions: set[bool] = field(default_factory=set)  # True for up
+    ratio: float = 0.0
+    is_settled: bool = False  # it shrinks by a ratio, or is a length that starts again
 
-    def has_new_extreme(self, level: Level, *, is_next: bool) -> bool:
-        if (value := level.value) != self.value:
-            ratio = value / self.value if is_next and self.value and isinstance(value, float) else 0.0
-            is_decaying = 0 < ratio < 1 and math.isclose(ratio, self.ratio)
-            self.is_settled |= is_decaying if level.growth is Growth.OF_NUMBER else value < self.highest / 2
-            self.value, self.ratio = value, ratio
-        is_new = value < self.lowest or value > self.highest
+    def has_new_extreme(self, level: Level, now: int, *, is_next: bool) -> bool:
+        value, earlier, self.level = level.value, self.level.value, level
+        if value == earlier:
+            return False
+        self.directions.add(value > earlier)
+        if level.growth is Growth.OF_NUMBER:
+            ratio = value / earlier if is_next and earlier and isinstance(value, float) else 0.0
+            self.is_settled |= 0 < ratio < 1 and math.isclose(ratio, self.ratio)
+            self.ratio = ratio
+        else:
+            self.is_settled |= len(self.directions) > 1 and min(value, earlier) < max(self.highest, value) / 2
+        if not (value < self.lowest or value > self.highest):
+            return False
         self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
-        return is_new
+        self.moves, self.longest_gap, self.moved_at = self.moves + 1, max(self.longest_gap, now - self.moved_at), now
+        return True
+
+    def is_at_rest(self, now: int, fewest: float) -> bool:
+        """What goes only one way may yet move by a rare chance, unless it has moved often enough to show its pace."""
+        if len(self.directions) > 1:
+            return now - self.moved_at >= fewest
+        return self.moves >= SURE_TO_HAVE_MET and now - self.moved_at >= max(
+            fewest, SURE_TO_HAVE_MET * self.longest_gap
+        )
+
+    @property
+    def is_running_out(self) -> bool:
+        is_length = self.level.growth is not Growth.OF_NUMBER
+        return is_length and self.directions == {False} and self.moves > 1 and self.level.value > 0
 
 
 class Drifts:
@@ -49,7 +74,7 @@ class Drifts:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._courses: dict[int, _Course] = {}
-        self._drifting: list[Level] = []
+        self._drifting: list[_Course] = []
         self._growing: set[str] = set()
         self._now = self._jumped = 0  # the iterations that have really run, and the others
         self._has_just_jumped = False
@@ -66,24 +91,26 @@ class Drifts:
         is_next, self._now = now - self._now == stride, now
         rest, self._drifting = max(_SHARE_TO_REST * length, _FEWEST_TO_REST), []
         for path, level in levels.items():
-            course = self._courses.get(path) or _Course(level.value, level.value, level.value)
+            course = self._courses.get(path) or _Course(level, level.value, level.value, now)
             self._courses[path] = course
-            if has_moved := course.has_new_extreme(level, is_next=is_next):
-                course.moved_at = now
+            if has_moved := course.has_new_extreme(level, now, is_next=is_next):
                 self._growing.update(() if level.growth is Growth.OF_NUMBER else [level.name])
                 if is_next and not (is_announced or self._has_just_jumped or path in even):
                     course.uneven_moves[stride] += 1
             is_moved_by_jump = path in even and course.uneven_moves[stride] < _UNEVEN_MOVES
-            is_restless = (has_moved and is_next) or (course.uneven_moves and now - course.moved_at < rest)
+            is_restless = (has_moved and is_next) or (course.uneven_moves and not course.is_at_rest(now, rest))
             if is_restless and not (course.is_settled or is_moved_by_jump):
-                self._drifting.append(level)
+                self._drifting.append(course)
 
     def obstacle(self) -> str:
         """Why the loop may not jump; or nothing."""
-        return next(filter(None, map(self._use_of, self._drifting)), "")
+        return next(filter(None, map(self._danger_of, self._drifting)), "")
 
-    def _use_of(self, level: Level) -> str:
+    def _danger_of(self, course: _Course) -> str:
         """An index into what grows along with it, as into a replay buffer, is always good."""
+        level = course.level
+        if course.is_running_out:
+            return f"`{level.name}` keeps shrinking, and may run out"
         self._files = self._files or frozenset(file for file, is_users in list(frames.is_users.items()) if is_users)
         uses = accumulators.uses(self._files, level.name, level.growth)
         line = min((use.line for use in uses if use.container not in self._growing), default=None)

@@ -4,6 +4,7 @@ Where a batch comes from is not traced. An array is suspect if it holds values t
 them that the draws so far may well have missed them. For other collections, see picks.py.
 """
 
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -47,6 +48,8 @@ class _Outliers(NamedTuple):
 class _Checks:
     """Of the values that kernels have found to be in one range."""
 
+    since: int  # in checks of any range
+    until: int = 0
     count: int = 0
     first: list[int] = field(default_factory=list)
     vary: bool = False  # as data do, and positions do not
@@ -57,6 +60,7 @@ class RareValues:
 
     def __init__(self) -> None:
         self._checks: dict[_Range, _Checks] = {}
+        self._now = 0
         self._mapped: dict[tuple[str, int], tuple[Any, int]] = {}  # by file and offset: the type, and the length
         self._outliers: dict[tuple[Any, ...], _Outliers | None] = {}
 
@@ -76,7 +80,8 @@ class RareValues:
         if rule.derive or rule.kind not in ("label", "index"):
             return
         key = _Range(rule.kind, rule.low, rule.high, rule.exempt)
-        checks = self._checks.get(key) or self._checks.setdefault(key, _Checks())
+        checks = self._checks.get(key) or self._checks.setdefault(key, _Checks(self._now))
+        self._now = checks.until = self._now + 1
         checks.count += rule.values.numel()
         if not checks.vary:
             if (first := host.few_integers(rule.values)) is None:
@@ -87,8 +92,17 @@ class RareValues:
 
     def obstacle(self, snapshot: Variables) -> str:
         """Why the loop may not jump; or nothing."""
+        self._forget_outgrown_ranges()
         with private_torch.no_torch_function(), host.plain_dispatch():
             return next(self._unmet_values(snapshot.arrays), "")
+
+    def _forget_outgrown_ranges(self) -> None:
+        """A table that the job adds to has a slightly wider range from then on."""
+        ordered = sorted(self._checks, key=lambda each: (each.kind, each.high))
+        for old, new in itertools.pairwise(ordered):
+            is_wider = old.kind == new.kind and old.high < new.high < 2 * old.high
+            if is_wider and self._checks[old].until <= self._checks[new].since < self._checks[new].until - 1:
+                del self._checks[old]
 
     def _unmet_values(self, arrays: Sequence[tuple[str, Any]]) -> Iterator[str]:
         ranges = [(each, checks.count) for each, checks in self._checks.items() if checks.vary]
