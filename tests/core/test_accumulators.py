@@ -6,7 +6,7 @@ from product import write
 from cudamedic._core.source import accumulators
 from cudamedic._core.source.accumulators import Growth
 
-NUMBER, CONTAINER, ARRAY = Growth
+NUMBER, CONTAINER, ARRAY, NESTING = Growth
 CASES = [
     (NUMBER, "n += k\nids = torch.randint(n, (8,))\nmodel(ids.cuda())", {3}),
     (NUMBER, "n = min(n + k, cap)\nx = torch.zeros(n, 8)", {2}),
@@ -19,6 +19,7 @@ CASES = [
         {5},
     ),
     (NUMBER, "n += k\nleft = 1 - n / budget\nrate = math.sqrt(left)", {3}),
+    (NUMBER, "n += k\nrate = (1 - n / budget) ** 0.9\nerror = (n - goal) ** 2", {2}),
     (NUMBER, "n -= k\nrate = math.log(n)", {2}),
     (NUMBER, "n += k\nrate = math.sqrt(max(1 - n / budget, 0)) * math.log(n)", set()),
     (NUMBER, "n = k\nmodel(n)", set()),
@@ -35,6 +36,9 @@ CASES = [
     (CONTAINER, "def draw(items):\n    return items[random.randrange(len(items))]\nn.append(x)\nmodel(draw(n))", set()),
     (CONTAINER, "n.append(x)\nmodel(torch.stack(random.sample(n, 8)))", set()),
     (ARRAY, "n = np.concatenate([n, new])\nmodel(torch.arange(n.shape[0]))", {2}),
+    (NESTING, "n = first\nfor more in rounds:\n    n = ConcatDataset([n, more])", {3}),
+    (NESTING, "for seed in seeds:\n    n = make(seed)\n    n = Wrapper(n)", set()),
+    (NESTING, "while True:\n    n = State(step=n.step + 1)", set()),
     (ARRAY, "n = n.to(device)\nmodel(torch.arange(n.shape[0]))", set()),
 ]
 

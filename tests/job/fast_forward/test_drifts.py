@@ -58,7 +58,19 @@ def test_what_drifts_only_now_and_then_is_followed_to_its_error(tmp_path):
 def test_a_pool_that_shrinks_runs_out(tmp_path):
     change = "if i % 5_000 == 0: pool.difference_update(random.sample(sorted(pool), random.randint(15, 55)))"
     done = drifting(tmp_path, "pool = set(range(4_000))", change, "step()", 90)
-    assert done.failed("script-error") and steps_of(done)["jumped"] > 400_000
+    done.failed("script-error", says=["Sample larger"])
+    assert steps_of(done)["jumped"] > 400_000
+
+
+def test_wrappers_pile_up_to_the_limit_of_recursion(tmp_path):
+    setup = "from torch.utils.data import Subset\nkept = data(4)"
+    done = drifting(tmp_path, setup, "if i % 800 == 0: kept = Subset(kept, range(4)); kept[0]", "step()", 120)
+    done.failed("script-error", says=["RecursionError"])
+
+
+def test_a_counter_may_be_a_key_of_an_ordered_dict(tmp_path):
+    change = "recent[i] = i; recent.move_to_end(i); len(recent) > 9 and recent.popitem(last=False)"
+    drifting(tmp_path, "recent = collections.OrderedDict()", change, "step()", 90).passed()
 
 
 def test_a_table_that_grows_with_its_indices_stops_no_jump(tmp_path):

@@ -11,7 +11,7 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from . import expressions, syntax
 from .scopes import Function, Scopes, parameters
@@ -27,6 +27,7 @@ _JOINS = {"cat", "concat", "concatenate", "stack", "vstack", "hstack"}
 _TAKES_ALL = {*_JOINS, "tensor", "as_tensor", "array", "asarray", "from_numpy", "LongTensor"}
 _MEASURES = {"len", "size", "numel"}
 _TAKES_SIZES = re.compile(r"(new_)?(zeros|ones|empty|full)|randn|randperm|eye|repeat|expand|topk")
+_WRAPS = re.compile(r"[A-Z]\w*|chain|partial")
 _NEEDS_POSITIVE = re.compile(r"(math\.)?(sqrt|log(2|10|1p)?)")
 _CHECKS_ARGUMENTS = re.compile(r"(torch\.)?(F|nn|distributions)\..*|.*\b(index_\w+|gather|scatter\w*|bernoulli_?)")
 
@@ -35,6 +36,7 @@ class Growth(enum.Enum):
     OF_NUMBER = enum.auto()
     OF_CONTAINER = enum.auto()
     OF_ARRAY = enum.auto()
+    OF_NESTING = enum.auto()  # an object is wrapped in another, again and again
 
 
 class Use(NamedTuple):
@@ -55,36 +57,65 @@ class _Outline(NamedTuple):
     steps: dict[str, list[tuple[ast.AST, Function | None]]]  # the nodes that a value may pass, by the names in them
     made: set[str]  # the names that are given the result of a call, as a layer is
     from_torch: set[str]
+    blocks: dict[ast.AST, ast.AST]  # the innermost loop, function or module around each assignment
 
 
 @functools.cache
 def uses(files: frozenset[str], name: str, growth: Growth) -> frozenset[Use]:
     """Of any variable or attribute of that name. A number or an array counts only if it is made from its own value."""
     with contextlib.suppress(RecursionError):  # a very long expression
-        return _Flows(_outline(files)).uses_of(name, growth)
+        outline = _outline(files)
+        return _wrappings(outline, name) if growth is Growth.OF_NESTING else _Flows(outline).uses_of(name, growth)
     return frozenset()
 
 
 @functools.lru_cache(maxsize=1)
 def _outline(files: frozenset[str]) -> _Outline:
     trees = [tree for tree in map(syntax.parse, sorted(files)) if tree]
-    outline = _Outline(Scopes(trees), defaultdict(list), set(), set())
-    pending: list[tuple[ast.AST, Function | None]] = [(tree, None) for tree in trees]
+    outline = _Outline(Scopes(trees), defaultdict(list), set(), set(), {})
+    pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in trees]
     while pending:
-        node, function = pending.pop()
-        if isinstance(node, (ast.Assign, ast.AugAssign, ast.Return, ast.Yield, ast.Call, ast.Subscript)):
+        node, function, block = pending.pop()
+        if isinstance(node, (ast.Assign, ast.AugAssign, ast.Return, ast.Yield, ast.Call, ast.Subscript)) or _is_root(
+            node
+        ):
             for name in set(expressions.names_in(node)):
                 outline.steps[name].append((node, function))
         elif isinstance(node, (ast.For, ast.comprehension)):
             for name in set(expressions.names_in(node.iter)):
                 outline.steps[name].append((node, function))
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call):
-            outline.made.update(map(name_of, node.targets))
+        if isinstance(node, ast.Assign):
+            outline.made.update(map(name_of, node.targets if isinstance(node.value, ast.Call) else ()))
+            outline.blocks[node] = block
         elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith(("torch.distributions", "torch.nn")):
             outline.from_torch.update(alias.asname or alias.name for alias in node.names)
         inner = node if isinstance(node, syntax.FUNCTIONS) else function
-        pending += [(child, inner) for child in ast.iter_child_nodes(node)]
+        block = node if isinstance(node, (ast.For, ast.While, *syntax.FUNCTIONS)) else block
+        pending += [(child, inner, block) for child in ast.iter_child_nodes(node)]
     return outline
+
+
+def _wrappings(outline: _Outline, name: str) -> frozenset[Use]:
+    """As in `data = ConcatDataset([data, more])`. One that is made afresh in the same loop or function is none."""
+    steps = outline.steps.get(name, ())
+    assignments = [node for node, _ in steps if isinstance(node, ast.Assign) and name_of(node.targets[0]) == name]
+    wrappings = [node for node in assignments if _wraps(node.value, name)]
+    afresh = {outline.blocks[node] for node in assignments if node not in wrappings}
+    return frozenset(Use(node.lineno, "") for node in wrappings if outline.blocks[node] not in afresh)
+
+
+def _wraps(value: ast.expr, name: str) -> bool:
+    if not isinstance(value, ast.Call) or not _WRAPS.fullmatch(name_of(value.func)):
+        return False
+    arguments = [*value.args, *(keyword.value for keyword in value.keywords)]
+    return any(name_of(each) == name for argument in arguments for each in getattr(argument, "elts", [argument]))
+
+
+def _is_root(node: ast.AST) -> TypeGuard[ast.BinOp]:
+    """Or may be. That of a negative number is complex."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)):
+        return False
+    return type(getattr(node.right, "value", None)) is not int
 
 
 def _has_domain(call: ast.Call) -> bool:
@@ -106,7 +137,7 @@ class _Flows:
         self._outline, self._scopes = outline, outline.scopes
         self._held: dict[Hashable, _Flow] = defaultdict(lambda: _Flow.NONE)
         self._pending: set[str] = set()  # the names of what has just come to hold more
-        self._calls: set[ast.Call] = set()
+        self._uses: set[ast.expr] = set()
         self._subscripts: set[ast.Subscript] = set()
 
     def uses_of(self, name: str, growth: Growth) -> frozenset[Use]:
@@ -117,7 +148,7 @@ class _Flows:
             for node, function in self._outline.steps.get(self._pending.pop(), ()):
                 self._follow(node, function)
         others = (each for each in self._subscripts if not self._of(each.value) & _Flow.CONTAINER)
-        return frozenset(Use(each.lineno, name_of(each)) for each in (*self._calls, *others))
+        return frozenset(Use(each.lineno, name_of(each)) for each in (*self._uses, *others))
 
     def _follow(self, node: ast.AST, function: Function | None) -> None:
         if isinstance(node, (ast.Assign, ast.AugAssign)):
@@ -132,6 +163,8 @@ class _Flows:
             self._subscripts.add(node)
         elif isinstance(node, ast.Call):
             self._follow_call(node)
+        elif _is_root(node) and self._of(node.left) & _Flow.LEFT:
+            self._uses.add(node)
 
     def _follow_call(self, call: ast.Call) -> None:
         name, callees = name_of(call.func), self._scopes.callees(call)
@@ -144,7 +177,7 @@ class _Flows:
         if isinstance(call.func, ast.Attribute) and name in ADDERS and not callees:
             self._assign([call.func.value], given)
         elif self._is_models(call) or _TAKES_SIZES.fullmatch(name) or (given & _Flow.LEFT and _has_domain(call)):
-            self._calls.add(call)
+            self._uses.add(call)
 
     def _is_models(self, call: ast.Call) -> bool:
         """What is called, and is no function, is a layer."""

@@ -1,4 +1,4 @@
-"""Finds what drifts: a number that the job builds up unevenly, or the length of a container.
+"""Finds what drifts: a number that the job builds up unevenly, the length of a container, or a depth of wrappers.
 
 A jump would leave it behind, so that ids never outgrow their embedding, and a pool never runs out. So it must come to
 rest first, if it goes into the model or is a length that only falls. One that moves only when a recurring test holds,
@@ -21,6 +21,7 @@ from .variables import Level
 
 _SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
 _FEWEST_TO_REST = 64
+_LENGTHS = Growth.OF_CONTAINER, Growth.OF_ARRAY
 _UNEVEN_MOVES = 4  # fewer may come before a counter's period is known
 
 
@@ -41,6 +42,8 @@ class _Course:
         value, earlier, self.level = level.value, self.level.value, level
         if value == earlier:
             return False
+        if level.growth is Growth.OF_NESTING:  # each new object may be one deeper
+            value, earlier = self.highest + 1, self.highest
         self.directions.add(value > earlier)
         if level.growth is Growth.OF_NUMBER:
             ratio = value / earlier if is_next and earlier and isinstance(value, float) else 0.0
@@ -64,8 +67,7 @@ class _Course:
 
     @property
     def is_running_out(self) -> bool:
-        is_length = self.level.growth is not Growth.OF_NUMBER
-        return is_length and self.directions == {False} and self.moves > 1 and self.level.value > 0
+        return self.level.growth in _LENGTHS and self.directions == {False} and self.moves > 1 and self.level.value > 0
 
 
 class Drifts:
@@ -94,7 +96,7 @@ class Drifts:
             course = self._courses.get(path) or _Course(level, level.value, level.value, now)
             self._courses[path] = course
             if has_moved := course.has_new_extreme(level, now, is_next=is_next):
-                self._growing.update(() if level.growth is Growth.OF_NUMBER else [level.name])
+                self._growing.update([level.name] if level.growth in _LENGTHS else ())
                 if is_next and not (is_announced or self._has_just_jumped or path in even):
                     course.uneven_moves[stride] += 1
             is_moved_by_jump = path in even and course.uneven_moves[stride] < _UNEVEN_MOVES

@@ -289,5 +289,7 @@ def _keys_at(frame: FrameType) -> Iterator[int]:
     yield from written
     for name in names:
         container = frames.look_up(frame, name)
-        if isinstance(container, (dict, set, frozenset)) and len(container) <= _MAX_KEYS:
-            yield from [key for key in container if type(key) is int]
+        # A subclass may hash its keys to list them, as `OrderedDict` does, and a counter may be among them.
+        kind: Any = next((each for each in (dict, set, frozenset) if issubclass(type(container), each)), None)
+        if kind and kind.__len__(container) <= _MAX_KEYS:
+            yield from [key for key in kind.__iter__(container) if type(key) is int]

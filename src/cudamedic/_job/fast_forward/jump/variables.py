@@ -74,7 +74,7 @@ class Setting(NamedTuple):
 
 
 class Level(NamedTuple):
-    """A number of the user's, or the length of a container or an array. An item goes by its container's name."""
+    """A number of the user's, a length, or any other object's id. An item goes by its container's name."""
 
     value: float
     name: str
@@ -120,8 +120,8 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
             for holder, key, member in _members(value, is_root=not depth):
                 kind, inner = type(member), hash((path, key))
                 name = own_name if own_name and isinstance(value, (dict, list, tuple)) else str(key)
-                if is_users and kind not in _LEAVES and (level := _level_of(member, name)):
-                    snapshot.levels[inner] = level
+                if is_users and kind not in _LEAVES:
+                    snapshot.levels[inner] = _level_of(member, name)
                 if kind in _NUMBERS:
                     snapshot.numbers[inner] = Number(member, holder, key, is_users)
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:
@@ -150,7 +150,7 @@ def _holds_users(kind: type, is_in_users: bool) -> bool:
     return not file or frames.is_users[file] or any(base.__name__.endswith("Scheduler") for base in kind.__mro__)
 
 
-def _level_of(value: Any, name: str) -> Level | None:
+def _level_of(value: Any, name: str) -> Level:
     kind = type(value)
     if kind in _NUMBERS:
         return Level(plain(value), name, Growth.OF_NUMBER)
@@ -159,8 +159,9 @@ def _level_of(value: Any, name: str) -> Level | None:
     if kind is Tensor or (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
         with private_torch.no_torch_function():
             return Level(value.numel() if kind is Tensor else value.size, name, Growth.OF_ARRAY)
-    is_numpys = kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float"))
-    return Level(value.item(), name, Growth.OF_NUMBER) if is_numpys else None
+    if kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float")):
+        return Level(value.item(), name, Growth.OF_NUMBER)
+    return Level(id(value), name, Growth.OF_NESTING)
 
 
 def _setting_in(array: Any, name: str) -> Setting | None:

@@ -170,6 +170,9 @@ def _blocks_within(frame: Any, line: int, catching_frame: Any) -> list[tuple[str
 
 
 def _is_our_bug(error: BaseException, frame: FrameType) -> bool:
+    if isinstance(error, RecursionError):  # it comes in any frame, so it goes by whose frames have filled the stack
+        stack = [each.f_code.co_filename for each, _ in _positions(error)]
+        return sum(map(is_ours, stack)) > len(stack) / 2
     is_wrapped = type(error).__module__ in _COMPILERS_ERRORS
     is_relayed = isinstance(error, _RELAYED_KINDS) and not is_wrapped
     return is_ours(frame.f_code.co_filename) and not is_relayed and not relays_errors(frame)
