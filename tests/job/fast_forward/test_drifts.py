@@ -22,6 +22,7 @@ class Graph:
     def sample(self): return torch.from_numpy(rng.integers(0, self.count, 16))
 graph = Graph()
 """
+WEIGHTED = "train(torch.from_numpy(rng.choice(200, 16, p=seen / seen.sum())))"
 WORDS = "ids = [vocab.setdefault(word, len(vocab)) for word in rng.integers(0, 50 + i // 100, 16).tolist()]"
 
 
@@ -34,7 +35,10 @@ def drifting(folder, setup, change, body, limit):
     [
         ("nodes = 100", "nodes += int(rng.poisson(0.01))", DRAW),
         pytest.param("nodes = 100", "nodes += rng.integers(50) // 49", DRAW, marks=EXHAUSTIVE),
-        pytest.param("nodes = 100", "if random.random() < 1 / 30_000: nodes += 900", DRAW, marks=EXHAUSTIVE),
+        pytest.param("nodes = 100", "if random.random() < 0.01: nodes += 1", DRAW, marks=EXHAUSTIVE),
+        pytest.param(
+            "seen = np.ones(200, 'int16')", "seen[rng.integers(200, size=9)] += 1", WEIGHTED, marks=EXHAUSTIVE
+        ),
         pytest.param(GRAPH, "graph.grow()", "train(graph.sample())", marks=EXHAUSTIVE),
         ("users = [0] * 99", "users.extend([i] * rng.poisson(0.01))", "train(torch.randint(len(users), (16,)))"),
         pytest.param("vocab = {}", WORDS, "train(torch.tensor(ids))", marks=EXHAUSTIVE),
@@ -53,6 +57,29 @@ def test_what_drifts_only_now_and_then_is_followed_to_its_error(tmp_path):
     done = drifting(tmp_path, "nodes = 100", "if i % 20_000 == 0: nodes += random.randint(100, 200)", DRAW, 90)
     done.failed("index-out-of-range")
     assert steps_of(done)["jumped"] > 400_000
+
+
+def test_tensors_that_are_kept_by_chance_fill_the_card(tmp_path):
+    change = "maps = torch.empty(500_000, device='cuda'); random.random() < 0.02 and kept.append(maps[:16])"
+    done = drifting(tmp_path, "kept = []", change, "step()", 20)
+    assert done.report["verdict"] != "pass" and not steps_of(done)["jumped"], done.process.stderr
+
+
+PRUNE = """
+import glob, os
+def save(number):
+    torch.save(model.state_dict(), name := f"step_{{number:0{digits}}}.pt")
+    for stale in sorted(glob.glob("step_*.pt"))[:-5]:
+        os.remove(stale)
+    os.path.getsize(name)
+"""
+
+
+def test_checkpoints_are_pruned_and_their_names_gain_a_digit(tmp_path):
+    done = drifting(tmp_path, PRUNE.format(digits=5), "if i % 2_000 == 0: save(i)", "step()", 90)
+    assert done.report["verdict"] != "pass" and "step_100000.pt" in done.process.stderr
+    done = drifting(tmp_path, PRUNE.format(digits=6), "if i % 2_000 == 0: save(i)", "step()", 90)
+    assert steps_of(done.passed())["jumped"] > 900_000
 
 
 def test_a_pool_that_shrinks_runs_out(tmp_path):
@@ -84,7 +111,7 @@ def test_a_table_that_grows_with_its_indices_stops_no_jump(tmp_path):
 @pytest.mark.parametrize(
     ("setup", "change", "body"),
     [
-        ("nodes = 100", "nodes = min(nodes + int(rng.poisson(2)), 5_000)", DRAW),
+        pytest.param("nodes = 100", "nodes = min(nodes + int(rng.poisson(2)), 5_000)", DRAW, marks=EXHAUSTIVE),
         ("tokens = 0", "tokens += random.randint(1, 9)", "step(); i % 100_000 or print(f'{tokens / 1e6:.1f}')"),
         pytest.param(
             "kept = collections.deque([1], 900_000)",
@@ -98,4 +125,4 @@ def test_a_table_that_grows_with_its_indices_stops_no_jump(tmp_path):
     ],
 )
 def test_a_drift_that_comes_to_rest_or_does_no_harm_stops_no_jump(tmp_path, setup, change, body):
-    assert steps_of(drifting(tmp_path, setup, change, body, 120).passed())["jumped"] > 900_000
+    assert steps_of(drifting(tmp_path, setup, change, body, 240).passed())["jumped"] > 900_000

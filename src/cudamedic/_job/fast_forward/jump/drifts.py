@@ -1,8 +1,8 @@
 """Finds what drifts: a number that the job builds up unevenly, the length of a container, or a depth of wrappers.
 
 A jump would leave it behind, so that ids never outgrow their embedding, and a pool never runs out. So it must come to
-rest first, if it goes into the model or is a length that only falls. One that moves only when a recurring test holds,
-as in every 1,000th iteration, needs only those iterations to run.
+rest first, if it goes into the model, holds GPU memory, or is a length that only falls. One that moves only when a
+recurring test holds, as in every 1,000th iteration, needs only those iterations to run.
 
 Blind spot: a float that shrinks by a ratio, as in schedules.py.
 """
@@ -11,6 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...._core.source import accumulators
 from ...._core.source.accumulators import Growth
@@ -25,6 +26,15 @@ _LENGTHS = Growth.OF_CONTAINER, Growth.OF_ARRAY
 _UNEVEN_MOVES = 4  # fewer may come before a counter's period is known
 
 
+class Round(NamedTuple):
+    """A watched iteration."""
+
+    stride: int
+    loop_length: float
+    is_announced: bool  # a counter has foretold it
+    has_grown: bool  # in GPU memory
+
+
 @dataclass
 class _Course:
     level: Level
@@ -36,6 +46,7 @@ class _Course:
     uneven_moves: Counter[int] = field(default_factory=Counter)  # in each stride
     directions: set[bool] = field(default_factory=set)  # True for up
     ratio: float = 0.0
+    rises: int = 0  # of GPU memory, with a move or just after it, when no variable holds the same tensor any more
     is_settled: bool = False  # it shrinks by a ratio, or is a length that starts again
 
     def has_new_extreme(self, level: Level, now: int, *, is_next: bool) -> bool:
@@ -66,6 +77,11 @@ class _Course:
         )
 
     @property
+    def holds_memory(self) -> bool:
+        is_filling = self.level.growth is Growth.OF_CONTAINER and self.directions == {True}
+        return is_filling and 2 * self.rises > self.uneven_moves.total()
+
+    @property
     def is_running_out(self) -> bool:
         return self.level.growth in _LENGTHS and self.directions == {False} and self.moves > 1 and self.level.value > 0
 
@@ -85,20 +101,20 @@ class Drifts:
     def note_jump(self, iterations: int) -> None:
         self._jumped, self._has_just_jumped = self._jumped + iterations, bool(iterations)
 
-    def note(
-        self, levels: dict[int, Level], even: Collection[int], *, stride: int, length: float, is_announced: bool
-    ) -> None:
-        """`even` has the numbers that a jump moves. An iteration is announced if a counter has foretold it."""
+    def note(self, levels: dict[int, Level], even: Collection[int], latest: Round) -> None:
+        """`even` has the numbers that a jump moves."""
+        stride = latest.stride
         now = self._loop.position - self._jumped
         is_next, self._now = now - self._now == stride, now
-        rest, self._drifting = max(_SHARE_TO_REST * length, _FEWEST_TO_REST), []
+        rest, self._drifting = max(_SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
         for path, level in levels.items():
             course = self._courses.get(path) or _Course(level, level.value, level.value, now)
             self._courses[path] = course
             if has_moved := course.has_new_extreme(level, now, is_next=is_next):
                 self._growing.update([level.name] if level.growth in _LENGTHS else ())
-                if is_next and not (is_announced or self._has_just_jumped or path in even):
+                if is_next and not (latest.is_announced or self._has_just_jumped or path in even):
                     course.uneven_moves[stride] += 1
+            course.rises += latest.has_grown and bool(course.uneven_moves) and now - course.moved_at <= stride
             is_moved_by_jump = path in even and course.uneven_moves[stride] < _UNEVEN_MOVES
             is_restless = (has_moved and is_next) or (course.uneven_moves and not course.is_at_rest(now, rest))
             if is_restless and not (course.is_settled or is_moved_by_jump):
@@ -113,6 +129,8 @@ class Drifts:
         level = course.level
         if course.is_running_out:
             return f"`{level.name}` keeps shrinking, and may run out"
+        if course.holds_memory:
+            return f"its GPU memory was still growing, with `{level.name}`"
         self._files = self._files or frozenset(file for file, is_users in list(frames.is_users.items()) if is_users)
         uses = accumulators.uses(self._files, level.name, level.growth)
         line = min((use.line for use in uses if use.container not in self._growing), default=None)

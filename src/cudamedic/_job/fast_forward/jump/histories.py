@@ -101,6 +101,12 @@ class Histories:
         """The paths to the numbers that a jump moves."""
         return {path for path, motion in self._motions.items() if motion.is_even}
 
+    def rising_counters(self, snapshot: Variables) -> list[tuple[int, float]]:
+        """The user's, each with its slope."""
+        steady = ((path, each) for path, each in self._motions.items() if each.is_even and not each.period)
+        own = ((self._histories[path].value, each.slope) for path, each in steady if snapshot.numbers[path].is_users)
+        return [(value, slope) for value, slope in own if type(value) is int and slope > 0]
+
     def move_on(self, snapshot: Variables, iterations: int, observer: Observer) -> None:
         """Put tracked numbers in the place of the counters, as they will be after so many iterations."""
         for path, motion in self._motions.items():

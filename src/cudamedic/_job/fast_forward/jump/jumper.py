@@ -21,6 +21,7 @@ from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import Loop, Site
 from .counters import Motion, track
 from .drifts import Drifts
+from .listings import Listings
 from .tracker import ENDLESS_ITERATIONS, Gauges, Tracker
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -80,7 +81,7 @@ class Jumper:
         self._inner_jumps = meter.jumped_iterations
         self._first_collective = self._collectives = meter.collectives
         self._stride = 1
-        self._drifts = Drifts(loop)
+        self._drifts, self._listings = Drifts(loop), Listings()
         self._fruitless = self._hop = 0
         self._has_proposed = False
         self._novelties = jumps.job.novelties()
@@ -95,7 +96,7 @@ class Jumper:
             self._time_iterations(now)
         if tracker is None and now >= self._not_before and self._should_track(now):
             torch.serialization.add_safe_globals([int, float])  # as which a tracked number is saved
-            tracker = self._tracker = Tracker(self._jumps.job, self._loop, self._stride, self._drifts)
+            tracker = self._tracker = Tracker(self._jumps.job, self._loop, self._stride, self._drifts, self._listings)
             self._jumps.hooks.tracker = tracker.milestones
             self._fruitless, self._not_before = 0, now
         if tracker and self._loop.position % tracker.stride == 0:

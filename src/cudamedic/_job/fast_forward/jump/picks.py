@@ -23,7 +23,7 @@ from ...._core.tracebacks import is_ours
 from ...probe import frames
 from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import length_of
-from ...probe.loops.rewrite import CHOOSES, DRAWS, SEARCHES, SEEDS, TAKES
+from ...probe.loops.rewrite import CHOOSES, DRAWS, LISTS, SEARCHES, SEEDS, TAKES
 from . import traits
 from .counters import is_tracked, plain
 from .draws import ExtremeDraws
@@ -57,6 +57,7 @@ class Picks:
         self._open: dict[Picked, None] = {}  # those that may stand in the way of a jump
         self._round = 0
         self._began = 0.0
+        self.listed_at = 0  # the user's line that has last listed a folder
 
     def watch(self) -> None:
         self._hooks.picks, self._began = self, self._began or time.time()
@@ -182,6 +183,8 @@ class Picks:
         frame = next(each for each in frames.upwards(sys._getframe()) if not is_ours(each.f_code.co_filename))
         if TAKES.fullmatch(name := getattr(function, "__name__", "")):
             return self._take(frame, function, args, kwargs)
+        if LISTS.fullmatch(name) and frames.is_users[frame.f_code.co_filename]:
+            self.listed_at = frame.f_lineno
         result = self.draws.note(frame, RandomCall(function, args, kwargs), function(*args, **kwargs))
         first, owner = next(iter([*args, *kwargs.values()]), None), getattr(function, "__self__", None)
         if SEEDS.fullmatch(name) and not frames.is_in_loader(frame):

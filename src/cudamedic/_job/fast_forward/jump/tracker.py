@@ -17,7 +17,8 @@ from ...probe.loops.iterators import Loop
 from ...probe.loops.loaders import Loaders
 from ...probe.work_meter import Meter
 from . import histories, variables
-from .drifts import Drifts
+from .drifts import Drifts, Round
+from .listings import Listings
 from .milestones import Milestones
 from .picks import Picks
 from .rare_values import RareValues
@@ -44,11 +45,12 @@ class Gauges(NamedTuple):
 
 
 class Tracker:
-    def __init__(self, job: Gauges, loop: Loop, stride: int, drifts: Drifts) -> None:
+    def __init__(self, job: Gauges, loop: Loop, stride: int, drifts: Drifts, listings: Listings) -> None:
         self._job = job
         self._loop = loop
         self.stride = stride
         self._drifts = drifts
+        self._listings = listings
         self.milestones = Milestones()
         self.histories = histories.Histories()
         self.schedules = Schedules()
@@ -99,7 +101,11 @@ class Tracker:
         streams = snapshot.streams
         steps, has_loader = job.meter.whole_steps, batches >= trained
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
-        unmet = self._find_drift(snapshot, is_announced=is_milestone or milestones.has_just_recurred()) or unmet
+        is_foretold = is_milestone or milestones.has_just_recurred()
+        unmet = self._find_drift(snapshot, is_announced=is_foretold, has_grown=has_grown) or unmet
+        if line := job.picks.listed_at:
+            unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
+            job.picks.listed_at = 0
         if is_new or unmet:
             milestones.forget_visits()
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
@@ -155,10 +161,10 @@ class Tracker:
         self._rises = [*self._rises[-2:], each_bytes] if is_harmless else []
         return not is_harmless
 
-    def _find_drift(self, snapshot: variables.Variables, *, is_announced: bool) -> str:
-        loop, even = self._loop, self.histories.even
+    def _find_drift(self, snapshot: variables.Variables, *, is_announced: bool, has_grown: bool) -> str:
+        loop = self._loop
         length = loop.length or loop.position + max(self.milestones.single, default=0) * self.stride
-        self._drifts.note(snapshot.levels, even, stride=self.stride, length=length, is_announced=is_announced)
+        self._drifts.note(snapshot.levels, self.histories.even, Round(self.stride, length, is_announced, has_grown))
         return self._drifts.obstacle()
 
     def _find_obstacle(self, *, is_reading: bool, has_grown: bool) -> str:

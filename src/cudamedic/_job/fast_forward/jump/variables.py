@@ -34,6 +34,8 @@ from .streams import is_stream, parts_of
 _MAX_OBJECTS = 30_000
 _MAX_DEPTH = 12
 _MAX_ITEMS = 128
+_MAX_COUNTS = 1 << 20
+_COUNTING_TYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _NUMBERS = (int, float, TrackedInt, TrackedFloat)
 _LEAVES = frozenset({type(None), bool, str, bytes})
 _MODULES_OWN = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
@@ -134,6 +136,8 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                         snapshot.positions[inner] = member.n, f"{key}.n"
                     elif issubclass(kind, arrays):
                         snapshot.arrays.append((str(key), member))
+                        if is_users and (highest := _highest_count_in(member)) is not None:
+                            snapshot.levels[hash((inner, "highest"))] = Level(highest, name, Growth.OF_NUMBER)
                         if is_users and (setting := _setting_in(member, str(key))):
                             snapshot.settings[inner] = setting
                     else:
@@ -175,6 +179,18 @@ def _setting_in(array: Any, name: str) -> Setting | None:
     if numpy and type(array) is numpy.ndarray and array.dtype.kind == "f" and 0 < array.size <= _MAX_ITEMS:
         return Setting(float(array.flat[0]), name, float(numpy.finfo(array.dtype).eps))
     return None
+
+
+def _highest_count_in(array: Any) -> int | None:
+    if type(array) is not Tensor:
+        is_plain_array = type(array) is getattr(sys.modules.get("numpy"), "ndarray", None)
+        return (
+            int(array.max()) if is_plain_array and array.dtype.kind in "iu" and 0 < array.size <= _MAX_COUNTS else None
+        )
+    if array.dtype not in _COUNTING_TYPES or array.is_inference() or not array._version or not _can_be_read(array):
+        return None
+    with private_torch.no_torch_function(), host.plain_dispatch():
+        return int(host.lower(array).max()) if 0 < array.numel() <= _MAX_COUNTS else None
 
 
 def _can_be_read(tensor: Tensor) -> bool:

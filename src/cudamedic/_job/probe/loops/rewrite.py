@@ -49,6 +49,7 @@ SEARCHES = re.compile(r"bisect(_left|_right)?|searchsorted")  # as among the run
 TAKES = re.compile(r"get(_nowait)?|pop(left)?|rotate|seek|execute")
 SEEDS = re.compile(r"(manual_)?seed|set_?(rng_)?state|default_rng|Random(State)?")
 _READS = re.compile(r"open|(im|dcm)?read\w*|load\w*|decode_\w+|fromfile|memmap|File")
+LISTS = re.compile(r"[ir]?glob|listdir|scandir|iterdir")
 PICKS = re.compile("|".join(each.pattern for each in (DRAWS, CHOOSES, SEARCHES, SEEDS, _READS)))
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
@@ -222,8 +223,8 @@ class PickRewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         name, is_method = name_of(node.func), isinstance(node.func, ast.Attribute)
-        is_pick = PICKS.fullmatch(name) or (is_method and TAKES.fullmatch(name) and not _names_a_setting(node))
-        if is_pick and node.func.lineno == node.func.end_lineno:
+        is_taking = is_method and TAKES.fullmatch(name) and not _names_a_setting(node)
+        if (PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_taking) and node.func.lineno == node.func.end_lineno:
             node.func = _watched("calling", node, node.func)
         elif isinstance(node.func, ast.Call) and name_of(node.func.func) == "itemgetter":
             node.args = [_watched("indexed", each, each) if dotted_name(each) else each for each in node.args]
