@@ -4,9 +4,9 @@ import pytest
 from product import write
 
 from cudamedic._core.source import accumulators
-from cudamedic._core.source.accumulators import Growth
+from cudamedic._core.source.accumulators import Buildup
 
-NUMBER, CONTAINER, ARRAY, NESTING = Growth
+NUMBER, CONTAINER, ARRAY, NESTING = Buildup
 CASES = [
     (NUMBER, "n += k\nids = torch.randint(n, (8,))\nmodel(ids.cuda())", {3}),
     (NUMBER, "n = min(n + k, cap)\nx = torch.zeros(n, 8)", {2}),
@@ -43,10 +43,10 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("growth", "source", "lines"), CASES, ids=[source[:60] for _, source, _ in CASES])
-def test_uses(tmp_path, growth, source, lines):
+@pytest.mark.parametrize(("buildup", "source", "lines"), CASES, ids=[source[:60] for _, source, _ in CASES])
+def test_uses(tmp_path, buildup, source, lines):
     write(tmp_path / "train.py", source, "")
-    assert {use.line for use in accumulators.uses(frozenset([str(tmp_path / "train.py")]), "n", growth)} == lines
+    assert {use.line for use in accumulators.uses(frozenset([str(tmp_path / "train.py")]), "n", buildup)} == lines
 
 
 def test_a_number_is_followed_into_another_file(tmp_path):

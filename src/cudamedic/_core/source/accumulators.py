@@ -32,7 +32,7 @@ _NEEDS_POSITIVE = re.compile(r"(math\.)?(sqrt|log(2|10|1p)?)")
 _CHECKS_ARGUMENTS = re.compile(r"(torch\.)?(F|nn|distributions)\..*|.*\b(index_\w+|gather|scatter\w*|bernoulli_?)")
 
 
-class Growth(enum.Enum):
+class Buildup(enum.Enum):
     OF_NUMBER = enum.auto()
     OF_CONTAINER = enum.auto()
     OF_ARRAY = enum.auto()
@@ -61,11 +61,11 @@ class _Outline(NamedTuple):
 
 
 @functools.cache
-def uses(files: frozenset[str], name: str, growth: Growth) -> frozenset[Use]:
+def uses(files: frozenset[str], name: str, buildup: Buildup) -> frozenset[Use]:
     """Of any variable or attribute of that name. A number or an array counts only if it is made from its own value."""
     with contextlib.suppress(RecursionError):  # a very long expression
         outline = _outline(files)
-        return _wrappings(outline, name) if growth is Growth.OF_NESTING else _Flows(outline).uses_of(name, growth)
+        return _wrappings(outline, name) if buildup is Buildup.OF_NESTING else _Flows(outline).uses_of(name, buildup)
     return frozenset()
 
 
@@ -122,14 +122,14 @@ def _has_domain(call: ast.Call) -> bool:
     return bool(_NEEDS_POSITIVE.fullmatch(syntax.dotted_name(call.func) or ""))
 
 
-def _grown_by(node: ast.AST, name: str, growth: Growth) -> Iterable[ast.AST]:
-    if growth is Growth.OF_CONTAINER:
+def _grown_by(node: ast.AST, name: str, buildup: Buildup) -> Iterable[ast.AST]:
+    if buildup is Buildup.OF_CONTAINER:
         return ast.walk(node)
-    if isinstance(node, ast.AugAssign) and growth is Growth.OF_NUMBER:
+    if isinstance(node, ast.AugAssign) and buildup is Buildup.OF_NUMBER:
         return [node.target]
     if not isinstance(node, ast.Assign) or name not in (names := expressions.names_in(node.value)):
         return ()
-    return node.targets if growth is Growth.OF_NUMBER or {*_JOINS, "append"}.intersection(names) else ()
+    return node.targets if buildup is Buildup.OF_NUMBER or {*_JOINS, "append"}.intersection(names) else ()
 
 
 class _Flows:
@@ -140,10 +140,10 @@ class _Flows:
         self._uses: set[ast.expr] = set()
         self._subscripts: set[ast.Subscript] = set()
 
-    def uses_of(self, name: str, growth: Growth) -> frozenset[Use]:
-        flow = _Flow.NUMBER if growth is Growth.OF_NUMBER else _Flow.CONTAINER
+    def uses_of(self, name: str, buildup: Buildup) -> frozenset[Use]:
+        flow = _Flow.NUMBER if buildup is Buildup.OF_NUMBER else _Flow.CONTAINER
         for node, _ in self._outline.steps.get(name, ()):
-            self._assign([each for each in _grown_by(node, name, growth) if name_of(each) == name], flow)
+            self._assign([each for each in _grown_by(node, name, buildup) if name_of(each) == name], flow)
         while self._pending:
             for node, function in self._outline.steps.get(self._pending.pop(), ()):
                 self._follow(node, function)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...._core.source import accumulators
-from ...._core.source.accumulators import Growth
+from ...._core.source.accumulators import Buildup
 from ...probe import frames
 from ...probe.loops.iterators import Loop
 from .rounds import SURE_TO_HAVE_MET
@@ -22,7 +22,7 @@ from .variables import Level
 
 _SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
 _FEWEST_TO_REST = 64
-_LENGTHS = Growth.OF_CONTAINER, Growth.OF_ARRAY
+_LENGTHS = Buildup.OF_CONTAINER, Buildup.OF_ARRAY
 _UNEVEN_MOVES = 4  # fewer may come before a counter's period is known
 
 
@@ -53,10 +53,10 @@ class _Course:
         value, earlier, self.level = level.value, self.level.value, level
         if value == earlier:
             return False
-        if level.growth is Growth.OF_NESTING:  # each new object may be one deeper
+        if level.buildup is Buildup.OF_NESTING:  # each new object may be one deeper
             value, earlier = self.highest + 1, self.highest
         self.directions.add(value > earlier)
-        if level.growth is Growth.OF_NUMBER:
+        if level.buildup is Buildup.OF_NUMBER:
             ratio = value / earlier if is_next and earlier and isinstance(value, float) else 0.0
             self.is_settled |= 0 < ratio < 1 and math.isclose(ratio, self.ratio)
             self.ratio = ratio
@@ -78,12 +78,12 @@ class _Course:
 
     @property
     def holds_memory(self) -> bool:
-        is_filling = self.level.growth is Growth.OF_CONTAINER and self.directions == {True}
+        is_filling = self.level.buildup is Buildup.OF_CONTAINER and self.directions == {True}
         return is_filling and 2 * self.rises > self.uneven_moves.total()
 
     @property
     def is_running_out(self) -> bool:
-        return self.level.growth in _LENGTHS and self.directions == {False} and self.moves > 1 and self.level.value > 0
+        return self.level.buildup in _LENGTHS and self.directions == {False} and self.moves > 1 and self.level.value > 0
 
 
 class Drifts:
@@ -111,7 +111,7 @@ class Drifts:
             course = self._courses.get(path) or _Course(level, level.value, level.value, now)
             self._courses[path] = course
             if has_moved := course.has_new_extreme(level, now, is_next=is_next):
-                self._growing.update([level.name] if level.growth in _LENGTHS else ())
+                self._growing.update([level.name] if level.buildup in _LENGTHS else ())
                 if is_next and not (latest.is_announced or self._has_just_jumped or path in even):
                     course.uneven_moves[stride] += 1
             course.rises += latest.has_grown and bool(course.uneven_moves) and now - course.moved_at <= stride
@@ -132,6 +132,6 @@ class Drifts:
         if course.holds_memory:
             return f"its GPU memory was still growing, with `{level.name}`"
         self._files = self._files or frozenset(file for file, is_users in list(frames.is_users.items()) if is_users)
-        uses = accumulators.uses(self._files, level.name, level.growth)
+        uses = accumulators.uses(self._files, level.name, level.buildup)
         line = min((use.line for use in uses if use.container not in self._growing), default=None)
         return f"line {line} uses `{level.name}`, which only the job can move on" if line else ""

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from .counters import motion_of, plain
-from .variables import Setting, Variables
+from .variables import Knob, Variables
 
 
 class _Course(NamedTuple):
@@ -32,7 +32,7 @@ class Schedules:
         for path, number in snapshot.numbers.items():
             if number.is_users and number.holder is not None and path not in even:
                 is_from_counter = (motion := motion_of(number.value)) and (motion.is_even or motion.ahead)
-                settings |= {} if is_from_counter else {path: Setting(plain(number.value), str(number.key))}
+                settings |= {} if is_from_counter else {path: Knob(plain(number.value), str(number.key))}
         courses, self.latest = {}, ("", 0)
         for path, setting in settings.items():
             course = courses[path] = self._courses.get(path) or _Course(setting.value)
@@ -48,7 +48,7 @@ class Schedules:
         return min((course.due for course in self._courses.values() if course.due > now), default=math.inf)
 
 
-def _goes_on(first: float, second: float, latest: Setting) -> bool:
+def _goes_on(first: float, second: float, latest: Knob) -> bool:
     """By the same difference or the same ratio, as far as rounding allows."""
     third, is_whole = latest.value, type(latest.value) is int
     slack = 0 if is_whole else 4 * latest.epsilon * max(abs(first), abs(third))

@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from ...._core.source import syntax
-from ...._core.source.accumulators import Growth
+from ...._core.source.accumulators import Buildup
 from ...._core.tracebacks import is_ours
 from ... import private_torch
 from ...operators import host
@@ -67,7 +67,7 @@ class Number(NamedTuple):
             (type if isinstance(holder, type) else object).__setattr__(holder, self.key, value)
 
 
-class Setting(NamedTuple):
+class Knob(NamedTuple):
     """A number of the user's. For a small array of floats, its first."""
 
     value: float
@@ -80,7 +80,7 @@ class Level(NamedTuple):
 
     value: float
     name: str
-    growth: Growth
+    buildup: Buildup
 
 
 class Variables(NamedTuple):
@@ -91,7 +91,7 @@ class Variables(NamedTuple):
     positions: dict[int, tuple[Any, str]]  # of what counts but cannot be moved, such as an iterator, with its name
     arrays: list[tuple[str, Any]]  # torch's and NumPy's, with their names
     streams: list[Any]  # generators, cycles and open files
-    settings: dict[int, Setting]  # those in arrays
+    settings: dict[int, Knob]  # those in arrays
     levels: dict[int, Level]
 
 
@@ -137,7 +137,7 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                     elif issubclass(kind, arrays):
                         snapshot.arrays.append((str(key), member))
                         if is_users and (highest := _highest_count_in(member)) is not None:
-                            snapshot.levels[hash((inner, "highest"))] = Level(highest, name, Growth.OF_NUMBER)
+                            snapshot.levels[hash((inner, "highest"))] = Level(highest, name, Buildup.OF_NUMBER)
                         if is_users and (setting := _setting_in(member, str(key))):
                             snapshot.settings[inner] = setting
                     else:
@@ -157,27 +157,27 @@ def _holds_users(kind: type, is_in_users: bool) -> bool:
 def _level_of(value: Any, name: str) -> Level:
     kind = type(value)
     if kind in _NUMBERS:
-        return Level(plain(value), name, Growth.OF_NUMBER)
+        return Level(plain(value), name, Buildup.OF_NUMBER)
     if issubclass(kind, (list, dict, set, deque)):
-        return Level(_length(value), name, Growth.OF_CONTAINER)
+        return Level(_length(value), name, Buildup.OF_CONTAINER)
     if kind is Tensor or (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
         with private_torch.no_torch_function():
-            return Level(value.numel() if kind is Tensor else value.size, name, Growth.OF_ARRAY)
+            return Level(value.numel() if kind is Tensor else value.size, name, Buildup.OF_ARRAY)
     if kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float")):
-        return Level(value.item(), name, Growth.OF_NUMBER)
-    return Level(id(value), name, Growth.OF_NESTING)
+        return Level(value.item(), name, Buildup.OF_NUMBER)
+    return Level(id(value), name, Buildup.OF_NESTING)
 
 
-def _setting_in(array: Any, name: str) -> Setting | None:
+def _setting_in(array: Any, name: str) -> Knob | None:
     if type(array) is Tensor:
         if not (array.is_floating_point() and not array.requires_grad and _can_be_read(array)):
             return None
         with private_torch.no_torch_function(), host.plain_dispatch():
             is_small, epsilon = 0 < array.numel() <= _MAX_ITEMS, torch.finfo(array.dtype).eps
-            return Setting(float(host.lower(array)[(0,) * array.dim()]), name, epsilon) if is_small else None
+            return Knob(float(host.lower(array)[(0,) * array.dim()]), name, epsilon) if is_small else None
     numpy = sys.modules.get("numpy")
     if numpy and type(array) is numpy.ndarray and array.dtype.kind == "f" and 0 < array.size <= _MAX_ITEMS:
-        return Setting(float(array.flat[0]), name, float(numpy.finfo(array.dtype).eps))
+        return Knob(float(array.flat[0]), name, float(numpy.finfo(array.dtype).eps))
     return None
 
 
