@@ -4,9 +4,9 @@ import pytest
 from product import write
 
 from cudamedic._core.source import accumulators
-from cudamedic._core.source.accumulators import Buildup
+from cudamedic._core.source.buildups import Buildup
 
-NUMBER, CONTAINER, ARRAY, NESTING = Buildup
+NUMBER, CONTAINER, ARRAY, CONTENTS, NESTING = Buildup
 CASES = [
     (NUMBER, "n += k\nids = torch.randint(n, (8,))\nmodel(ids.cuda())", {3}),
     (NUMBER, "n = min(n + k, cap)\nx = torch.zeros(n, 8)", {2}),
@@ -36,6 +36,16 @@ CASES = [
     (CONTAINER, "def draw(items):\n    return items[random.randrange(len(items))]\nn.append(x)\nmodel(draw(n))", set()),
     (CONTAINER, "n.append(x)\nmodel(torch.stack(random.sample(n, 8)))", set()),
     (ARRAY, "n = np.concatenate([n, new])\nmodel(torch.arange(n.shape[0]))", {2}),
+    (CONTENTS, "n[picked] = True\npool = np.flatnonzero(~n)\npicked = rng.choice(pool, 8, replace=False)", {1}),
+    (CONTENTS, "n[ids] += 1\nyoung = (n < 9).nonzero().squeeze(1)\nmodel(x[young])", {3}),
+    (CONTENTS, "n.index_add_(0, ids, ones)\nmodel(n.argsort())", {2}),
+    (CONTENTS, "np.add.at(n, ids, 1)\nmodel(torch.from_numpy(n))", {2}),
+    (CONTENTS, "def advance(x):\n    return x * 1.1\nwhile True:\n    n = advance(n)\n    model(n)", {5}),
+    (CONTENTS, "n[cursor] = observation\nmodel(n[ids])", set()),
+    (CONTENTS, "for n, y in loader:\n    n = n / 255\n    model(n)", set()),
+    (CONTENTS, "while True:\n    n = ids.clone()\n    n[n == 0] = -100\n    model(n)", set()),
+    (CONTENTS, "def forward(self, n):\n    n = n + block(n)\n    return F.relu(n)", set()),
+    (CONTENTS, "n[labels, guesses] += 1\nprint(n.trace() / n.sum())", set()),
     (NESTING, "n = first\nfor more in rounds:\n    n = ConcatDataset([n, more])", {3}),
     (NESTING, "for seed in seeds:\n    n = make(seed)\n    n = Wrapper(n)", set()),
     (NESTING, "while True:\n    n = State(step=n.step + 1)", set()),
@@ -57,3 +67,13 @@ def test_a_number_is_followed_into_another_file(tmp_path):
     )
     write(tmp_path / "train.py", "ids = graph.sample()\nmodel(ids)", "")
     assert {use.line for use in accumulators.uses(frozenset(map(str, tmp_path.iterdir())), "n", NUMBER)} == {2}
+
+
+@pytest.mark.parametrize(
+    ("use", "is_rounded"),
+    [("model(x * n)", False), ("model(x[: int(n * 64)])", True), ("torch.zeros(max(64 * n // 1, 0))", True)],
+)
+def test_a_use_may_be_rounded(tmp_path, use, is_rounded):
+    write(tmp_path / "train.py", f"n *= 0.99\n{use}", "")
+    uses = accumulators.uses(frozenset([str(tmp_path / "train.py")]), "n", NUMBER)
+    assert {each.is_rounded for each in uses} == {is_rounded}

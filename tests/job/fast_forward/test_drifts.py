@@ -23,6 +23,7 @@ class Graph:
 graph = Graph()
 """
 WEIGHTED = "train(torch.from_numpy(rng.choice(200, 16, p=seen / seen.sum())))"
+SOFTENED = "step(torch.ones(4, 8), torch.distributions.Categorical(logits=torch.randn(4, 3) / heat).sample())"
 WORDS = "ids = [vocab.setdefault(word, len(vocab)) for word in rng.integers(0, 50 + i // 100, 16).tolist()]"
 
 
@@ -42,6 +43,10 @@ def drifting(folder, setup, change, body, limit):
         pytest.param(GRAPH, "graph.grow()", "train(graph.sample())", marks=EXHAUSTIVE),
         ("users = [0] * 99", "users.extend([i] * rng.poisson(0.01))", "train(torch.randint(len(users), (16,)))"),
         pytest.param("vocab = {}", WORDS, "train(torch.tensor(ids))", marks=EXHAUSTIVE),
+        ("used = np.zeros(400_000, bool)", "used[(pick := rng.choice(np.flatnonzero(~used)[:9], 1))] = True", "step()"),
+        pytest.param("top = 2_500", "top += random.choice([-9, 9])", DRAW.replace("nodes", "top"), marks=EXHAUSTIVE),
+        pytest.param("share = 1.0", "share *= 0.99999", DRAW.replace("nodes", "int(share * 99)"), marks=EXHAUSTIVE),
+        pytest.param("heat = 1.0", "heat *= 0.9998", SOFTENED, marks=EXHAUSTIVE),
         pytest.param(
             "p = 0.1", "p *= 1.000003", "step(F.dropout(torch.ones(4, 8), p), torch.ones(4).long())", marks=EXHAUSTIVE
         ),
@@ -117,6 +122,12 @@ def test_a_table_that_grows_with_its_indices_stops_no_jump(tmp_path):
             "kept = collections.deque([1], 900_000)",
             "kept.append(i % 7)",
             "train(torch.tensor([kept[j] for j in rng.integers(len(kept), size=4)]))",
+            marks=EXHAUSTIVE,
+        ),
+        pytest.param(
+            "state = np.zeros((4, 8), 'float32')",
+            "state += 0.1 * (rng.normal(size=(4, 8)) - state)",
+            "step(torch.from_numpy(state), torch.ones(4).long())",
             marks=EXHAUSTIVE,
         ),
         pytest.param(

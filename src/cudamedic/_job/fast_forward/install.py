@@ -17,6 +17,7 @@ from ..probe.progress import StepCounter
 from ..probe.recorder import Recorder
 from .jump.counters import is_tracked
 from .jump.jumper import Jumper, Jumps
+from .jump.levels import Contents
 from .jump.picks import Picks
 from .jump.rare_values import RareValues
 from .jump.streams import Streams
@@ -51,9 +52,9 @@ class FastForward:
         self.counter = StepCounter(hooks.loops, loaders)
         self._deferred = DeferredMemory(self._allocated_bytes)
         self.gear: Gear | None = None
-        self.rare_values = RareValues()
-        steps, in_use_bytes = self.counter.steps, self._deferred.in_use_bytes
-        job = Gauges(meter, loaders, self.rare_values, Picks(hooks), Streams(), steps, self._novelties, in_use_bytes)
+        self.rare_values, self._contents = RareValues(), Contents()
+        watchers = self.rare_values, self._contents, Picks(hooks), Streams()
+        job = Gauges(meter, loaders, *watchers, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self.is_warm)
         self._batches = BatchReuse(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)
         self.before_stopping: Callable[[], None] = lambda: None
@@ -71,6 +72,7 @@ class FastForward:
         OptimizerReplayer(self._meter, gear, executor.unknowns).install()
         annotations.install(self._meter)
         self.rare_values.install(executor.unknowns)
+        self._contents.install(executor.unknowns)
         self._loaders.on_batch.append(self._batches.note_batch)
         self._hooks.loops.follow = lambda loop: Jumper(self._jumps, loop)
         self._jumps.on_endless = self._stop_endless_loop

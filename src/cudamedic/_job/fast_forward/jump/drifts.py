@@ -1,29 +1,33 @@
-"""Finds what drifts: a number that the job builds up unevenly, the length of a container, or a depth of wrappers.
+"""Finds what drifts: a number that the job builds up unevenly, a container's length or contents, a depth of wrappers.
 
 A jump would leave it behind, so that ids never outgrow their embedding, and a pool never runs out. So it must come to
 rest first, if it goes into the model, holds GPU memory, or is a length that only falls. One that moves only when a
 recurring test holds, as in every 1,000th iteration, needs only those iterations to run.
-
-Blind spot: a float that shrinks by a ratio, as in schedules.py.
 """
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...._core.source import accumulators
-from ...._core.source.accumulators import Buildup
+from ...._core.source.buildups import Buildup
 from ...probe import frames
 from ...probe.loops.iterators import Loop
+from .levels import Contents, Level
 from .rounds import SURE_TO_HAVE_MET
-from .variables import Level
+from .variables import Variables
 
 _SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
 _FEWEST_TO_REST = 64
 _LENGTHS = Buildup.OF_CONTAINER, Buildup.OF_ARRAY
 _UNEVEN_MOVES = 4  # fewer may come before a counter's period is known
+_MARGIN = 1 / 16  # of its range, by which a float that goes both ways must pass an extreme
+_SWING = 1 / 4  # of its range
+_SWINGS_TO_BE_BOUNDED = 48  # a random walk makes so many within its range about once in 100,000 times
+_SWINGS_IN_A_LEAP = 12  # as when an episode starts again
+_LOG_OF_TINY = math.log(1e-30)  # what float32 can still divide by
 
 
 class Round(NamedTuple):
@@ -36,45 +40,90 @@ class Round(NamedTuple):
 
 
 @dataclass
+class _Swings:
+    """Tells a number that is drawn back to a middle from a random walk, which only rests between its extremes."""
+
+    peak: float
+    is_rising: bool = True
+    count: int = 0  # since the latest new extreme
+    latest: int = 0
+
+    def note(self, value: float, size: float, now: int, *, is_leap: bool) -> None:
+        if (value > self.peak) == self.is_rising:
+            self.peak = value
+        elif abs(value - self.peak) >= size:
+            self.peak, self.is_rising, self.count, self.latest = value, not self.is_rising, self.count + 1, now
+        self.count += _SWINGS_IN_A_LEAP * is_leap
+
+
+@dataclass
+class _Decay:
+    """Of a float that shrinks by a ratio."""
+
+    ratio: float = 0.0
+    changed_at: int = 0  # in the loop's position
+    log_each: float = 0.0  # iteration, once the same ratio has come twice
+
+    def note(self, ratio: float, position: int) -> None:
+        if 0 < ratio < 1 and math.isclose(ratio, self.ratio):
+            self.log_each = min(self.log_each, math.log(ratio) / max(position - self.changed_at, 1))
+        self.ratio, self.changed_at = ratio, position
+
+    def vanishes(self, value: float, iterations: float) -> bool:
+        return bool(value) and math.log(abs(value)) + self.log_each * iterations < _LOG_OF_TINY
+
+
+@dataclass
 class _Course:
     level: Level
     lowest: float
     highest: float
+    first_seen: int
     moved_at: int  # to a new extreme
+    swings: _Swings
+    decay: _Decay = field(default_factory=_Decay)
     moves: int = 0
     longest_gap: int = 0
     uneven_moves: Counter[int] = field(default_factory=Counter)  # in each stride
     directions: set[bool] = field(default_factory=set)  # True for up
-    ratio: float = 0.0
     rises: int = 0  # of GPU memory, with a move or just after it, when no variable holds the same tensor any more
-    is_settled: bool = False  # it shrinks by a ratio, or is a length that starts again
+    starts_again: bool = False  # it is a length that does
 
-    def has_new_extreme(self, level: Level, now: int, *, is_next: bool) -> bool:
+    def has_new_extreme(self, level: Level, now: int, position: int, *, is_next: bool) -> bool:
         value, earlier, self.level = level.value, self.level.value, level
         if value == earlier:
             return False
         if level.buildup is Buildup.OF_NESTING:  # each new object may be one deeper
             value, earlier = self.highest + 1, self.highest
         self.directions.add(value > earlier)
-        if level.buildup is Buildup.OF_NUMBER:
-            ratio = value / earlier if is_next and earlier and isinstance(value, float) else 0.0
-            self.is_settled |= 0 < ratio < 1 and math.isclose(ratio, self.ratio)
-            self.ratio = ratio
-        else:
-            self.is_settled |= len(self.directions) > 1 and min(value, earlier) < max(self.highest, value) / 2
-        if not (value < self.lowest or value > self.highest):
+        if level.buildup in _LENGTHS:
+            self.starts_again |= len(self.directions) > 1 and min(value, earlier) < max(self.highest, value) / 2
+        elif isinstance(value, float):
+            self.decay.note(value / earlier if is_next and earlier else 0.0, position)
+        if self._is_within_range(value):
+            size, step = _SWING * (self.highest - self.lowest), abs(value - earlier)
+            self.swings.note(value, size, now, is_leap=is_next and step >= size and step != 1)
             return False
         self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
         self.moves, self.longest_gap, self.moved_at = self.moves + 1, max(self.longest_gap, now - self.moved_at), now
+        self.swings = _Swings(value, is_rising=value > earlier, latest=now)
         return True
+
+    def _is_within_range(self, value: float) -> bool:
+        """The margin never takes in zero."""
+        has_margin = isinstance(value, float) and len(self.directions) > 1
+        margin = _MARGIN * (self.highest - self.lowest) if has_margin else 0
+        below, above = (min(margin, abs(edge) / 2) for edge in (self.lowest, self.highest))
+        return not (value < self.lowest - below or value > self.highest + above)
 
     def is_at_rest(self, now: int, fewest: float) -> bool:
         """What goes only one way may yet move by a rare chance, unless it has moved often enough to show its pace."""
+        if now - self.moved_at < fewest:
+            return False
         if len(self.directions) > 1:
-            return now - self.moved_at >= fewest
-        return self.moves >= SURE_TO_HAVE_MET and now - self.moved_at >= max(
-            fewest, SURE_TO_HAVE_MET * self.longest_gap
-        )
+            is_still = now - self.swings.latest >= max(fewest, self.swings.latest - self.first_seen)
+            return is_still or self.swings.count >= _SWINGS_TO_BE_BOUNDED
+        return self.moves >= SURE_TO_HAVE_MET and now - self.moved_at >= SURE_TO_HAVE_MET * self.longest_gap
 
     @property
     def holds_memory(self) -> bool:
@@ -89,8 +138,12 @@ class _Course:
 class Drifts:
     """Follows one run of one loop, across the pauses in its tracking."""
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, contents: Contents, iterations_left: Callable[[float], float]) -> None:
+        """`iterations_left` is given the loop's length, and counts its later runs too."""
         self._loop = loop
+        self._contents = contents
+        self._iterations_left = iterations_left
+        self._left = 0.0
         self._courses: dict[int, _Course] = {}
         self._drifting: list[_Course] = []
         self._growing: set[str] = set()
@@ -101,23 +154,24 @@ class Drifts:
     def note_jump(self, iterations: int) -> None:
         self._jumped, self._has_just_jumped = self._jumped + iterations, bool(iterations)
 
-    def note(self, levels: dict[int, Level], even: Collection[int], latest: Round) -> None:
+    def note(self, snapshot: Variables, even: Collection[int], latest: Round) -> None:
         """`even` has the numbers that a jump moves."""
         stride = latest.stride
         now = self._loop.position - self._jumped
         is_next, self._now = now - self._now == stride, now
         rest, self._drifting = max(_SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
-        for path, level in levels.items():
-            course = self._courses.get(path) or _Course(level, level.value, level.value, now)
+        self._left = self._iterations_left(latest.loop_length)
+        for path, level in self._levels_in(snapshot):
+            course = self._courses.get(path) or _Course(level, level.value, level.value, now, now, _Swings(level.value))
             self._courses[path] = course
-            if has_moved := course.has_new_extreme(level, now, is_next=is_next):
+            if has_moved := course.has_new_extreme(level, now, self._loop.position, is_next=is_next):
                 self._growing.update([level.name] if level.buildup in _LENGTHS else ())
                 if is_next and not (latest.is_announced or self._has_just_jumped or path in even):
                     course.uneven_moves[stride] += 1
             course.rises += latest.has_grown and bool(course.uneven_moves) and now - course.moved_at <= stride
             is_moved_by_jump = path in even and course.uneven_moves[stride] < _UNEVEN_MOVES
             is_restless = (has_moved and is_next) or (course.uneven_moves and not course.is_at_rest(now, rest))
-            if is_restless and not (course.is_settled or is_moved_by_jump):
+            if is_restless and not (course.starts_again or is_moved_by_jump):
                 self._drifting.append(course)
 
     def obstacle(self) -> str:
@@ -131,7 +185,20 @@ class Drifts:
             return f"`{level.name}` keeps shrinking, and may run out"
         if course.holds_memory:
             return f"its GPU memory was still growing, with `{level.name}`"
-        self._files = self._files or frozenset(file for file, is_users in list(frames.is_users.items()) if is_users)
-        uses = accumulators.uses(self._files, level.name, level.buildup)
-        line = min((use.line for use in uses if use.container not in self._growing), default=None)
+        uses = [use for use in self._uses(level.name, level.buildup) if use.container not in self._growing]
+        if course.decay.log_each and not course.decay.vanishes(level.value, self._left):
+            uses = [use for use in uses if use.is_rounded]  # otherwise it keeps its sign, and any size will do
+        line = min((use.line for use in uses), default=None)
         return f"line {line} uses `{level.name}`, which only the job can move on" if line else ""
+
+    def _levels_in(self, snapshot: Variables) -> Iterator[tuple[int, Level]]:
+        """Contents take time to read, so only those that matter are."""
+        yield from snapshot.levels.items()
+        for path, (value, name) in snapshot.filled.items():
+            if self._uses(name, Buildup.OF_CONTENTS):
+                levels = self._contents.levels_of(value, name)
+                yield from ((hash((path, "contents", place)), level) for place, level in enumerate(levels))
+
+    def _uses(self, name: str, buildup: Buildup) -> frozenset[accumulators.Use]:
+        self._files = self._files or frozenset(file for file, is_users in list(frames.is_users.items()) if is_users)
+        return accumulators.uses(self._files, name, buildup)

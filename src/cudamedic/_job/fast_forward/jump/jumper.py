@@ -81,7 +81,7 @@ class Jumper:
         self._inner_jumps = meter.jumped_iterations
         self._first_collective = self._collectives = meter.collectives
         self._stride = 1
-        self._drifts, self._listings = Drifts(loop), Listings()
+        self._drifts, self._listings = Drifts(loop, jumps.job.contents, self._iterations_left), Listings()
         self._fruitless = self._hop = 0
         self._has_proposed = False
         self._novelties = jumps.job.novelties()

@@ -2,8 +2,7 @@
 
 `std -= 0.07` in every 25,000th iteration is one, and so is the count of a scheduler under gradient accumulation. The
 job may clamp it, so its next change must really run. A best loss or a time changes by other amounts, and is none.
-
-Blind spot: a float that shrinks by a ratio, as a learning rate does. It keeps its sign, and is left as it is.
+For a float that shrinks by a ratio, as a learning rate does, see drifts.py.
 """
 
 import math
@@ -11,7 +10,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from .counters import motion_of, plain
-from .variables import Knob, Variables
+from .levels import Knob
+from .variables import Variables
 
 
 class _Course(NamedTuple):
@@ -28,20 +28,20 @@ class Schedules:
 
     def note(self, snapshot: Variables, even: Collection[int], now: int, *, has_recurred: bool) -> None:
         """`even` has the numbers that a jump moves. Any other counts only if a recurring test has just held."""
-        settings = dict(snapshot.settings)
+        knobs = dict(snapshot.knobs)
         for path, number in snapshot.numbers.items():
             if number.is_users and number.holder is not None and path not in even:
                 is_from_counter = (motion := motion_of(number.value)) and (motion.is_even or motion.ahead)
-                settings |= {} if is_from_counter else {path: Knob(plain(number.value), str(number.key))}
+                knobs |= {} if is_from_counter else {path: Knob(plain(number.value), str(number.key))}
         courses, self.latest = {}, ("", 0)
-        for path, setting in settings.items():
-            course = courses[path] = self._courses.get(path) or _Course(setting.value)
-            if setting.value != course.value:
+        for path, knob in knobs.items():
+            course = courses[path] = self._courses.get(path) or _Course(knob.value)
+            if knob.value != course.value:
                 gap = now - course.changed_at
-                is_timed = has_recurred if gap > 1 else path in snapshot.settings
-                is_stepped = is_timed and course.earlier is not None and _goes_on(course.earlier, course.value, setting)
-                courses[path] = _Course(setting.value, course.value, now, now + gap if is_stepped else 0)
-                self.latest = (setting.name, gap) if is_stepped else self.latest
+                is_timed = has_recurred if gap > 1 else path in snapshot.knobs
+                is_stepped = is_timed and course.earlier is not None and _goes_on(course.earlier, course.value, knob)
+                courses[path] = _Course(knob.value, course.value, now, now + gap if is_stepped else 0)
+                self.latest = (knob.name, gap) if is_stepped else self.latest
         self._courses = courses
 
     def next_due(self, now: int) -> float:

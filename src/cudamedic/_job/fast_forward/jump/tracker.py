@@ -18,6 +18,7 @@ from ...probe.loops.loaders import Loaders
 from ...probe.work_meter import Meter
 from . import histories, variables
 from .drifts import Drifts, Round
+from .levels import Contents
 from .listings import Listings
 from .milestones import Milestones
 from .picks import Picks
@@ -37,6 +38,7 @@ class Gauges(NamedTuple):
     meter: Meter
     loaders: Loaders
     rare_values: RareValues
+    contents: Contents
     picks: Picks
     streams: Streams
     steps: Callable[[], int]
@@ -164,7 +166,7 @@ class Tracker:
     def _find_drift(self, snapshot: variables.Variables, *, is_announced: bool, has_grown: bool) -> str:
         loop = self._loop
         length = loop.length or loop.position + max(self.milestones.single, default=0) * self.stride
-        self._drifts.note(snapshot.levels, self.histories.even, Round(self.stride, length, is_announced, has_grown))
+        self._drifts.note(snapshot, self.histories.even, Round(self.stride, length, is_announced, has_grown))
         return self._drifts.obstacle()
 
     def _find_obstacle(self, *, is_reading: bool, has_grown: bool) -> str:

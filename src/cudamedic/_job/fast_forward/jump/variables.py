@@ -16,27 +16,21 @@ from collections.abc import Iterable, Iterator
 from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from ...._core.source import syntax
-from ...._core.source.accumulators import Buildup
 from ...._core.tracebacks import is_ours
 from ... import private_torch
 from ...operators import host
 from ...probe import frames
 from ...probe.loops.endless import is_endless_generator
-from ...probe.tracking.tensor_origins import is_plain
 from ..replay.executed_code import is_standard
-from .counters import TrackedFloat, TrackedInt, plain
+from .levels import CONTAINERS, NUMBERS, Knob, Level, can_be_read, knob_in, length_of, level_of
 from .streams import is_stream, parts_of
 
 _MAX_OBJECTS = 30_000
 _MAX_DEPTH = 12
 _MAX_ITEMS = 128
-_MAX_COUNTS = 1 << 20
-_COUNTING_TYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-_NUMBERS = (int, float, TrackedInt, TrackedFloat)
 _LEAVES = frozenset({type(None), bool, str, bytes})
 _MODULES_OWN = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
 # What these count is of no concern to the job, or is true only of what has really run.
@@ -67,22 +61,6 @@ class Number(NamedTuple):
             (type if isinstance(holder, type) else object).__setattr__(holder, self.key, value)
 
 
-class Knob(NamedTuple):
-    """A number of the user's. For a small array of floats, its first."""
-
-    value: float
-    name: str
-    epsilon: float = sys.float_info.epsilon
-
-
-class Level(NamedTuple):
-    """A number of the user's, a length, or any other object's id. An item goes by its container's name."""
-
-    value: float
-    name: str
-    buildup: Buildup
-
-
 class Variables(NamedTuple):
     """Each is keyed by the path to it, since an iteration may replace the object that holds it."""
 
@@ -91,8 +69,9 @@ class Variables(NamedTuple):
     positions: dict[int, tuple[Any, str]]  # of what counts but cannot be moved, such as an iterator, with its name
     arrays: list[tuple[str, Any]]  # torch's and NumPy's, with their names
     streams: list[Any]  # generators, cycles and open files
-    settings: dict[int, Knob]  # those in arrays
+    knobs: dict[int, Knob]  # those in arrays
     levels: dict[int, Level]
+    filled: dict[int, tuple[Any, str]]  # the user's arrays and containers, with their names
 
 
 class _Within(NamedTuple):
@@ -101,7 +80,7 @@ class _Within(NamedTuple):
 
 def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     """From a loop's frame outwards, and from the endless streams that it runs over."""
-    snapshot = Variables({}, {}, {}, [], [], {}, {})
+    snapshot = Variables({}, {}, {}, [], [], {}, {}, {})
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
@@ -116,15 +95,17 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
         if (identity := id(value.stream if type(value) is _Within else value)) in seen:
             continue
         seen.add(identity)
-        if isinstance(value, (list, dict, set, deque)) and depth:
-            snapshot.lengths[path] = _length(value), id(value)
+        if isinstance(value, CONTAINERS) and depth:
+            snapshot.lengths[path] = length_of(value), id(value)
         with contextlib.suppress(RuntimeError):  # another thread has changed it meanwhile
             for holder, key, member in _members(value, is_root=not depth):
                 kind, inner = type(member), hash((path, key))
                 name = own_name if own_name and isinstance(value, (dict, list, tuple)) else str(key)
                 if is_users and kind not in _LEAVES:
-                    snapshot.levels[inner] = _level_of(member, name)
-                if kind in _NUMBERS:
+                    snapshot.levels[inner] = level_of(member, name)
+                    if issubclass(kind, (*arrays, list, dict)):
+                        snapshot.filled[inner] = member, name
+                if kind in NUMBERS:
                     snapshot.numbers[inner] = Number(member, holder, key, is_users)
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:
                     if is_stream(member):
@@ -136,10 +117,8 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                         snapshot.positions[inner] = member.n, f"{key}.n"
                     elif issubclass(kind, arrays):
                         snapshot.arrays.append((str(key), member))
-                        if is_users and (highest := _highest_count_in(member)) is not None:
-                            snapshot.levels[hash((inner, "highest"))] = Level(highest, name, Buildup.OF_NUMBER)
-                        if is_users and (setting := _setting_in(member, str(key))):
-                            snapshot.settings[inner] = setting
+                        if is_users and (knob := knob_in(member, str(key))):
+                            snapshot.knobs[inner] = knob
                     else:
                         queue.append((member, inner, depth + 1, _holds_users(kind, is_users), name))
     return snapshot
@@ -152,53 +131,6 @@ def _holds_users(kind: type, is_in_users: bool) -> bool:
         return is_in_users
     file = getattr(sys.modules.get(module), "__file__", None)
     return not file or frames.is_users[file] or any(base.__name__.endswith("Scheduler") for base in kind.__mro__)
-
-
-def _level_of(value: Any, name: str) -> Level:
-    kind = type(value)
-    if kind in _NUMBERS:
-        return Level(plain(value), name, Buildup.OF_NUMBER)
-    if issubclass(kind, (list, dict, set, deque)):
-        return Level(_length(value), name, Buildup.OF_CONTAINER)
-    if kind is Tensor or (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
-        with private_torch.no_torch_function():
-            return Level(value.numel() if kind is Tensor else value.size, name, Buildup.OF_ARRAY)
-    if kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float")):
-        return Level(value.item(), name, Buildup.OF_NUMBER)
-    return Level(id(value), name, Buildup.OF_NESTING)
-
-
-def _setting_in(array: Any, name: str) -> Knob | None:
-    if type(array) is Tensor:
-        if not (array.is_floating_point() and not array.requires_grad and _can_be_read(array)):
-            return None
-        with private_torch.no_torch_function(), host.plain_dispatch():
-            is_small, epsilon = 0 < array.numel() <= _MAX_ITEMS, torch.finfo(array.dtype).eps
-            return Knob(float(host.lower(array)[(0,) * array.dim()]), name, epsilon) if is_small else None
-    numpy = sys.modules.get("numpy")
-    if numpy and type(array) is numpy.ndarray and array.dtype.kind == "f" and 0 < array.size <= _MAX_ITEMS:
-        return Knob(float(array.flat[0]), name, float(numpy.finfo(array.dtype).eps))
-    return None
-
-
-def _highest_count_in(array: Any) -> int | None:
-    if type(array) is not Tensor:
-        is_plain_array = type(array) is getattr(sys.modules.get("numpy"), "ndarray", None)
-        return (
-            int(array.max()) if is_plain_array and array.dtype.kind in "iu" and 0 < array.size <= _MAX_COUNTS else None
-        )
-    if array.dtype not in _COUNTING_TYPES or array.is_inference() or not array._version or not _can_be_read(array):
-        return None
-    with private_torch.no_torch_function(), host.plain_dispatch():
-        return int(host.lower(array).max()) if 0 < array.numel() <= _MAX_COUNTS else None
-
-
-def _can_be_read(tensor: Tensor) -> bool:
-    return is_plain(tensor) and not tensor.is_meta and bool(tensor.untyped_storage().nbytes())
-
-
-def _length(container: Any) -> int:
-    return next(kind for kind in (list, dict, set, deque) if isinstance(container, kind)).__len__(container)
 
 
 def _position_of(value: Any) -> Any:
@@ -217,7 +149,7 @@ def _position_of(value: Any) -> Any:
 
 def _count_in(tensor: Tensor) -> float | None:
     """Some keep their steps in a float. One that is made anew, or that holds a fraction, counts nothing."""
-    if tensor._version < 2 or not _can_be_read(tensor):
+    if tensor._version < 2 or not can_be_read(tensor):
         return None
     with private_torch.no_torch_function(), host.plain_dispatch():
         count = float(host.lower(tensor))

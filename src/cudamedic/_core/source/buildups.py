@@ -1,0 +1,141 @@
+"""Finds the statements in the user's source by which a variable is built up from its own value."""
+
+import ast
+import enum
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple, TypeGuard
+
+from . import expressions, syntax
+from .scopes import Function, Scopes
+from .variables import name_of
+
+JOINS = {"cat", "concat", "concatenate", "stack", "vstack", "hstack"}
+_ADDS_IN_PLACE = re.compile(r"(add|sub|mul|div|lerp|addcmul|(index|scatter)_(add|fill)|masked_fill)_")
+_WRAPS = re.compile(r"[A-Z]\w*|chain|partial")
+
+
+class Buildup(enum.Enum):
+    OF_NUMBER = enum.auto()
+    OF_CONTAINER = enum.auto()
+    OF_ARRAY = enum.auto()
+    OF_CONTENTS = enum.auto()  # of either, which are marked, counted up or worked out from themselves
+    OF_NESTING = enum.auto()  # an object is wrapped in another, again and again
+
+
+class Outline(NamedTuple):
+    scopes: Scopes
+    steps: dict[str, list[tuple[ast.AST, Function | None]]]  # the nodes that a value may pass, by the names in them
+    made: set[str]  # the names that are given the result of a call, as a layer is
+    from_torch: set[str]
+    blocks: dict[ast.AST, ast.AST]  # the innermost loop, function or module around each assignment and call
+
+
+@functools.lru_cache(maxsize=1)
+def outline_of(files: frozenset[str]) -> Outline:
+    trees = [tree for tree in map(syntax.parse, sorted(files)) if tree]
+    outline = Outline(Scopes(trees), defaultdict(list), set(), set(), {})
+    pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in trees]
+    while pending:
+        node, function, block = pending.pop()
+        if isinstance(node, (ast.Assign, ast.AugAssign, ast.Return, ast.Yield, ast.Call, ast.Subscript)) or is_root(
+            node
+        ):
+            for name in set(expressions.names_in(node)):
+                outline.steps[name].append((node, function))
+        elif isinstance(node, (ast.For, ast.comprehension)):
+            for name in set(expressions.names_in(node.iter)):
+                outline.steps[name].append((node, function))
+        if isinstance(node, ast.Assign):
+            outline.made.update(map(name_of, node.targets if isinstance(node.value, ast.Call) else ()))
+        elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith(("torch.distributions", "torch.nn")):
+            outline.from_torch.update(alias.asname or alias.name for alias in node.names)
+        if isinstance(node, (ast.Assign, ast.AugAssign, ast.Call)):
+            outline.blocks[node] = block
+        inner = node if isinstance(node, syntax.FUNCTIONS) else function
+        block = node if isinstance(node, (ast.For, ast.While, *syntax.FUNCTIONS)) else block
+        pending += [(child, inner, block) for child in ast.iter_child_nodes(node)]
+    return outline
+
+
+def wrappings(outline: Outline, name: str) -> list[int]:
+    """Lines such as `data = ConcatDataset([data, more])`, unless the same loop or function makes it afresh."""
+    steps = outline.steps.get(name, ())
+    assignments = [node for node, _ in steps if isinstance(node, ast.Assign) and name_of(node.targets[0]) == name]
+    wrapping = [node for node in assignments if _wraps(node.value, name)]
+    afresh = {outline.blocks[node] for node in assignments if node not in wrapping}
+    return [node.lineno for node in wrapping if outline.blocks[node] not in afresh]
+
+
+def _wraps(value: ast.expr, name: str) -> bool:
+    if not isinstance(value, ast.Call) or not _WRAPS.fullmatch(name_of(value.func)):
+        return False
+    arguments = [*value.args, *(keyword.value for keyword in value.keywords)]
+    return any(name_of(each) == name for argument in arguments for each in getattr(argument, "elts", [argument]))
+
+
+def is_root(node: ast.AST) -> TypeGuard[ast.BinOp]:
+    """Or may be. That of a negative number is complex."""
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)):
+        return False
+    return type(getattr(node.right, "value", None)) is not int
+
+
+def built_up(outline: Outline, name: str, buildup: Buildup) -> list[ast.AST]:
+    """The places where a variable or an attribute of that name is."""
+    nodes = [node for node, _ in outline.steps.get(name, ())]
+    if buildup is not Buildup.OF_CONTENTS:
+        return [each for node in nodes for each in _grown_by(node, name, buildup) if name_of(each) == name]
+    changed = ((node, each) for node in nodes for each in _changed_by(node, name, outline.scopes))
+    return [each for node, each in changed if name_of(each) == name and not _is_afresh(outline, node, each)]
+
+
+def _grown_by(node: ast.AST, name: str, buildup: Buildup) -> Iterable[ast.AST]:
+    if buildup is Buildup.OF_CONTAINER:
+        return ast.walk(node)
+    if isinstance(node, ast.AugAssign) and buildup is Buildup.OF_NUMBER:
+        return [node.target]
+    if not isinstance(node, ast.Assign) or name not in (names := expressions.names_in(node.value)):
+        return ()
+    return node.targets if buildup is Buildup.OF_NUMBER or {*JOINS, "append"}.intersection(names) else ()
+
+
+def _changed_by(node: ast.AST, name: str, scopes: Scopes) -> list[ast.expr]:
+    """Those whose contents it builds on. To write fresh data over them, as a replay buffer does, builds nothing up."""
+    if isinstance(node, ast.AugAssign):
+        return [node.target]
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+        return (
+            node.args[:1]
+            if node.func.attr == "at"
+            else [node.func.value] * bool(_ADDS_IN_PLACE.fullmatch(node.func.attr))
+        )
+    if not isinstance(node, ast.Assign):
+        return []
+    if isinstance(getattr(node.value, "operand", node.value), ast.Constant):
+        return [target for target in node.targets if isinstance(target, ast.Subscript)]
+    parts = ast.walk(node.value)
+    sums = (
+        each for each in parts if isinstance(each, ast.BinOp) or (isinstance(each, ast.Call) and scopes.callees(each))
+    )
+    is_own = any(name in expressions.names_in(each) for each in sums)
+    return [each for target in node.targets for each in getattr(target, "elts", [target])] * is_own
+
+
+def _is_afresh(outline: Outline, node: ast.AST, target: ast.expr) -> bool:
+    """Whether the loop or function that changes it has just made it, or been given it, as a batch is."""
+    name, block = name_of(target), outline.blocks[node]
+    if isinstance(block, syntax.FUNCTIONS) and isinstance(target, ast.Name) and not isinstance(node, ast.Call):
+        return outline.scopes.variable(target) == (block, name)
+    makers = [block.target] if isinstance(block, ast.For) else []
+    for each, _ in outline.steps[name]:
+        if (
+            isinstance(each, ast.Assign)
+            and outline.blocks[each] is block
+            and name not in expressions.names_in(each.value)
+        ):
+            makers += each.targets
+    bound = (each for maker in makers for each in getattr(maker, "elts", [maker]))
+    return any(name_of(each) == name and not isinstance(each, ast.Subscript) for each in bound)

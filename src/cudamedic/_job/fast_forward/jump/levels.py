@@ -1,0 +1,119 @@
+"""Reads a value of the user's as a few numbers, by which to tell whether it changes. It runs none of the job's code."""
+
+import itertools
+import math
+import sys
+from collections import deque
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...._core.source.buildups import Buildup
+from ... import private_torch
+from ...operators import host
+from ...operators.skipping.placeholders import Unknowns
+from ...probe.tracking.tensor_origins import is_plain
+from .counters import TrackedFloat, TrackedInt, plain
+
+NUMBERS = (int, float, TrackedInt, TrackedFloat)
+CONTAINERS = (list, dict, set, deque)
+_SMALL = 128  # elements
+# A larger one is sampled evenly.
+_MAX_ELEMENTS = 1 << 20
+_MAX_ITEMS = 1 << 14
+
+
+class Knob(NamedTuple):
+    """A number of the user's. For a small array of floats, its first."""
+
+    value: float
+    name: str
+    epsilon: float = sys.float_info.epsilon
+
+
+class Level(NamedTuple):
+    """A number of the user's, a length, or any other object's id. An item goes by its container's name."""
+
+    value: float
+    name: str
+    buildup: Buildup
+
+
+class Contents:
+    _unknowns: Unknowns
+
+    def install(self, unknowns: Unknowns) -> None:
+        self._unknowns = unknowns
+
+    def levels_of(self, value: Any, name: str) -> list[Level]:
+        """The lowest and the highest finite number in an array or a container, and how many are equal to each."""
+        with private_torch.no_torch_function(), host.plain_dispatch():
+            if (numbers := self._numbers_in(value)) is None:
+                return []
+            numbers = numbers[abs(numbers) < math.inf]
+            ends = [numbers.min(), numbers.max()] if len(numbers) else []
+            measures = [*map(float, ends), *(int((numbers == end).sum()) for end in ends)]
+        return [Level(measure, name, Buildup.OF_CONTENTS) for measure in measures]
+
+    def _numbers_in(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            is_known = can_be_read(value) and not value.is_complex() and self._unknowns.get(value) is None
+            return (
+                host.lower(value).detach().reshape(-1)[:: 1 + value.numel() // _MAX_ELEMENTS].double()
+                if is_known
+                else None
+            )
+        if _is_array(value):
+            return value.flat[:: 1 + value.size // _MAX_ELEMENTS].astype(float) if value.dtype.kind in "biuf" else None
+        if not isinstance(value, (list, dict)):
+            return None
+        items = dict.values(value) if isinstance(value, dict) else list.__iter__(value)
+        sample = list(itertools.islice(items, 0, None, 1 + length_of(value) // _MAX_ITEMS))
+        numbers = [
+            float(plain(each))
+            for each in sample
+            if type(each) is bool or (_is_number(each) and abs(plain(each)) < 1e300)
+        ]
+        return torch.tensor(numbers, dtype=torch.float64, device="cpu")
+
+
+def level_of(value: Any, name: str) -> Level:
+    kind = type(value)
+    if _is_number(value):
+        return Level(plain(value) if kind in NUMBERS else value.item(), name, Buildup.OF_NUMBER)
+    if issubclass(kind, CONTAINERS):
+        return Level(length_of(value), name, Buildup.OF_CONTAINER)
+    if kind is Tensor or _is_array(value):
+        with private_torch.no_torch_function():
+            return Level(value.numel() if kind is Tensor else value.size, name, Buildup.OF_ARRAY)
+    return Level(id(value), name, Buildup.OF_NESTING)
+
+
+def knob_in(array: Any, name: str) -> Knob | None:
+    if type(array) is Tensor:
+        if not (array.is_floating_point() and not array.requires_grad and can_be_read(array)):
+            return None
+        with private_torch.no_torch_function(), host.plain_dispatch():
+            is_small, epsilon = 0 < array.numel() <= _SMALL, torch.finfo(array.dtype).eps
+            return Knob(float(host.lower(array)[(0,) * array.dim()]), name, epsilon) if is_small else None
+    if _is_array(array) and array.dtype.kind == "f" and 0 < array.size <= _SMALL:
+        return Knob(float(array.flat[0]), name, float(sys.modules["numpy"].finfo(array.dtype).eps))
+    return None
+
+
+def can_be_read(tensor: Tensor) -> bool:
+    return is_plain(tensor) and not tensor.is_meta and bool(tensor.untyped_storage().nbytes())
+
+
+def length_of(container: Any) -> int:
+    return next(kind for kind in CONTAINERS if isinstance(container, kind)).__len__(container)
+
+
+def _is_number(value: Any) -> bool:
+    kind = type(value)
+    return kind in NUMBERS or (kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float")))
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
