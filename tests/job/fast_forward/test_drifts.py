@@ -45,6 +45,7 @@ def drifting(folder, setup, change, body, limit):
         pytest.param("vocab = {}", WORDS, "train(torch.tensor(ids))", marks=EXHAUSTIVE),
         ("used = np.zeros(400_000, bool)", "used[(pick := rng.choice(np.flatnonzero(~used)[:9], 1))] = True", "step()"),
         pytest.param("top = 2_500", "top += random.choice([-9, 9])", DRAW.replace("nodes", "top"), marks=EXHAUSTIVE),
+        pytest.param("n, d = 0, dict.fromkeys(range(9_000))", "n += rng.poisson(0.01)", "step(d[n])", marks=EXHAUSTIVE),
         pytest.param("share = 1.0", "share *= 0.99999", DRAW.replace("nodes", "int(share * 99)"), marks=EXHAUSTIVE),
         pytest.param("heat = 1.0", "heat *= 0.9998", SOFTENED, marks=EXHAUSTIVE),
         pytest.param(
@@ -128,6 +129,12 @@ def test_a_table_that_grows_with_its_indices_stops_no_jump(tmp_path):
             "state = np.zeros((4, 8), 'float32')",
             "state += 0.1 * (rng.normal(size=(4, 8)) - state)",
             "step(torch.from_numpy(state), torch.ones(4).long())",
+            marks=EXHAUSTIVE,
+        ),
+        pytest.param(
+            "tokens, last, seen = 0, {}, collections.Counter()",
+            "tokens += random.randint(1, 9); last.clear(); last[tokens] = seen[tokens]",
+            "step()",
             marks=EXHAUSTIVE,
         ),
         pytest.param(

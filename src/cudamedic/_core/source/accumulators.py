@@ -36,6 +36,7 @@ class Use(NamedTuple):
     line: int
     container: str  # the name of the one that it indexes, if any
     is_rounded: bool = False
+    is_store: bool = False  # it only puts something at that index
 
 
 class _Flow(enum.IntFlag):
@@ -70,6 +71,7 @@ class _Flows:
         self._pending: set[str] = set()  # the names of what has just come to hold more
         self._uses: dict[ast.expr, _Flow] = {}
         self._subscripts: set[ast.Subscript] = set()
+        self._targets: set[ast.expr] = set()
 
     def uses_of(self, name: str) -> frozenset[Use]:
         flow = _Flow.CONTAINER if self._buildup in (Buildup.OF_CONTAINER, Buildup.OF_ARRAY) else _Flow.NUMBER
@@ -78,11 +80,15 @@ class _Flows:
             for node, function in self._outline.steps.get(self._pending.pop(), ()):
                 self._follow(node, function)
         self._uses |= {each: _Flow.ROUNDED for each in self._subscripts if not self._of(each.value) & _Flow.CONTAINER}
-        return frozenset(Use(each.lineno, name_of(each), _Flow.ROUNDED in flow) for each, flow in self._uses.items())
+        uses = self._uses.items()
+        return frozenset(
+            Use(use.lineno, name_of(use), _Flow.ROUNDED in flow, use in self._targets) for use, flow in uses
+        )
 
     def _follow(self, node: ast.AST, function: Function | None) -> None:
         if isinstance(node, (ast.Assign, ast.AugAssign)):
             self._assign(node.targets if isinstance(node, ast.Assign) else [node.target], self._of(node.value))
+            self._targets.update(getattr(node, "targets", ()))
             if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Sub) and self._of(node.target):
                 self._assign([node.target], _Flow.LEFT)
         elif isinstance(node, (ast.For, ast.comprehension)):

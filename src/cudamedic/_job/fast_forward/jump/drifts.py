@@ -147,6 +147,7 @@ class Drifts:
         self._courses: dict[int, _Course] = {}
         self._drifting: list[_Course] = []
         self._growing: set[str] = set()
+        self._dicts: dict[str, bool] = {}  # by name: whether it has a default
         self._now = self._jumped = 0  # the iterations that have really run, and the others
         self._has_just_jumped = False
         self._files = frozenset[str]()
@@ -160,6 +161,8 @@ class Drifts:
         now = self._loop.position - self._jumped
         is_next, self._now = now - self._now == stride, now
         rest, self._drifting = max(_SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
+        dicts = ((name, type(each)) for each, name in snapshot.filled.values() if issubclass(type(each), dict))
+        self._dicts = {name: hasattr(kind, "__missing__") for name, kind in dicts}
         self._left = self._iterations_left(latest.loop_length)
         for path, level in self._levels_in(snapshot):
             course = self._courses.get(path) or _Course(level, level.value, level.value, now, now, _Swings(level.value))
@@ -179,13 +182,19 @@ class Drifts:
         return next(filter(None, map(self._danger_of, self._drifting)), "")
 
     def _danger_of(self, course: _Course) -> str:
-        """An index into what grows along with it, as into a replay buffer, is always good."""
+        """An index into what grows along with it, as into a replay buffer, is always good. So is a dict's new key."""
         level = course.level
         if course.is_running_out:
             return f"`{level.name}` keeps shrinking, and may run out"
         if course.holds_memory:
             return f"its GPU memory was still growing, with `{level.name}`"
-        uses = [use for use in self._uses(level.name, level.buildup) if use.container not in self._growing]
+        found = self._uses(level.name, level.buildup)
+        keyed = {
+            use.container
+            for use in found
+            if use.container in self._dicts and (use.is_store or self._dicts[use.container])
+        }
+        uses = [use for use in found if use.container not in self._growing | keyed]
         if course.decay.log_each and not course.decay.vanishes(level.value, self._left):
             uses = [use for use in uses if use.is_rounded]  # otherwise it keeps its sign, and any size will do
         line = min((use.line for use in uses), default=None)
