@@ -27,6 +27,7 @@ _MARGIN = 1 / 16  # of its range, by which a float that goes both ways must pass
 _SWING = 1 / 4  # of its range
 _SWINGS_TO_BE_BOUNDED = 48  # a random walk makes so many within its range about once in 100,000 times
 _SWINGS_IN_A_LEAP = 12  # as when an episode starts again
+_MOST_STEPS_TO_A_TURN = 16  # of a random walk, on average
 _LOG_OF_TINY = math.log(1e-30)  # what float32 can still divide by
 
 
@@ -57,6 +58,23 @@ class _Swings:
 
 
 @dataclass
+class _Steps:
+    """Tells a random walk, which may go one way for a while, from a counter, which turns only to start again."""
+
+    latest: float = 0.0
+    count: int = 0
+    turns: int = 0
+
+    def note(self, step: float) -> None:
+        self.turns += bool(self.latest) and -4 < step / self.latest < -1 / 4
+        self.latest, self.count = step, self.count + 1
+
+    @property
+    def are_random(self) -> bool:
+        return self.turns > 1 and self.count < _MOST_STEPS_TO_A_TURN * self.turns
+
+
+@dataclass
 class _Decay:
     """Of a float that shrinks by a ratio."""
 
@@ -81,6 +99,7 @@ class _Course:
     first_seen: int
     moved_at: int  # to a new extreme
     swings: _Swings
+    steps: _Steps = field(default_factory=_Steps)
     decay: _Decay = field(default_factory=_Decay)
     moves: int = 0
     longest_gap: int = 0
@@ -96,6 +115,7 @@ class _Course:
         if level.buildup is Buildup.OF_NESTING:  # each new object may be one deeper
             value, earlier = self.highest + 1, self.highest
         self.directions.add(value > earlier)
+        self.steps.note(value - earlier)
         if level.buildup in _LENGTHS:
             self.starts_again |= len(self.directions) > 1 and min(value, earlier) < max(self.highest, value) / 2
         elif isinstance(value, float):
@@ -167,12 +187,14 @@ class Drifts:
         for path, level in self._levels_in(snapshot):
             course = self._courses.get(path) or _Course(level, level.value, level.value, now, now, _Swings(level.value))
             self._courses[path] = course
-            if has_moved := course.has_new_extreme(level, now, self._loop.position, is_next=is_next):
+            has_moved = course.has_new_extreme(level, now, self._loop.position, is_next=is_next)
+            is_even = path in even and not course.steps.are_random
+            if has_moved:
                 self._growing.update([level.name] if level.buildup in _LENGTHS else ())
-                if is_next and not (latest.is_announced or self._has_just_jumped or path in even):
+                if is_next and not (latest.is_announced or self._has_just_jumped or is_even):
                     course.uneven_moves[stride] += 1
             course.rises += latest.has_grown and bool(course.uneven_moves) and now - course.moved_at <= stride
-            is_moved_by_jump = path in even and course.uneven_moves[stride] < _UNEVEN_MOVES
+            is_moved_by_jump = is_even and course.uneven_moves[stride] < _UNEVEN_MOVES
             is_restless = (has_moved and is_next) or (course.uneven_moves and not course.is_at_rest(now, rest))
             if is_restless and not (course.starts_again or is_moved_by_jump):
                 self._drifting.append(course)
