@@ -14,7 +14,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from . import syntax
-from .buildups import JOINS, Buildup, Outline, built_up, is_root, outline_of, wrappings
+from .buildups import JOINS, Buildup, SourceOutline, built_up, is_root, outline_of, wrappings
 from .scopes import Function, parameters
 from .variables import ADDERS, name_of
 
@@ -64,7 +64,7 @@ def _has_domain(call: ast.Call) -> bool:
 
 
 class _Flows:
-    def __init__(self, outline: Outline, buildup: Buildup) -> None:
+    def __init__(self, outline: SourceOutline, buildup: Buildup) -> None:
         self._outline, self._scopes, self._buildup = outline, outline.scopes, buildup
         self._is_in_array = buildup is Buildup.OF_CONTENTS  # so that a mask is made from it, or a method's result
         self._held: dict[Hashable, _Flow] = defaultdict(lambda: _Flow.NONE)

@@ -25,7 +25,7 @@ class Buildup(enum.Enum):
     OF_NESTING = enum.auto()  # an object is wrapped in another, again and again
 
 
-class Outline(NamedTuple):
+class SourceOutline(NamedTuple):
     scopes: Scopes
     steps: dict[str, list[tuple[ast.AST, Function | None]]]  # the nodes that a value may pass, by the names in them
     made: set[str]  # the names that are given the result of a call, as a layer is
@@ -34,9 +34,9 @@ class Outline(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1)
-def outline_of(files: frozenset[str]) -> Outline:
+def outline_of(files: frozenset[str]) -> SourceOutline:
     trees = [tree for tree in map(syntax.parse, sorted(files)) if tree]
-    outline = Outline(Scopes(trees), defaultdict(list), set(), set(), {})
+    outline = SourceOutline(Scopes(trees), defaultdict(list), set(), set(), {})
     pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in trees]
     while pending:
         node, function, block = pending.pop()
@@ -60,7 +60,7 @@ def outline_of(files: frozenset[str]) -> Outline:
     return outline
 
 
-def wrappings(outline: Outline, name: str) -> list[int]:
+def wrappings(outline: SourceOutline, name: str) -> list[int]:
     """Lines such as `data = ConcatDataset([data, more])`, unless the same loop or function makes it afresh."""
     steps = outline.steps.get(name, ())
     assignments = [node for node, _ in steps if isinstance(node, ast.Assign) and name_of(node.targets[0]) == name]
@@ -83,7 +83,7 @@ def is_root(node: ast.AST) -> TypeGuard[ast.BinOp]:
     return type(getattr(node.right, "value", None)) is not int
 
 
-def built_up(outline: Outline, name: str, buildup: Buildup) -> list[ast.AST]:
+def built_up(outline: SourceOutline, name: str, buildup: Buildup) -> list[ast.AST]:
     """The places where a variable or an attribute of that name is."""
     nodes = [node for node, _ in outline.steps.get(name, ())]
     if buildup is not Buildup.OF_CONTENTS:
@@ -124,7 +124,7 @@ def _changed_by(node: ast.AST, name: str, scopes: Scopes) -> list[ast.expr]:
     return [each for target in node.targets for each in getattr(target, "elts", [target])] * is_own
 
 
-def _is_afresh(outline: Outline, node: ast.AST, target: ast.expr) -> bool:
+def _is_afresh(outline: SourceOutline, node: ast.AST, target: ast.expr) -> bool:
     """Whether the loop or function that changes it has just made it, or been given it, as a batch is."""
     name, block = name_of(target), outline.blocks[node]
     if isinstance(block, syntax.FUNCTIONS) and isinstance(target, ast.Name) and not isinstance(node, ast.Call):

@@ -17,7 +17,7 @@ from ..probe.progress import StepCounter
 from ..probe.recorder import Recorder
 from .jump.counters import is_tracked
 from .jump.jumper import Jumper, Jumps
-from .jump.levels import Contents
+from .jump.levels import ContentsReader
 from .jump.picks import Picks
 from .jump.rare_values import RareValues
 from .jump.streams import Streams
@@ -52,7 +52,7 @@ class FastForward:
         self.counter = StepCounter(hooks.loops, loaders)
         self._deferred = DeferredMemory(self._allocated_bytes)
         self.gear: Gear | None = None
-        self.rare_values, self._contents = RareValues(), Contents()
+        self.rare_values, self._contents = RareValues(), ContentsReader()
         watchers = self.rare_values, self._contents, Picks(hooks), Streams()
         job = Gauges(meter, loaders, *watchers, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self.is_warm)

@@ -15,7 +15,7 @@ from ...._core.source import accumulators
 from ...._core.source.buildups import Buildup
 from ...probe import frames
 from ...probe.loops.iterators import Loop
-from .levels import Contents, Level
+from .levels import ContentsReader, Level
 from .rounds import SURE_TO_HAVE_MET
 from .variables import Variables
 
@@ -158,7 +158,7 @@ class _Course:
 class Drifts:
     """Follows one run of one loop, across the pauses in its tracking."""
 
-    def __init__(self, loop: Loop, contents: Contents, iterations_left: Callable[[float], float]) -> None:
+    def __init__(self, loop: Loop, contents: ContentsReader, iterations_left: Callable[[float], float]) -> None:
         """`iterations_left` is given the loop's length, and counts its later runs too."""
         self._loop = loop
         self._contents = contents

@@ -40,7 +40,7 @@ class Level(NamedTuple):
     buildup: Buildup
 
 
-class Contents:
+class ContentsReader:
     _unknowns: Unknowns
 
     def install(self, unknowns: Unknowns) -> None:

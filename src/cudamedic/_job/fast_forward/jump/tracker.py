@@ -18,7 +18,7 @@ from ...probe.loops.loaders import Loaders
 from ...probe.work_meter import Meter
 from . import histories, variables
 from .drifts import Drifts, Round
-from .levels import Contents
+from .levels import ContentsReader
 from .listings import Listings
 from .milestones import Milestones
 from .picks import Picks
@@ -38,7 +38,7 @@ class Gauges(NamedTuple):
     meter: Meter
     loaders: Loaders
     rare_values: RareValues
-    contents: Contents
+    contents: ContentsReader
     picks: Picks
     streams: Streams
     steps: Callable[[], int]
