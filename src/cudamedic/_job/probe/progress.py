@@ -182,7 +182,7 @@ class StepCounter:
             evaluations=self._evaluations,
             checkpoints=self._checkpoints,
             datasets=self._loaders.facts(),
-            loops=tuple(LoopLength(syntax.place(*at), length) for at, length in list(self._lengths.items()) if at[0]),
+            loops=tuple(LoopLength(syntax.place(*at), length) for at, length in self._lengths.copy().items() if at[0]),
             never_ran=tuple(syntax.place(*branch) for branch in untaken[:_MAX_PLACES]),
             early_exits=tuple(self._early_exits),
         )

@@ -177,7 +177,7 @@ class Drifts:
 
     def note(self, snapshot: Variables, even: Collection[int], latest: Round) -> None:
         """`even` has the numbers that a jump moves."""
-        stride = latest.stride
+        stride, self._files = latest.stride, frames.is_users.known()
         now = self._loop.position - self._jumped
         is_next, self._now = now - self._now == stride, now
         rest, self._drifting = max(_SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
@@ -231,5 +231,4 @@ class Drifts:
                 yield from ((hash((path, "contents", place)), level) for place, level in enumerate(levels))
 
     def _uses(self, name: str, buildup: Buildup) -> frozenset[accumulators.Use]:
-        self._files = self._files or frozenset(file for file, is_users in list(frames.is_users.items()) if is_users)
         return accumulators.uses(self._files, name, buildup)

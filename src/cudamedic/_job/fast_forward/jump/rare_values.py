@@ -124,7 +124,7 @@ class RareValues:
                     yield f"`{name}`", array.ctypes.data, array.reshape(-1)
             elif is_plain(array) and is_integral(array) and not array.is_meta and self._unknowns.get(array) is None:
                 yield f"`{name}`", array.data_ptr(), host.lower(array).reshape(-1)
-        for (file, offset), (dtype, length) in list(self._mapped.items()):
+        for (file, offset), (dtype, length) in self._mapped.copy().items():
             try:
                 yield (
                     wording.short_path(file),

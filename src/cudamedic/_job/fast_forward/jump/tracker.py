@@ -82,7 +82,7 @@ class Tracker:
         """It runs none of the job's code, so an error in it must not pass for the job's, wherever it starts."""
         try:
             return self._take_stock(frame)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except Exception as error:
             raise AssertionError(f"a loop could not be watched: {error!r}") from error
 
     def _take_stock(self, frame: FrameType) -> variables.Variables:

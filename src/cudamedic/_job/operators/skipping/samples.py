@@ -96,7 +96,7 @@ class FirstSamples:
 
     def _release_samples(self, inputs: list[Tensor]) -> None:
         """Gives the host back the pages of those that only wait for the backward pass, which is not sampled."""
-        for storage, held in list(self._read.items()):
+        for storage, held in self._read.copy().items():
             if is_held_only_by_torch(held) and (tensor := held()) is not None:
                 if not self._unknowns.has_right_bytes(tensor) and host.covers_storage(tensor):
                     host.zero_lazily(tensor)

@@ -174,7 +174,8 @@ def _is_our_bug(error: BaseException, frame: FrameType) -> bool:
         stack = [each.f_code.co_filename for each, _ in _positions(error)]
         return sum(map(is_ours, stack)) > len(stack) / 2
     is_wrapped = type(error).__module__ in _COMPILERS_ERRORS
-    is_relayed = isinstance(error, _RELAYED_KINDS) and not is_wrapped
+    is_pythons = _message(error).endswith(" during iteration")  # a dict, a set or a deque has changed
+    is_relayed = isinstance(error, _RELAYED_KINDS) and not (is_wrapped or is_pythons)
     return is_ours(frame.f_code.co_filename) and not is_relayed and not relays_errors(frame)
 
 

@@ -56,6 +56,6 @@ def never_taken(
 ) -> Iterator[tuple[str, int]]:
     """Those in these loops, and in what they have `called`. No counter tells when those that go by chance will be."""
     lines = {site[:2] for site in sites}
-    for branch, loops in list(_watched.items()):
+    for branch, loops in _watched.copy().items():
         if branch not in taken and (loops & lines or branch in called) and (branch in _by_chance or not only_by_chance):
             yield branch

@@ -99,7 +99,7 @@ class Categories:
     def note_end_of_backward(self) -> None:
         """A job may have no optimizer, or clear its gradients before it uses one. This runs in every step."""
         if not self._meter.is_replaying:
-            self._trained = {key: layers for key, layers in list(self._trained.items()) if _exists(layers[0]())}
+            self._trained = {key: layers for key, layers in self._trained.copy().items() if _exists(layers[0]())}
             layers = filter(_exists, map(weakref.ref.__call__, chain.from_iterable(list(self._trained.values()))))
             self.note_weights(list(filter(_exists, chain.from_iterable(map(_values_of, map(_weights_of, layers))))))
 

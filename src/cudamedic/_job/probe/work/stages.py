@@ -85,7 +85,7 @@ class StageTally:
             place=syntax.place_at(self.line),
             loop=loop,
             variants=tuple(variants),
-            batches=tuple((slot, count / seen) for slot, count in list(self.batches.items())),
+            batches=tuple((slot, count / seen) for slot, count in self.batches.copy().items()),
             python_seconds=max(self.python_seconds, 0.0) if seen > 2 and self.python_seconds < math.inf else 0.0,
             model_place=syntax.place_at(self.model_line),
             batch_size=self.batch_size,
