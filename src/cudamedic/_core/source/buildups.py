@@ -31,12 +31,13 @@ class SourceOutline(NamedTuple):
     made: set[str]  # the names that are given the result of a call, as a layer is
     from_torch: set[str]
     blocks: dict[ast.AST, ast.AST]  # the innermost loop, function or module around each assignment and call
+    stored: set[object]  # the attributes and keys that are assigned to
 
 
 @functools.lru_cache(maxsize=1)
 def outline_of(files: frozenset[str]) -> SourceOutline:
     trees = [tree for tree in map(syntax.parse, sorted(files)) if tree]
-    outline = SourceOutline(Scopes(trees), defaultdict(list), set(), set(), {})
+    outline = SourceOutline(Scopes(trees), defaultdict(list), set(), set(), {}, set())
     pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in trees]
     while pending:
         node, function, block = pending.pop()
@@ -52,6 +53,8 @@ def outline_of(files: frozenset[str]) -> SourceOutline:
             outline.made.update(map(name_of, node.targets if isinstance(node.value, ast.Call) else ()))
         elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith(("torch.distributions", "torch.nn")):
             outline.from_torch.update(alias.asname or alias.name for alias in node.names)
+        elif isinstance(node, (ast.Attribute, ast.Subscript)) and syntax.is_store(node):
+            outline.stored.add(node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None))
         if isinstance(node, (ast.Assign, ast.AugAssign, ast.Call)):
             outline.blocks[node] = block
         inner = node if isinstance(node, syntax.FUNCTIONS) else function
@@ -87,22 +90,33 @@ def built_up(outline: SourceOutline, name: str, buildup: Buildup) -> list[ast.AS
     """The places where a variable or an attribute of that name is."""
     nodes = [node for node, _ in outline.steps.get(name, ())]
     if buildup is not Buildup.OF_CONTENTS:
-        return [each for node in nodes for each in _grown_by(node, name, buildup) if name_of(each) == name]
-    changed = ((node, each) for node in nodes for each in _changed_by(node, name, outline.scopes))
+        return [each for node in nodes for each in _grown_by(outline, node, name, buildup) if name_of(each) == name]
+    changed = ((node, each) for node in nodes for each in _changed_by(outline, node, name))
     return [each for node, each in changed if name_of(each) == name and not _is_afresh(outline, node, each)]
 
 
-def _grown_by(node: ast.AST, name: str, buildup: Buildup) -> Iterable[ast.AST]:
+def _builds_on(outline: SourceOutline, assignment: ast.Assign, part: ast.AST, name: str) -> bool:
+    """`batch = load(args.batch)` does not make `batch` from itself, unless something assigns to `args.batch`."""
+    is_variable = not any(
+        getattr(each, "attr", "") == name for target in assignment.targets for each in ast.walk(target)
+    )
+    if is_variable and name not in outline.stored:
+        return any(isinstance(each, ast.Name) and each.id == name for each in ast.walk(part))
+    return name in expressions.names_in(part)
+
+
+def _grown_by(outline: SourceOutline, node: ast.AST, name: str, buildup: Buildup) -> Iterable[ast.AST]:
     if buildup is Buildup.OF_CONTAINER:
         return ast.walk(node)
     if isinstance(node, ast.AugAssign) and buildup is Buildup.OF_NUMBER:
         return [node.target]
-    if not isinstance(node, ast.Assign) or name not in (names := expressions.names_in(node.value)):
+    if not isinstance(node, ast.Assign) or not _builds_on(outline, node, node.value, name):
         return ()
-    return node.targets if buildup is Buildup.OF_NUMBER or {*JOINS, "append"}.intersection(names) else ()
+    is_joined = not {*JOINS, "append"}.isdisjoint(expressions.names_in(node.value))
+    return node.targets if buildup is Buildup.OF_NUMBER or is_joined else ()
 
 
-def _changed_by(node: ast.AST, name: str, scopes: Scopes) -> list[ast.expr]:
+def _changed_by(outline: SourceOutline, node: ast.AST, name: str) -> list[ast.expr]:
     """Those whose contents it builds on. To write fresh data over them, as a replay buffer does, builds nothing up."""
     if isinstance(node, ast.AugAssign):
         return [node.target]
@@ -118,9 +132,11 @@ def _changed_by(node: ast.AST, name: str, scopes: Scopes) -> list[ast.expr]:
         return [target for target in node.targets if isinstance(target, ast.Subscript)]
     parts = ast.walk(node.value)
     sums = (
-        each for each in parts if isinstance(each, ast.BinOp) or (isinstance(each, ast.Call) and scopes.callees(each))
+        each
+        for each in parts
+        if isinstance(each, ast.BinOp) or (isinstance(each, ast.Call) and outline.scopes.callees(each))
     )
-    is_own = any(name in expressions.names_in(each) for each in sums)
+    is_own = any(_builds_on(outline, node, each, name) for each in sums)
     return [each for target in node.targets for each in getattr(target, "elts", [target])] * is_own
 
 
@@ -134,7 +150,7 @@ def _is_afresh(outline: SourceOutline, node: ast.AST, target: ast.expr) -> bool:
         if (
             isinstance(each, ast.Assign)
             and outline.blocks[each] is block
-            and name not in expressions.names_in(each.value)
+            and not _builds_on(outline, each, each.value, name)
         ):
             makers += each.targets
     bound = (each for maker in makers for each in getattr(maker, "elts", [maker]))
