@@ -277,26 +277,39 @@ def test_a_counter_is_followed_through_arithmetic_in_c(tmp_path):
 
 
 @pytest.mark.parametrize(("test", "verdict"), [("i % 2 == 0", "fail"), ("len(kept) < 100_000", "inconclusive")])
-def test_a_leak_too_slow_to_be_seen_to_its_end_is_projected_unless_it_may_stop(tmp_path, test, verdict):
+@pytest.mark.parametrize(("helper", "keep"), [("", "kept.append"), ("def keep(x): kept.append(x)", "keep")])
+def test_a_leak_too_slow_to_be_seen_to_its_end_is_projected_unless_it_may_stop(tmp_path, helper, keep, test, verdict):
     source = f"""
         kept = []
+        {helper}
         for i in range(10**7):
             step()
             if {test}:
-                kept.append(torch.empty(16_384, device="cuda"))
+                {keep}(torch.empty(16_384, device="cuda"))
     """
     report = in_a_hurry(tmp_path, source, seconds=10).report
     assert (report["verdict"], report["findings"][0]["cause"]) == (verdict, "memory-growth")
 
 
-def test_a_bug_in_watching_a_loop_is_not_the_jobs_failure(tmp_path):
-    source = """
+@pytest.mark.parametrize("bug", ["weakref.finalize, 1", "lambda *_: torch.ones(2).view(3)"])
+def test_a_bug_in_watching_a_loop_is_not_the_jobs_failure(tmp_path, bug):
+    source = f"""
         import functools, sys, weakref
-        sys.modules["_cudamedic._job.fast_forward.jump.variables"].take = functools.partial(weakref.finalize, 1)
+        sys.modules["_cudamedic._job.fast_forward.jump.variables"].take = functools.partial({bug})
         for i in range(10**6):
             step()
     """
     long_job(tmp_path, source, "--time-limit", 60).inconclusive("cudamedic itself failed")
+
+
+def test_a_dict_that_changes_under_cudamedics_own_loop_is_not_the_jobs_failure(tmp_path):
+    source = """
+        import sys
+        ours = sys.modules["_cudamedic._job.probe.frames"]
+        step()
+        exec(compile("for key in seen: seen[key + 1] = 0", ours.__file__, "exec"), {"seen": {0: 0}})
+    """
+    long_job(tmp_path, source).inconclusive("cudamedic itself failed")
 
 
 @pytest.mark.parametrize(("loop", "total"), [("while True", None), ("for _ in range(50)", 50)])

@@ -14,6 +14,8 @@ from ..shared.shortfall import Shortfall, needed_bytes
 from . import CAUSE
 
 _MARGIN = 1.25  # by which the job must outlast the projection
+_MAX_CALLERS = 3  # between a loop and the line that keeps a tensor
+_EXITS = ast.Break, ast.Continue, ast.Return
 _RECURS = re.compile(r"[^%<>]+ % [\w.]+ == [\w. -]+|__name__ == '__main__'")
 
 
@@ -41,28 +43,43 @@ def _projected(run: Run, process: Process, use: GpuUse, room_bytes: int) -> Find
         return _finding(growth, outcome, ["that fits here, since the variable lets go of them in time"], is_error=False)
     if not referrer.holds_graph and not run.ending.was_stopped:
         return None
-    last_step = growth.rounds + max(room_bytes - needed_bytes(use), 0) // growth.bytes_per_round
+    steps = max(growth.rounds, process.progress.steps)  # the growth may have been traced long before the last reading
+    last_step = steps + max(room_bytes - needed_bytes(use), 0) // growth.bytes_per_round
     outcome = f"so GPU {use.gpu} would be full at about step {wording.round_count(last_step)}"
     seen = f"{format_size(growth.held_bytes)} had piled up after {wording.counted(growth.rounds, 'step')}"
     total = process.progress.steps + (process.progress.steps_left or 0)
-    if run.ending.timed_out and total > _MARGIN * last_step and _cannot_stop(referrer):
-        found = _finding(growth, f"{outcome} of {total:,}", [f"{seen}, when the time limit came"], is_error=True)
+    if run.ending.timed_out and total > _MARGIN * last_step and _cannot_stop(growth, referrer):
+        found = _finding(growth, f"{outcome} of {total:,}", [f"{seen}, and the time limit came first"], is_error=True)
         return replace(found, confidence="likely")
     return _finding(growth, outcome, [f"{seen}; a run that ends sooner fits"], is_error=False)
 
 
-def _cannot_stop(referrer: Referrer) -> bool:
+def _cannot_stop(growth: Growth, referrer: Referrer) -> bool:
     """Whether it is appended to in each step, or in every so many. A dict's keys may come round again."""
     place = referrer.place
-    blocks = syntax.enclosing(place.file, place.line) if place else []
-    tests = [block.test for block in blocks if isinstance(block, ast.If)]
-    if place is None or not all(_RECURS.fullmatch(ast.unparse(test)) for test in tests):
+    if place is None or (referrer.form == "container" and ".append(" not in place.source):
         return False
-    loops = variables.loops_around(place)
-    is_never_left = not any(
-        isinstance(node, (ast.Break, ast.Continue, ast.Return)) for each in loops for node in ast.walk(each)
-    )
-    return bool(loops) and is_never_left and (referrer.form != "container" or ".append(" in place.source)
+    return _recurs(place.file, place.line, {each.file for each in (place, growth.made_at) if each})
+
+
+def _recurs(file: str, line: int, files: set[str], depth: int = 0) -> bool:
+    """Whether nothing ends it but the end of its loop. That may lie in its function's callers, in those files."""
+    blocks = syntax.enclosing(file, line)
+    if not all(_RECURS.fullmatch(ast.unparse(block.test)) for block in blocks if isinstance(block, ast.If)):
+        return False
+    loops = variables.loops_around(syntax.place(file, line))
+    functions = [block for block in blocks if isinstance(block, syntax.FUNCTIONS)][-1:]
+    if any(isinstance(node, _EXITS) for each in loops or functions for node in ast.walk(each)):
+        return False
+    if loops or not functions or depth == _MAX_CALLERS:
+        return bool(loops)
+    callers = [
+        (each, node.lineno)
+        for each in files
+        for node in ast.walk(syntax.parse(each) or ast.Pass())
+        if isinstance(node, ast.Call) and variables.name_of(node.func) == functions[0].name
+    ]
+    return bool(callers) and all(_recurs(*caller, files, depth + 1) for caller in callers)
 
 
 def _finding(growth: Growth, outcome: str, evidence: list[str], *, is_error: bool) -> Finding:
