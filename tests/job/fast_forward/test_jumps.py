@@ -361,3 +361,39 @@ def test_a_library_that_refuses_a_tracked_counter_fails_no_job(tmp_path):
     write(library / "strict.py", check, "")
     source = f"import sys; sys.path[0] = {str(library)!r}; import strict\nfor i in range(10**7): step(); strict.log(i)"
     in_a_hurry(tmp_path, source).inconclusive("may be the rehearsal's doing")
+
+
+@pytest.mark.parametrize("every", [4, 10])
+def test_a_loop_that_seldom_uses_the_gpu_jumps_with_its_ring_buffer(tmp_path, every):
+    source = f"""
+        import numpy as np
+        ring, position, synced = np.zeros(2000), 0, 0
+        for i in range(10**7):
+            ring[position] = i
+            position += 1
+            if position == len(ring):
+                position = 0
+            if i % {every} == 0:
+                step()
+                if i % 100 == 0:
+                    synced += 1
+            if i == 7_654_321:
+                print(position)
+    """
+    done = in_a_hurry(tmp_path, source).passed()
+    assert done.printed == [str(7_654_322 % 2000)]
+    assert steps_of(done)["total"] == pytest.approx(10**7 / every, rel=0.01)
+
+
+def test_a_count_that_starts_again_at_a_milestone_is_moved_by_the_next_jump(tmp_path):
+    source = """
+        since_restart = 0
+        for epoch in range(20_000):
+            for _ in range(20):
+                step()
+            since_restart += 1
+            if epoch == 5000:
+                since_restart = 0
+        print(since_restart)
+    """
+    assert in_a_hurry(tmp_path, source).passed().printed == ["14999"]

@@ -20,6 +20,7 @@ class _History:
     has_turned: bool = False
     period: int = 0  # if it is kept as a remainder, as a ring buffer's position is
     lowest: int = 0  # of such a remainder
+    is_period_guessed: bool = False  # from its resets, since no `%` gives it
     reset: tuple[int, int] | None = None  # from what to what it last fell back
     given: Any = None  # the tracked number that was last put in its place
     is_handle: bool = False  # a key that something else hands out, such as a task's id, which stays valid as it is
@@ -40,10 +41,11 @@ class _History:
     def _note_reset(self, value: int) -> None:
         """A count that starts again at the same point twice, as an episode's steps do, is a remainder too."""
         earlier, self.reset = self.reset, (self.value, value)
-        if self.reset == earlier and self.change == 1 and value in (0, 1):
-            self.period, self.lowest = self.value + 1 - value, value
-        elif earlier and self.change == 1:
-            self.period = self.lowest = 0
+        step = self.change if type(self.change) is int else 0  # over 1 if the loop is watched in strides
+        if self.reset == earlier and step > 0 and 0 <= value <= step and (self.value - value) % step == 0:
+            self.period, self.lowest, self.is_period_guessed = self.value + step - value, value, True
+        elif self.is_period_guessed:
+            self.period, self.lowest, self.is_period_guessed = 0, 0, False
 
     def move(self, distance: float) -> None:
         self.value += distance
@@ -69,10 +71,12 @@ class Histories:
         self.growing: set[int] = set()  # the ids of containers
         self.unmovable = ""  # the name of something that has just moved on, and that a jump cannot move
         self.has_uneven_counters = False
+        self._heads_to_settle = 0  # until a counter that a milestone has set back is known for one again
 
     def note(self, snapshot: Variables, *, is_milestone: bool) -> bool:
         """Whether the integers move as they did. A constant that a milestone has changed is a constant still."""
         histories, earlier = {}, self._motions
+        self._heads_to_settle = max(self._heads_to_settle - 1, 0)
         for path, number in snapshot.numbers.items():
             if number.holder is None:  # it cannot be moved, and is as a rule data, such as a transition's action
                 continue
@@ -83,6 +87,8 @@ class Histories:
                 if is_milestone and history.change == 0 and not history.direction:
                     history.value = plain(number.value)
                 history.note(plain(number.value))
+                if is_milestone and path in earlier and earlier[path].is_even and history.streak == 1:
+                    self._heads_to_settle = _STREAK_AFTER_A_RESET
             histories[path] = history or _History(plain(number.value))
         self._histories = histories
         self._motions = {path: motion for path, history in histories.items() if (motion := history.motion())}
@@ -94,7 +100,8 @@ class Histories:
         moved = [now[1] for path, now in snapshot.positions.items() if now != self._positions.get(path, now)]
         self.unmovable = next(iter(moved), "")
         self._lengths, self._positions = snapshot.lengths, snapshot.positions
-        return all(earlier.get(path) == motion for path, motion in counters.items() if motion.is_even)
+        is_as_before = all(earlier.get(path) == motion for path, motion in counters.items() if motion.is_even)
+        return is_as_before and not self._heads_to_settle
 
     @property
     def even(self) -> set[int]:

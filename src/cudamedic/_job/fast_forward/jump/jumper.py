@@ -86,6 +86,10 @@ class Jumper:
         self._has_proposed = False
         self._novelties = jumps.job.novelties()
 
+    @property
+    def is_tracking(self) -> bool:
+        return self._tracker is not None
+
     def counter(self, value: int, step: int) -> int:
         tracker = self._tracker
         return track(value, Motion(step * tracker.stride), tracker.milestones.iteration) if tracker else value

@@ -34,6 +34,8 @@ class LibraryLoop(NamedTuple):
 class JumpFollower(Protocol):
     """Whoever may make a loop jump."""
 
+    @property
+    def is_tracking(self) -> bool: ...
     def begin_iteration(self, frame: FrameType) -> None: ...
     def counter(self, value: int, step: int) -> int: ...
     def close(self, frame: FrameType | None) -> None: ...
@@ -193,6 +195,8 @@ class _Items:
         loop = self.loop
         if self._meter.operators != self._operators_seen and loop.position:
             self._loops.begin_iteration(loop, sys._getframe(1))
+        elif loop.follower and loop.follower.is_tracking:  # it counts iterations, with a GPU or without
+            loop.follower.begin_iteration(sys._getframe(1))
         self._operators_seen = self._meter.operators
         item = next(self._iterator)
         loop.position += 1
