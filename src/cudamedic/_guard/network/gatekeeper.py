@@ -104,8 +104,7 @@ class Gatekeeper:
     def _admits(self, asker: int, kind: str, host: str, port: int, name: str = "") -> bool:
         if port in _DNS_PORTS or (kind == "unix" and _HARMLESS_SOCKETS.search(host)) or self._allows(host, port, name):
             return True
-        if self._listeners.is_jobs_own(asker, "tcp" if kind == "http" else kind, host, port):
-            self._note(journal.REACHED, str(port))
+        if self._reaches_job(asker, "tcp" if kind == "http" else kind, host, port):
             return True
         if kind == "http":
             return False
@@ -114,9 +113,18 @@ class Gatekeeper:
         target = host if kind == "unix" else authority(name or host, port)
         if kind == "udp":
             self._note(journal.DATAGRAM, target)
+        elif kind == "tcp" and is_vacant(host, port):
+            self._note(journal.VACANT, target)
+        elif self._reaches_job(asker, kind, host, port):  # a rank has begun to listen since the first look
+            return True
         else:
-            self._note(journal.VACANT if kind == "tcp" and is_vacant(host, port) else journal.CONNECTION, target)
+            self._note(journal.CONNECTION, target)
         return False
+
+    def _reaches_job(self, asker: int, kind: str, host: str, port: int) -> bool:
+        if is_own := self._listeners.is_jobs_own(asker, kind, host, port):
+            self._note(journal.REACHED, str(port))
+        return is_own
 
     def _allows(self, host: str, port: int, name: str = "") -> bool:
         return any(each.covers(host, port, name) for each in self._allowed)
