@@ -118,7 +118,7 @@ def enclosing(file: str, line: int) -> list[ast.AST]:
     return chain
 
 
-def _function_at(file: str, line: int) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+def function_at(file: str, line: int) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
     """The innermost function around a line, or nothing at the top level."""
     return [node for node in enclosing(file, line) if isinstance(node, FUNCTIONS)][-1:]
 
@@ -159,7 +159,7 @@ def assignment_before(file: str, line: int, name: str) -> Place | None:
     tree = parse(file)
     if tree is None:
         return None
-    functions = _function_at(file, line)
+    functions = function_at(file, line)
     if functions:
         if name in _parameters(functions[-1]):
             return None
@@ -175,13 +175,13 @@ def _parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
 
 
 def share_function(one: Place, other: Place) -> bool:
-    functions = _function_at(one.file, one.line)
+    functions = function_at(one.file, one.line)
     return one.file == other.file and any(spans(function, other.line) for function in functions)
 
 
 def is_local_elsewhere(file: str, line: int, name: str, running: Sequence[Place]) -> bool:
     """Whether `name` at this line is a variable of a function's own, and that function is not running."""
-    for function in _function_at(file, line):
+    for function in function_at(file, line):
         declared = (node.names for node in ast.walk(function) if isinstance(node, (ast.Global, ast.Nonlocal)))
         is_own = bool(_assignments(function, name)) and not any(name in names for names in declared)
         return is_own and not any(at.file == file and spans(function, at.line) for at in running)
@@ -190,7 +190,7 @@ def is_local_elsewhere(file: str, line: int, name: str, running: Sequence[Place]
 
 def is_bound_at(where: Place, name: str) -> bool:
     """Whether code at `where` could use the variable `name`."""
-    functions = _function_at(where.file, where.line)
+    functions = function_at(where.file, where.line)
     if functions and name in _parameters(functions[-1]):
         return True
     assigned = assignment_before(where.file, where.line - 1, name)
@@ -215,10 +215,10 @@ def first_line_with(file: str, pattern: str) -> Place | None:
 def is_reassigned(assigned: Place, attribute: str) -> bool:
     """Whether the file also assigns an attribute of this name outside the function that first does."""
     tree = parse(assigned.file)
-    first = _function_at(assigned.file, assigned.line)
+    first = function_at(assigned.file, assigned.line)
     stores = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)] if tree else []
     numbers = [node.lineno for node in stores if node.attr == attribute and isinstance(node.ctx, ast.Store)]
-    functions = (_function_at(assigned.file, line) for line in numbers)
+    functions = (function_at(assigned.file, line) for line in numbers)
     return any(found != first and [node.name for node in found] != ["__init__"] for found in functions)
 
 

@@ -68,7 +68,7 @@ def _recurs(file: str, line: int, files: set[str], depth: int = 0) -> bool:
     if not all(_RECURS.fullmatch(ast.unparse(block.test)) for block in blocks if isinstance(block, ast.If)):
         return False
     loops = variables.loops_around(syntax.place(file, line))
-    functions = [block for block in blocks if isinstance(block, syntax.FUNCTIONS)][-1:]
+    functions = syntax.function_at(file, line)
     if any(isinstance(node, _EXITS) for each in loops or functions for node in ast.walk(each)):
         return False
     if loops or not functions or depth == _MAX_CALLERS:

@@ -211,12 +211,12 @@ class Drifts:
         if course.holds_memory:
             return f"its GPU memory was still growing, with `{level.name}`"
         found = self._uses(level.name, level.buildup)
-        keyed = {
+        harmless = self._growing | {
             use.container
             for use in found
             if use.container in self._dicts and (use.is_store or self._dicts[use.container])
         }
-        uses = [use for use in found if use.container not in self._growing | keyed]
+        uses = [use for use in found if use.container not in harmless]
         if course.decay.log_each and not course.decay.vanishes(level.value, self._left):
             uses = [use for use in uses if use.is_rounded]  # otherwise it keeps its sign, and any size will do
         line = min((use.line for use in uses), default=None)
