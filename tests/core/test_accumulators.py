@@ -30,6 +30,15 @@ CASES = [
         set(),
     ),
     (NUMBER, "n += k\nmodel(x, n > 100)", set()),
+    (NUMBER, "from torchvision.transforms.functional import crop\nn += k\ncrop(image, 0, 0, n, n)", {3}),
+    (NUMBER, "import cv2\nn -= k\ncv2.GaussianBlur(image, (n, n), 0)", {3}),
+    (NUMBER, "n += k\nenv.set_difficulty(level=n)", {2}),
+    (NUMBER, "n += k\ncrop.size = (n, n)\nstate.seen = n\npbar.n = n\nprint(state.seen)", {2}),
+    (NUMBER, "import json, wandb, matplotlib.pyplot as p\nn += k\njson.dumps(n), wandb.Table(n), p.hist(n)", set()),
+    (NUMBER, "class Row(NamedTuple):\n    n: int\nn += k\nrows.Row(n), text.ljust(n), average.mul_(n)", set()),
+    (NUMBER, "more = n + k\nn = more\nmodel(torch.arange(n))", {3}),
+    (CONTAINER, "n.append(reply)\nmodel(**tokenizer.pad(n))", {2}),
+    (CONTENTS, "while True:\n    x = n[ids]\n    model(x)\n    x = x + noise\n    n[ids] = x", {3}),
     (NUMBER, "n = n" + " - 1" * 2000, set()),
     (CONTAINER, "n[word] = len(n)\nmodel(torch.tensor([n[word] for word in words]))", {2}),
     (CONTAINER, "n.append(x)\nmodel(torch.stack(n))", {2}),
@@ -81,3 +90,46 @@ def test_a_use_may_be_rounded(tmp_path, use, is_rounded):
     write(tmp_path / "train.py", f"n *= 0.99\n{use}", "")
     uses = accumulators.uses(frozenset([str(tmp_path / "train.py")]), "n", NUMBER)
     assert {each.is_rounded for each in uses} == {is_rounded}
+
+
+LOOP = "for step in range(9):\n    "
+
+
+@pytest.mark.parametrize(
+    ("source", "is_moved"),
+    [
+        (LOOP + "n += int(x.max() > 5)", True),
+        (LOOP + "x = read()\n    if x > 5: n += 1", True),
+        ("def grow():\n    state.n = state.n + 1\n" + LOOP + "if env.is_new(): grow()", True),
+        ("class Task:\n    def training_step(self, x):\n        if x[0]: self.n.append(1)", True),
+        (LOOP + "n += 1", False),
+        (LOOP + "if args.grows: n += 1", False),
+        (LOOP + "is_due = step % 500 == 0\n    if is_due: n += draw()", False),
+        (LOOP + "if draw(): n = min(n + 1, 9)", False),
+        (LOOP + "if n < 9: n += draw()", False),
+        (LOOP + "n = 0\n    for each in batch: n += size(each)", False),
+        (LOOP + "if draw(): n.append(1); n.pop(0)", False),
+        ("for each in rows: n += size(each)\n" + LOOP + "pass", False),
+    ],
+)
+def test_what_data_may_move_at_any_time(tmp_path, source, is_moved):
+    write(file := tmp_path / "train.py", source, "")
+    site = str(file), source.partition(LOOP)[0].count("\n") + 1
+    assert ("n" in accumulators.moved_by_data(frozenset(site[:1]), site, frozenset())) == is_moved
+
+
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [
+        (LOOP + "x, *_ = n.step()\n    model(x)", 3),
+        (LOOP + "model(**n(texts))", 2),
+        (LOOP + "torch.zeros(len(n))", 2),
+        (LOOP + "rows[n.size_now]", 2),
+        (LOOP + "print(n.compute())\n    model(x.to(n.device))", None),
+        ("x = n.read()\n" + LOOP + "model(x)", None),
+    ],
+)
+def test_what_comes_out_of_an_object_in_a_loop(tmp_path, source, line):
+    write(file := tmp_path / "train.py", source, "")
+    site = str(file), source.partition(LOOP)[0].count("\n") + 1
+    assert accumulators.first_use_in_loop(frozenset(site[:1]), site, frozenset("n")) == line

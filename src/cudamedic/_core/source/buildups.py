@@ -29,16 +29,19 @@ class SourceOutline(NamedTuple):
     scopes: Scopes
     steps: dict[str, list[tuple[ast.AST, Function | None]]]  # the nodes that a value may pass, by the names in them
     made: set[str]  # the names that are given the result of a call, as a layer is
-    from_torch: set[str]
+    origins: dict[str, str]  # the module that each imported name is, or comes from
     blocks: dict[ast.AST, ast.AST]  # the innermost loop, function or module around each assignment and call
     stored: set[object]  # the attributes and keys that are assigned to
+    loaded: set[tuple[str, str]]  # the attributes that are read, each after its owner's name
+    loops: dict[str, list[ast.For | ast.While]]  # by file
 
 
 @functools.lru_cache(maxsize=1)
 def outline_of(files: frozenset[str]) -> SourceOutline:
-    trees = [tree for tree in map(syntax.parse, sorted(files)) if tree]
-    outline = SourceOutline(Scopes(trees), defaultdict(list), set(), set(), {}, set())
-    pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in trees]
+    parsed = {file: tree for file in sorted(files) if (tree := syntax.parse(file))}
+    loops = {file: [x for x in ast.walk(tree) if isinstance(x, (ast.For, ast.While))] for file, tree in parsed.items()}
+    outline = SourceOutline(Scopes(parsed.values()), defaultdict(list), set(), {}, {}, set(), set(), loops)
+    pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in parsed.values()]
     while pending:
         node, function, block = pending.pop()
         if isinstance(node, (ast.Assign, ast.AugAssign, ast.Return, ast.Yield, ast.Call, ast.Subscript)) or is_root(
@@ -51,16 +54,25 @@ def outline_of(files: frozenset[str]) -> SourceOutline:
                 outline.steps[name].append((node, function))
         if isinstance(node, ast.Assign):
             outline.made.update(map(name_of, node.targets if isinstance(node.value, ast.Call) else ()))
-        elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith(("torch.distributions", "torch.nn")):
-            outline.from_torch.update(alias.asname or alias.name for alias in node.names)
+        elif isinstance(node, (ast.Import, ast.ImportFrom)):
+            outline.origins.update(_imported_by(node))
         elif isinstance(node, (ast.Attribute, ast.Subscript)) and syntax.is_store(node):
             outline.stored.add(node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None))
+        elif isinstance(node, ast.Attribute):
+            outline.loaded.add((name_of(node.value), node.attr))
         if isinstance(node, (ast.Assign, ast.AugAssign, ast.Call)):
             outline.blocks[node] = block
         inner = node if isinstance(node, syntax.FUNCTIONS) else function
         block = node if isinstance(node, (ast.For, ast.While, *syntax.FUNCTIONS)) else block
         pending += [(child, inner, block) for child in ast.iter_child_nodes(node)]
     return outline
+
+
+def _imported_by(node: ast.Import | ast.ImportFrom) -> dict[str, str]:
+    if isinstance(node, ast.ImportFrom):
+        return {each.asname or each.name: f"{node.module}.{each.name}" for each in node.names}
+    modules = ((each.asname, each.name if each.asname else each.name.partition(".")[0]) for each in node.names)
+    return {alias or module: module for alias, module in modules}
 
 
 def wrappings(outline: SourceOutline, name: str) -> list[int]:
@@ -92,10 +104,10 @@ def built_up(outline: SourceOutline, name: str, buildup: Buildup) -> list[ast.AS
     if buildup is not Buildup.OF_CONTENTS:
         return [each for node in nodes for each in _grown_by(outline, node, name, buildup) if name_of(each) == name]
     changed = ((node, each) for node in nodes for each in _changed_by(outline, node, name))
-    return [each for node, each in changed if name_of(each) == name and not _is_afresh(outline, node, each)]
+    return [each for node, each in changed if name_of(each) == name and not is_afresh(outline, node, each)]
 
 
-def _builds_on(outline: SourceOutline, assignment: ast.Assign, part: ast.AST, name: str) -> bool:
+def builds_on(outline: SourceOutline, assignment: ast.Assign, part: ast.AST, name: str) -> bool:
     """`batch = load(args.batch)` does not make `batch` from itself, unless something assigns to `args.batch`."""
     is_variable = not any(
         getattr(each, "attr", "") == name for target in assignment.targets for each in ast.walk(target)
@@ -110,7 +122,7 @@ def _grown_by(outline: SourceOutline, node: ast.AST, name: str, buildup: Buildup
         return ast.walk(node)
     if isinstance(node, ast.AugAssign) and buildup is Buildup.OF_NUMBER:
         return [node.target]
-    if not isinstance(node, ast.Assign) or not _builds_on(outline, node, node.value, name):
+    if not isinstance(node, ast.Assign) or not builds_on(outline, node, node.value, name):
         return ()
     is_joined = not {*JOINS, "append"}.isdisjoint(expressions.names_in(node.value))
     return node.targets if buildup is Buildup.OF_NUMBER or is_joined else ()
@@ -136,11 +148,11 @@ def _changed_by(outline: SourceOutline, node: ast.AST, name: str) -> list[ast.ex
         for each in parts
         if isinstance(each, ast.BinOp) or (isinstance(each, ast.Call) and outline.scopes.callees(each))
     )
-    is_own = any(_builds_on(outline, node, each, name) for each in sums)
+    is_own = any(builds_on(outline, node, each, name) for each in sums)
     return [each for target in node.targets for each in getattr(target, "elts", [target])] * is_own
 
 
-def _is_afresh(outline: SourceOutline, node: ast.AST, target: ast.expr) -> bool:
+def is_afresh(outline: SourceOutline, node: ast.AST, target: ast.expr) -> bool:
     """Whether the loop or function that changes it has just made it, or been given it, as a batch is."""
     name, block = name_of(target), outline.blocks[node]
     if isinstance(block, syntax.FUNCTIONS) and isinstance(target, ast.Name) and not isinstance(node, ast.Call):
@@ -150,7 +162,7 @@ def _is_afresh(outline: SourceOutline, node: ast.AST, target: ast.expr) -> bool:
         if (
             isinstance(each, ast.Assign)
             and outline.blocks[each] is block
-            and not _builds_on(outline, each, each.value, name)
+            and not builds_on(outline, each, each.value, name)
         ):
             makers += each.targets
     bound = (each for maker in makers for each in getattr(maker, "elts", [maker]))

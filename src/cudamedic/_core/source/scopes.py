@@ -15,6 +15,8 @@ class Scopes:
 
     def __init__(self, trees: Iterable[ast.Module]) -> None:
         self.imported: set[str] = set()
+        self.classes: set[str] = set()
+        self.methods: list[Function] = []
         self._owners: dict[ast.AST, ast.AST | None] = {}  # the function that each name is local to
         self._functions: dict[str, list[Function]] = defaultdict(list)
         for tree in trees:
@@ -26,7 +28,9 @@ class Scopes:
         elif isinstance(node, (ast.Import, ast.ImportFrom)):
             self.imported.update((alias.asname or alias.name).partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ClassDef):
-            methods = (each for each in node.body if isinstance(each, syntax.FUNCTIONS))
+            methods = [each for each in node.body if isinstance(each, syntax.FUNCTIONS)]
+            self.classes.add(node.name)
+            self.methods += methods
             self._functions[node.name] += [method for method in methods if method.name == "__init__"]
         elif isinstance(node, syntax.FUNCTIONS):
             self._functions[node.name].append(node)

@@ -11,7 +11,7 @@ from ..facts import Place
 from . import syntax
 
 ADDERS = {"append", "appendleft", "extend", "add", "insert", "update", "setdefault", "push"}
-_REMOVES = {"pop", "popleft", "popitem", "clear", "remove"}
+REMOVES = {"pop", "popleft", "popitem", "clear", "remove"}
 _LOOPS = (ast.For, ast.While)
 
 
@@ -84,7 +84,7 @@ def trimming(files: Iterable[str], variable: str, running: Sequence[Place] = ())
         is_afresh = stores and not isinstance(statement, ast.AugAssign) and not _with_context(nodes, name, ast.Load)
         overwrites = is_appended_to and any(isinstance(store, ast.Subscript) for store in stores)
         if (
-            _calls_method(nodes, name, _REMOVES)
+            _calls_method(nodes, name, REMOVES)
             or (_with_context(nodes, name, ast.Del) and _repeats(file, statement.lineno))
             or (stores and _shortens(statement, name))
             or ((is_afresh or overwrites) and _repeats(file, statement.lineno))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ...._core.source import accumulators
 from ...._core.source.buildups import Buildup
+from ...._core.source.number_flows import Use
 from ...probe import frames
 from ...probe.loops.iterators import Loop
 from .levels import ContentsReader, Level
@@ -230,5 +231,5 @@ class Drifts:
                 levels = self._contents.levels_of(value, name)
                 yield from ((hash((path, "contents", place)), level) for place, level in enumerate(levels))
 
-    def _uses(self, name: str, buildup: Buildup) -> frozenset[accumulators.Use]:
+    def _uses(self, name: str, buildup: Buildup) -> frozenset[Use]:
         return accumulators.uses(self._files, name, buildup)

@@ -1,0 +1,74 @@
+"""Tells from its spelling what a call in the user's source does with the numbers that it is given.
+
+One that is not known to work them out, or only to record them, may refuse them.
+"""
+
+import ast
+import builtins
+import re
+import sys
+
+from . import syntax
+from .buildups import JOINS, SourceOutline
+from .variables import name_of
+
+RECORDER = re.compile(
+    r"(?i)(^|[._])(log(ger|ging)?|print|write(r|rows?)?|dump|save|format|report|record|summary|track(er)?|metrics?|meter"
+    r"|scalars?|histogram|plot|ax(es)?|\w*bar|progress|postfix|description|(all_)?reduce|broadcast|sched(uler)?|plateau"
+    r"|wandb|mlflow|neptune|comet_ml|tensorboardX?|matplotlib|seaborn|pandas|tqdm|rich|loguru|torchmetrics|yaml)($|[._])"
+)
+_PACKAGES = {"torch", "np", "numpy", "math", "random"}
+_KEEPS_NUMBERS = re.compile(
+    r"int|float|round|abs|min|max|ceil|floor|sqrt|exp|range|list|tuple|sorted|enumerate|zip|get|setdefault|pop|values"
+    r"|rand(int|range)|integers|uniform|choices?|sample|permutation|to|cuda|long|astype|view|reshape|flatten|unsqueeze"
+    r"|contiguous|clone|clip|tolist|(clamp|add|sub|mul|div|pow|lerp|copy|(masked_)?fill)_?"
+)
+_TAKES_ALL = {*JOINS, "tensor", "as_tensor", "array", "asarray", "from_numpy", "LongTensor"}
+_TAKES_SIZES = re.compile(r"(new_)?(zeros|ones|empty|full)|randn|randperm|eye|repeat|expand|topk")
+_NEEDS_POSITIVE = re.compile(r"(math\.)?(sqrt|log(2|10|1p)?)")
+_CHECKS_ARGUMENTS = re.compile(r"(torch\.)?(F|nn|distributions)\..*|.*\b(index_\w+|gather|scatter\w*|bernoulli_?)")
+_OF_BUILTINS = {name for kind in (*vars(builtins).values(),) if isinstance(kind, type) for name in vars(kind)}
+
+
+def may_refuse(outline: SourceOutline, call: ast.Call) -> bool:
+    return _is_models(outline, call) or bool(_TAKES_SIZES.fullmatch(name_of(call.func))) or _is_librarys(outline, call)
+
+
+def needs_positive(call: ast.Call) -> bool:
+    return bool(_NEEDS_POSITIVE.fullmatch(syntax.dotted_name(call.func) or ""))
+
+
+def takes_all(outline: SourceOutline, call: ast.Call) -> bool:
+    """Whether its result may be as large as a container that it is given."""
+    return name_of(call.func) in _TAKES_ALL or _is_librarys(outline, call)
+
+
+def keeps_numbers(call: ast.Call) -> bool:
+    """Whether they come out in its result."""
+    name, root = name_of(call.func), (syntax.dotted_name(call.func) or "").partition(".")[0]
+    return name in _TAKES_ALL or root in _PACKAGES or bool(_KEEPS_NUMBERS.fullmatch(name))
+
+
+def _in_full(outline: SourceOutline, call: ast.Call) -> str:
+    """`matplotlib.pyplot.plot` for `plt.plot`."""
+    root, dot, rest = (syntax.dotted_name(call.func) or name_of(call.func)).partition(".")
+    return outline.origins.get(root, root) + dot + rest
+
+
+def _is_models(outline: SourceOutline, call: ast.Call) -> bool:
+    """What is called, and is no function, is a layer."""
+    name, scopes = name_of(call.func), outline.scopes
+    if any(map(_CHECKS_ARGUMENTS.fullmatch, (syntax.dotted_name(call.func) or "", _in_full(outline, call)))):
+        return True
+    is_known = scopes.callees(call) or name in scopes.imported or name in vars(builtins)
+    return not is_known and (isinstance(call.func, ast.Name) or name in outline.made)
+
+
+def _is_librarys(outline: SourceOutline, call: ast.Call) -> bool:
+    """Of one that does more than record what it is given."""
+    name, in_full = name_of(call.func), _in_full(outline, call)
+    if outline.scopes.named(name) or name in outline.scopes.classes or keeps_numbers(call) or RECORDER.search(in_full):
+        return False
+    if (syntax.dotted_name(call.func) or "").partition(".")[0] in outline.origins:
+        return in_full.partition(".")[0] not in sys.stdlib_module_names
+    return isinstance(call.func, ast.Attribute) and name not in _OF_BUILTINS

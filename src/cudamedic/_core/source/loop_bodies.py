@@ -1,0 +1,75 @@
+"""Finds all of the user's source that a loop may run, and on what each part of it waits."""
+
+import ast
+import functools
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from . import expressions, flow, syntax
+from .buildups import outline_of
+from .scopes import parameters
+from .variables import name_of
+
+_PURE = re.compile(r"len|int|float|bool|min|max|abs|round|range|isinstance|(has|get)attr|math\.\w+")
+
+
+class LoopBody(NamedTuple):
+    nodes: dict[ast.AST, tuple[ast.expr, ...]]  # each with the tests of the branches that lead to it
+    targets: set[str]  # of the loop itself
+    flows: list[flow.Flow]  # from name to name
+    data: set[str]  # the names that follow from a call, and so from data or chance
+
+    def is_data(self, node: ast.AST) -> bool:
+        return _has_call(node) or not self.data.isdisjoint(expressions.names_in(node))
+
+    def counted(self, counters: Collection[str]) -> set[str]:
+        """These names, and those that follow from them and from no data."""
+        return {*counters} | (flow.spread({*counters, *self.targets}, self.flows) - self.data)
+
+
+@functools.lru_cache(maxsize=8)
+def body_of(files: frozenset[str], file: str, line: int) -> LoopBody:
+    """A library's loop may run any method that the user's source does not call itself."""
+    outline = outline_of(files)
+    loops = [each for each in outline.loops.get(file, ()) if each.lineno == line]
+    called = {name_of(node.func) for node in outline.blocks if isinstance(node, ast.Call)}
+    methods = [each for each in outline.scopes.methods if each.name not in {*called, "__init__"}]
+    pending: list[tuple[ast.AST, tuple[ast.expr, ...]]] = [(root, ()) for root in loops or methods]
+    nodes: dict[ast.AST, tuple[ast.expr, ...]] = {}
+    while pending:
+        node, tests = pending.pop()
+        if node in nodes and len(nodes[node]) <= len(tests):
+            continue
+        nodes[node] = tests
+        inner = (*tests, node.test) if isinstance(node, (ast.If, ast.IfExp)) else tests
+        pending += [(each, tests if each in inner else inner) for each in ast.iter_child_nodes(node)]
+        pending += [(each, tests) for each in (outline.scopes.callees(node) if isinstance(node, ast.Call) else ())]
+    given = [pair for node in nodes for pair in _given_by(node, files)]
+    flows = [({*expressions.names_in(value)}, names) for value, names in given]
+    sources = {name for value, names in given if _has_call(value) for name in names}
+    sources.update(name for each in methods if not loops for name in parameters(each))
+    targets = {name for loop in loops if isinstance(loop, ast.For) for name in expressions.names_in(loop.target)}
+    return LoopBody(nodes, targets, flows, flow.spread(sources, flows))
+
+
+def _given_by(node: ast.AST, files: frozenset[str]) -> Iterator[tuple[ast.AST, set[str]]]:
+    """Each value, with the names that get it. The items that a loop runs over count as data."""
+    if isinstance(node, (ast.Assign, ast.AugAssign)):
+        yield node.value, _bound_by(node.targets if isinstance(node, ast.Assign) else [node.target])
+    elif isinstance(node, (ast.For, ast.comprehension)):
+        items = node.iter if isinstance(node.iter, ast.Call) else ast.Call(node.iter, [], [])
+        yield items, _bound_by([node.target])
+    elif isinstance(node, ast.Call):
+        for callee in outline_of(files).scopes.callees(node):
+            yield from ((value, {name}) for name, value in zip(parameters(callee), node.args, strict=False))
+            yield from ((each.value, {each.arg}) for each in node.keywords if each.arg)
+
+
+def _bound_by(targets: list[ast.expr]) -> set[str]:
+    return {name_of(each) for target in targets for each in ast.walk(target) if syntax.is_store(each)} - {""}
+
+
+def _has_call(node: ast.AST) -> bool:
+    calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
+    return not all(_PURE.fullmatch(syntax.dotted_name(call.func) or "") for call in calls)

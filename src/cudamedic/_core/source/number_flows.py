@@ -1,0 +1,157 @@
+"""Follows a number or a container through the user's source, to where it could make the job fail.
+
+That is a layer, a size, an index, a root, and any library that does more than record it.
+"""
+
+import ast
+import builtins
+import enum
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from typing import NamedTuple
+
+from . import calls
+from .buildups import Buildup, SourceOutline, is_root
+from .scopes import Function, parameters
+from .variables import ADDERS, name_of
+
+_ROUNDS = {"int", "round", "floor", "ceil", "long", "astype"}
+_MEASURES = {"len", "size", "numel"}
+_DESCRIBES = {"shape", "size", "ndim", "dtype", "device"}
+
+
+class Use(NamedTuple):
+    line: int
+    container: str  # the name of the one that it indexes, if any
+    is_rounded: bool = False
+    is_store: bool = False  # it only puts something at that index
+
+
+class _Flow(enum.IntFlag):
+    NONE = 0
+    NUMBER = 1
+    LEFT = 2  # what is left when it is taken away, which may come to be negative
+    ROUNDED = 4  # which may come to be 0
+    VALUE = 7
+    CONTAINER = 8  # the growing one itself
+
+
+class Flows:
+    def __init__(self, outline: SourceOutline, buildup: Buildup, within: Collection[ast.AST] | None = None) -> None:
+        self._outline, self._scopes, self._buildup, self._within = outline, outline.scopes, buildup, within
+        self._is_in_array = buildup is Buildup.OF_CONTENTS  # so that a mask is made from it, or a method's result
+        self._held: dict[Hashable, _Flow] = defaultdict(lambda: _Flow.NONE)
+        self._pending: set[str] = set()  # the names of what has just come to hold more
+        self._uses: dict[ast.expr, _Flow] = {}
+        self._subscripts: set[ast.Subscript] = set()
+        self._targets: set[ast.expr] = set()
+        self.assignments: set[ast.Assign] = set()  # whose values it has reached
+
+    def uses_of(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
+        flow = _Flow.CONTAINER if self._buildup in (Buildup.OF_CONTAINER, Buildup.OF_ARRAY) else _Flow.NUMBER
+        self._assign(variables, flow)
+        while self._pending:
+            for node, function in self._outline.steps.get(self._pending.pop(), ()):
+                if self._within is None or node in self._within:
+                    self._follow(node, function)
+        self._uses |= {each: _Flow.ROUNDED for each in self._subscripts if not self._of(each.value) & _Flow.CONTAINER}
+        uses = self._uses.items()
+        return frozenset(
+            Use(use.lineno, name_of(use), _Flow.ROUNDED in flow, use in self._targets) for use, flow in uses
+        )
+
+    def _follow(self, node: ast.AST, function: Function | None) -> None:
+        if isinstance(node, (ast.Assign, ast.AugAssign)):
+            targets, given = node.targets if isinstance(node, ast.Assign) else [node.target], self._of(node.value)
+            self._assign(targets, given)
+            self._targets.update(getattr(node, "targets", ()))
+            if isinstance(node, ast.Assign) and given & _Flow.VALUE:
+                self.assignments.add(node)
+                self._uses |= dict.fromkeys(filter(self._is_for_library, targets), given)
+            elif isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Sub) and self._of(node.target):
+                self._assign([node.target], _Flow.LEFT)
+        elif isinstance(node, (ast.For, ast.comprehension)):
+            self._assign([node.target], self._of(node.iter) & _Flow.VALUE)
+        elif isinstance(node, (ast.Return, ast.Yield)) and node.value and function:
+            self._add(function, function.name, self._of(node.value))
+        elif isinstance(node, ast.Subscript) and self._of(node.slice) & _Flow.VALUE:
+            self._subscripts.add(node)
+        elif isinstance(node, ast.Call):
+            self._follow_call(node)
+        elif is_root(node) and self._of(node.left) & _Flow.LEFT:
+            self._uses[node] = _Flow.LEFT
+
+    def _follow_call(self, call: ast.Call) -> None:
+        name, callees = name_of(call.func), self._scopes.callees(call)
+        for callee in callees:
+            named = ((each.arg, each.value) for each in call.keywords if each.arg)
+            for parameter, argument in (*zip(parameters(callee), call.args, strict=False), *named):
+                self._add((callee, parameter), parameter, self._of(argument))
+        if not (given := self._of_all([*call.args, *call.keywords]) & _Flow.VALUE):
+            return
+        if isinstance(call.func, ast.Attribute) and name in ADDERS and not callees:
+            self._assign([call.func.value], given)
+        elif calls.may_refuse(self._outline, call) or (given & _Flow.LEFT and calls.needs_positive(call)):
+            self._uses[call] = given
+
+    def _is_for_library(self, target: ast.expr) -> bool:
+        """As `crop.size` is, if the user's source never reads it."""
+        if not isinstance(target, ast.Attribute) or (owner := name_of(target.value)) in ("self", "cls"):
+            return False
+        is_read = not self._outline.loaded.isdisjoint({(owner, target.attr), ("self", target.attr)})
+        return not is_read and not calls.RECORDER.search(owner)
+
+    def _assign(self, targets: Iterable[ast.AST], flow: _Flow) -> None:
+        for target in targets:
+            if isinstance(target, (ast.Tuple, ast.List)):
+                self._assign(target.elts, flow & _Flow.VALUE)
+            else:
+                self._add(self._scopes.variable(target), name_of(target), flow)
+
+    def _add(self, variable: Hashable, name: str, flow: _Flow) -> None:
+        if variable is not None and flow & ~self._held[variable]:
+            self._held[variable] |= flow
+            self._pending.add(name)
+
+    def _of_all(self, nodes: Iterable[ast.AST]) -> _Flow:
+        return functools.reduce(_Flow.__or__, map(self._of, nodes), _Flow.NONE)
+
+    def _of(self, node: ast.AST) -> _Flow:
+        if isinstance(node, ast.Call):
+            return self._of_call(node)
+        if (
+            isinstance(node, ast.Attribute)
+            and node.attr in ("shape", "size")
+            and self._of(node.value) & _Flow.CONTAINER
+        ):
+            return _Flow.NUMBER
+        if isinstance(node, ast.Attribute) and self._is_in_array and node.attr not in _DESCRIBES:
+            return self._held[node.attr] | self._of(node.value)
+        if isinstance(node, (ast.Name, ast.Attribute)):
+            return self._held[self._scopes.variable(node)]
+        if isinstance(node, (ast.JoinedStr, ast.Lambda)) or (isinstance(node, ast.Compare) and not self._is_in_array):
+            return _Flow.NONE
+        if isinstance(node, (ast.keyword, ast.Subscript)):
+            return self._of(node.value) & (_Flow.VALUE if isinstance(node, ast.Subscript) else ~_Flow.NONE)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Sub, ast.FloorDiv)):
+            given = self._of_all([node.left, node.right]) & _Flow.VALUE
+            return given and given | (_Flow.LEFT if isinstance(node.op, ast.Sub) else _Flow.ROUNDED)
+        if isinstance(node, (ast.ListComp, ast.GeneratorExp)) and not self._is_in_array:
+            return self._of(node.elt) & _Flow.VALUE
+        return self._of_all(ast.iter_child_nodes(node)) & _Flow.VALUE
+
+    def _of_call(self, call: ast.Call) -> _Flow:
+        name, owners = name_of(call.func), [call.func.value] if isinstance(call.func, ast.Attribute) else []
+        owners += [call.func] * self._is_in_array
+        given = self._of_all([*owners, *call.args, *call.keywords])
+        returned = functools.reduce(_Flow.__or__, (self._held[each] for each in self._scopes.callees(call)), _Flow.NONE)
+        if given & _Flow.CONTAINER and (name in _MEASURES or calls.takes_all(self._outline, call)):
+            return _Flow.NUMBER
+        is_method = self._is_in_array and (self._of_all(owners) or name in vars(builtins))
+        if not (is_method or calls.keeps_numbers(call)):
+            return returned
+        kept = given & _Flow.VALUE
+        if kept and name in ("max", "abs"):
+            kept = kept & ~_Flow.LEFT | _Flow.NUMBER
+        return returned | (kept | _Flow.ROUNDED if kept and name in _ROUNDS else kept)
