@@ -209,3 +209,28 @@ def test_only_what_does_nothing_but_draw_is_called_ahead():
     assert not any(RandomCall(function, (argument,), {}).affordable_draws for function, argument in others)
     assert not RandomCall(rng.choice, (10**6, 32), {"replace": False}).affordable_draws
     assert RandomCall(rng.choice, (10**6, 32), {}).affordable_draws
+
+
+SUMS = "[0.5, 0.50001, 1]"
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "left = random.random() * 100\n    for size, weight in [(32, 50), (1, 0.001), (16, 49.999)]:\n"
+        "        left -= weight\n        if left < 0: break",
+        pytest.param(f"size = [32, 1, 16][(rng.random() > np.array({SUMS})).sum()]", marks=EXHAUSTIVE),
+        pytest.param("size = 1 if 0.3 < random.uniform(0, 2) < 0.30002 else 32", marks=EXHAUSTIVE),
+        pytest.param("size = 1 if randrange(200_000) == 777 else 32", marks=EXHAUSTIVE),
+    ],
+)
+def test_a_rare_stretch_between_the_extremes_is_met(tmp_path, draw):
+    finding = drawing(tmp_path, draw).failed("batchnorm-single-sample")
+    assert "which a real run is sure to get" in finding["evidence"][-1]
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_rare_remainder_is_met(tmp_path):
+    done = drawing(tmp_path, "size = 32 if np.random.randint(1, 10**6) % 99_991 else 1")
+    assert [each["cause"] for each in done.report["findings"]] == ["batchnorm-single-sample"]

@@ -14,7 +14,7 @@ from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
 from cudamedic._job.probe.work_meter import Meter
 
 IMPORTS = """
-import bisect, collections, io, operator, pathlib, random, sqlite3
+import bisect, collections, functools, io, operator, pathlib, random, sqlite3
 import numpy as np, pandas as pd, torch
 rng = np.random.default_rng(seed)
 np.random.seed(seed), random.seed(seed), torch.manual_seed(seed)
@@ -96,6 +96,10 @@ PICKS = [
     "met += rows.execute(query, (str(labels), f'$[{random.randrange(300)}]')).fetchone()",
     "met += map(labels.__getitem__, rng.integers(300, size=2))",
     "met += operator.itemgetter(*rng.integers(300, size=2))(labels)",
+    "take = operator.itemgetter(*rng.integers(300, size=2)); met += take(labels)",
+    "met += map(by_name.get, [f'clip{rng.integers(300)}'])",
+    "label_at, one_of = labels.__getitem__, rng.choice; met.append(label_at(one_of(300)))",
+    "at_random = functools.partial(rng.choice, labels); met.append(at_random())",
     "met += random.sample(random.choice(by_class), 2)",
     "met += table.sample(2).label.tolist()",
     "met.append(table.iloc[rng.integers(300)].label)",

@@ -54,6 +54,13 @@ def first_use_in_loop(files: frozenset[str], site: tuple[str, int], names: froze
 
 
 @functools.cache
+def is_buffer(files: frozenset[str], site: tuple[str, int], name: str) -> bool:
+    """Whether a loop both writes to an array of that name and uses what it holds."""
+    stores = (node for node in body_of(files, *site).nodes if isinstance(node, ast.Subscript) and syntax.is_store(node))
+    return name in map(name_of, stores) and first_use_in_loop(files, site, frozenset([name])) is not None
+
+
+@functools.cache
 def moved_by_data(files: frozenset[str], site: tuple[str, int], counters: frozenset[str]) -> dict[str, int]:
     """What a loop may add to at any time, each with that line: data or chance say when, and no counter does.
 

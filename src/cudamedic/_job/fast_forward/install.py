@@ -15,11 +15,12 @@ from ..probe.loops.iterators import Site
 from ..probe.loops.loaders import Loaders
 from ..probe.progress import StepCounter
 from ..probe.recorder import Recorder
-from .jump.counters import is_tracked
+from .jump.inputs import ModelInputs
 from .jump.jumper import Jumper, Jumps
 from .jump.levels import ContentsReader
 from .jump.picks import Picks
 from .jump.rare_values import RareValues
+from .jump.stand_ins import is_stand_in
 from .jump.streams import Streams
 from .jump.tracker import Gauges
 from .replay import annotations
@@ -52,8 +53,8 @@ class FastForward:
         self.counter = StepCounter(hooks.loops, loaders)
         self._deferred = DeferredMemory(self._allocated_bytes)
         self.gear: Gear | None = None
-        self.rare_values, self._contents = RareValues(), ContentsReader()
-        watchers = self.rare_values, self._contents, Picks(hooks), Streams()
+        self.rare_values, self._contents, self._inputs = RareValues(), ContentsReader(), ModelInputs()
+        watchers = self.rare_values, self._contents, self._inputs, Picks(hooks), Streams()
         job = Gauges(meter, loaders, *watchers, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self.is_warm)
         self._batches = BatchReuse(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)
@@ -67,7 +68,9 @@ class FastForward:
             return
         first_step = _SUSPECT_STEPS if self._settings.suspects else 0
         self.gear = gear = Gear(self._meter, executor, self._deferred, first_step)
-        Replayer(self._meter, gear, self._deferred, executor.unknowns, recorders).install()
+        replayer = Replayer(self._meter, gear, self._deferred, executor.unknowns, recorders)
+        replayer.install()
+        self._inputs.install(replayer)
         events.unrehearsed_work.append(gear.rehearse)
         OptimizerReplayer(self._meter, gear, executor.unknowns).install()
         annotations.install(self._meter)
@@ -161,4 +164,4 @@ def meets_tracked_counter(positions: list[frames.Position]) -> bool:
     """Whether a library that has just raised an error had been handed one. It may take only the plain types."""
     innermost = [frame for frame, _ in positions[-_FRAMES_THAT_MAY_CHECK_TYPES:]]
     libraries = (frame for frame in innermost if not frames.is_users[frame.f_code.co_filename])
-    return any(is_tracked(value) for frame in libraries for value in frames.variables(frame).values())
+    return any(is_stand_in(value) for frame in libraries for value in frames.variables(frame).values())

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from ..._core.patching import Function, assign, replace
-from ..fast_forward.jump.counters import plain
+from ..fast_forward.jump.stand_ins import plain
 from ..operators import dynamo
 from ..operators.assertions import Violation
 from ..operators.intercept import Operator

@@ -15,7 +15,7 @@ from ..._core.source import syntax
 from ..._core.source.taint import tests_health
 from ..._core.source.variables import name_of
 from .. import extensions
-from ..fast_forward.jump.counters import plain
+from ..fast_forward.jump.stand_ins import plain
 from ..probe import frames
 from ..probe.loops.iterators import Loops
 

@@ -1,7 +1,6 @@
 """Numbers that know how they move from one iteration to the next, and tell the tracker what the job asks of them.
 
-They stand in the place of a loop's counters while a jump is prepared, in the user's code and in libraries alike. Each
-is a true `int` or `float`, and is copied and saved as a plain one.
+They stand in the place of a loop's counters while a jump is prepared, in the user's code and in libraries alike.
 
 C code reads one unnoticed, as `math.cos(step)` and `0.5 * step` do. So the user's own arithmetic is sent to `apply`,
 and the user's tests to `Milestones.try_ahead`.
@@ -14,6 +13,8 @@ import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
+
+from .stand_ins import StandIn, plain
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -47,10 +48,6 @@ class Observer(Protocol):
     def wrapped(self, value: int, motion: Motion, period: int) -> Motion | None: ...
     def unwrapped(self, value: Any, motion: Motion) -> Motion | None: ...
     def hashed(self, frame: FrameType, value: Any, motion: Motion) -> None: ...
-
-
-def plain(number: Any) -> Any:
-    return vars(number).get("plain", number.real) if is_tracked(number) else number  # `type(x)(1)` makes one with none
 
 
 def is_tracked(value: Any) -> bool:
@@ -175,8 +172,7 @@ _MIRRORED: dict[Operation, Operation] = {
 }
 
 
-class _Tracked:
-    plain: Any
+class _Tracked(StandIn):
     motion: Motion
     observer: Observer
     is_key = False  # of a dict or set
@@ -206,9 +202,6 @@ class _Tracked:
             self.is_key = True
             self.observer.hashed(sys._getframe(1), plain(self), motion)
         return hash(plain(self))
-
-    def __reduce_ex__(self, _protocol: Any) -> Any:
-        return type(plain(self)), (plain(self),)
 
 
 class TrackedInt(_Tracked, int):

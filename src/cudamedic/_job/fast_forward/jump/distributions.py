@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .counters import plain
 from .generators import RandomCall
+from .stand_ins import plain
 
 _INTEGERS = "randint", "randrange", "integers", "choice"
 _FRACTIONS = "rand", "random", "random_sample"

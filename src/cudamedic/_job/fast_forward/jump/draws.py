@@ -3,9 +3,8 @@
 Such a number may decide a size or a branch. The job is handed the lowest and the highest of the iterations to come, one
 at a time; then high ones for all its expressions at once. They are worked out if the distribution is known, and else
 drawn from a copy of the job's generator. First comes a value that the real run is sure to reach, so that an error is
-the job's. After a rarer one, an error is only possible. Of a few equally likely integers, it is handed each.
-
-Blind spot: a rare value between the extremes.
+the job's. After a rarer one, an error is only possible. Of a few equally likely integers, it is handed each; of
+other uniform numbers, one from between each two with which it compares them.
 """
 
 import math
@@ -23,6 +22,7 @@ from . import generators
 from .distributions import Uniform, distribution_of
 from .generators import RandomCall
 from .rounds import SURE_TO_HAVE_MET, Rounds
+from .thresholds import Thresholds
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -56,6 +56,7 @@ class _Expression:
         self.met: set[float] = set()  # the first few numbers that the job has had
         self.is_too_frequent = False
         self.reach = {-1: -math.inf, 1: -math.inf}  # of what the job has had
+        self.thresholds = Thresholds()
         self.found: dict[tuple[int, str], list[Any]] = {}
 
 
@@ -136,12 +137,16 @@ class ExtremeDraws:
         expression.is_too_frequent = is_costly and distribution_of(call, result) is None
         while not expression.is_too_frequent and self._is_turn_of(expression):
             turn = expression.turns[0]
-            value = self._choose(expression, turn, call, result, to_come)
+            if turn == _BETWEEN:
+                value, is_sure = _between(expression, call, result, to_come)
+            else:
+                value, is_sure = self._choose(expression, turn, call, result, to_come), turn.is_sure
             if value is None or turn != _BETWEEN:
                 del expression.turns[0]
             if value is not None:
-                self._hand_over(loop, expression, turn, value)
-                return generators.in_place_of(result, value)
+                self._hand_over(loop, expression, turn._replace(is_sure=is_sure), value)
+                is_watched = turn.sign and turn.is_sure and _can_be_watched(call, result)
+                return expression.thresholds.watching(value) if is_watched else generators.in_place_of(result, value)
         return result
 
     def _is_turn_of(self, expression: _Expression) -> bool:
@@ -160,15 +165,13 @@ class ExtremeDraws:
         if turn.is_sure and to_come < SURE_TO_HAVE_MET:
             return None
         known, size = distribution_of(call, result), generators.count_numbers(result)
-        if turn == _BETWEEN:
-            unmet = _unmet(expression, known, to_come) if isinstance(known, Uniform) and size == 1 else None
-            return None if unmet is None else call.giving(unmet)
         if known:
             meetings = SURE_TO_HAVE_MET if turn.is_sure else 1 / _RUNS_AHEAD
             value = call.giving(known.reached(turn.sign, meetings / (to_come * size)))
         else:
             value = self._drawn_ahead(expression, turn.sign, call, to_come)[-1 if turn.is_sure else 0]
-        return value if generators.reach(value, turn.sign) > expression.reach[turn.sign] else None
+        is_farther = generators.reach(value, turn.sign) > expression.reach[turn.sign]
+        return value if is_farther or (turn.is_sure and _can_be_watched(call, result)) else None
 
     def _drawn_ahead(self, expression: _Expression, sign: int, call: RandomCall, to_come: float) -> list[Any]:
         """The farthest, down to one that the real run is sure to reach. They are never of fewer draws than it makes."""
@@ -200,6 +203,23 @@ class ExtremeDraws:
             if loop.position != loop.length:
                 self._ended_loop = self._handed.draw
             self._handed = None
+
+
+def _can_be_watched(call: RandomCall, result: Any) -> bool:
+    """Of a few values it is handed each anyway."""
+    known = distribution_of(call, result) if type(result) in (int, float) else None
+    return isinstance(known, Uniform) and known.size > _FEW_VALUES
+
+
+def _between(expression: _Expression, call: RandomCall, result: Any, to_come: float) -> tuple[Any, bool]:
+    """A value that the job has yet to get, or None; and whether a real run is sure to get its like."""
+    known = distribution_of(call, result)
+    if isinstance(known, Uniform) and generators.count_numbers(result) == 1:
+        if (value := _unmet(expression, known, to_come)) is not None:
+            return call.giving(value), True
+        if found := expression.thresholds.next_unmet(known, expression.met, 1 / (_RUNS_AHEAD * to_come)):
+            return call.giving(found[0]), found[1] * to_come >= SURE_TO_HAVE_MET
+    return None, False
 
 
 def _unmet(expression: _Expression, known: Uniform, to_come: float) -> float | None:

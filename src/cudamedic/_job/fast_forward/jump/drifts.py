@@ -2,7 +2,8 @@
 
 A jump would leave it behind, so that ids never outgrow their embedding, and a pool never runs out. So it must come to
 rest first, if it goes into the model, holds GPU memory, or is a length that only falls. One that moves only when a
-recurring test holds, as in every 1,000th iteration, needs only those iterations to run.
+recurring test holds, as in every 1,000th iteration, needs only those iterations to run. One that data or chance may
+move is not at rest just because it has yet to move.
 """
 
 import math
@@ -20,7 +21,7 @@ from .levels import ContentsReader, Level
 from .rounds import SURE_TO_HAVE_MET
 from .variables import Variables
 
-_SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
+SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
 _FEWEST_TO_REST = 64
 _LENGTHS = Buildup.OF_CONTAINER, Buildup.OF_ARRAY
 _UNEVEN_MOVES = 4  # fewer may come before a counter's period is known
@@ -172,6 +173,13 @@ class Drifts:
         self._now = self._jumped = 0  # the iterations that have really run, and the others
         self._has_just_jumped = False
         self._files = frozenset[str]()
+        self._counters: set[str] = set()
+        self._unmoved: list[Level] = []
+        self._moved: set[str] = set()
+
+    @property
+    def iterations_run(self) -> int:
+        return self._now
 
     def note_jump(self, iterations: int) -> None:
         self._jumped, self._has_just_jumped = self._jumped + iterations, bool(iterations)
@@ -181,15 +189,20 @@ class Drifts:
         stride, self._files = latest.stride, frames.is_users.known()
         now = self._loop.position - self._jumped
         is_next, self._now = now - self._now == stride, now
-        rest, self._drifting = max(_SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
+        rest, self._drifting = max(SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
         dicts = ((name, type(each)) for each, name in snapshot.filled.values() if issubclass(type(each), dict))
         self._dicts = {name: hasattr(kind, "__missing__") for name, kind in dicts}
-        self._left = self._iterations_left(latest.loop_length)
+        self._left, self._unmoved = self._iterations_left(latest.loop_length), []
         for path, level in self._levels_in(snapshot):
             course = self._courses.get(path) or _Course(level, level.value, level.value, now, now, _Swings(level.value))
             self._courses[path] = course
             has_moved = course.has_new_extreme(level, now, self._loop.position, is_next=is_next)
             is_even = path in even and not course.steps.are_random
+            if course.directions:
+                self._moved.add(level.name)
+                self._counters.update([level.name] if is_even and not course.uneven_moves else ())
+            elif level.buildup is Buildup.OF_NUMBER or (level.buildup is Buildup.OF_CONTAINER and level.has_room):
+                self._unmoved.append(level)
             if has_moved:
                 self._growing.update([level.name] if level.buildup in _LENGTHS else ())
                 if is_next and not (latest.is_announced or self._has_just_jumped or is_even):
@@ -202,7 +215,14 @@ class Drifts:
 
     def obstacle(self) -> str:
         """Why the loop may not jump; or nothing."""
-        return next(filter(None, map(self._danger_of, self._drifting)), "")
+        return next(filter(None, map(self._danger_of, self._drifting)), "") or self._danger_of_unmoved()
+
+    def _danger_of_unmoved(self) -> str:
+        movers = accumulators.moved_by_data(self._files, self._loop.site[:2], frozenset(self._counters))
+        for name, buildup in ((each.name, each.buildup) for each in self._unmoved if each.name in movers):
+            if name not in self._moved and (line := min((x.line for x in self._uses(name, buildup)), default=None)):
+                return f"line {line} uses `{name}`, which line {movers[name]} may move on at any time"
+        return ""
 
     def _danger_of(self, course: _Course) -> str:
         """An index into what grows along with it, as into a replay buffer, is always good. So is a dict's new key."""

@@ -16,7 +16,7 @@ from ...._core.patching import Function
 from ... import private_torch
 from ...probe.loops.iterators import length_of
 from ...probe.loops.rewrite import DRAWS
-from .counters import plain
+from .stand_ins import plain
 from .traits import is_instance
 
 _MOST_INTEGERS = 1024  # in one draw. More, or any array of floats, are data and decide nothing.

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .counters import Motion, Observer, is_tracked, motion_of, plain, track
+from .counters import Motion, Observer, is_tracked, motion_of, track
+from .stand_ins import is_stand_in, plain
 from .variables import Variables
 
 _STREAK_AFTER_A_RESET = 3
@@ -126,5 +127,5 @@ class Histories:
 
 def restore(snapshot: Variables) -> None:
     for number in snapshot.numbers.values():
-        if is_tracked(number.value):
+        if is_stand_in(number.value):
             number.set(plain(number.value))

@@ -21,8 +21,9 @@ from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import Loop, Site
 from .counters import Motion, track
 from .drifts import Drifts
+from .hidden_state import HiddenState
 from .listings import Listings
-from .tracker import ENDLESS_ITERATIONS, Gauges, Tracker
+from .tracker import ENDLESS_ITERATIONS, Gauges, Lasting, Tracker
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -81,7 +82,8 @@ class Jumper:
         self._inner_jumps = meter.jumped_iterations
         self._first_collective = self._collectives = meter.collectives
         self._stride = 1
-        self._drifts, self._listings = Drifts(loop, jumps.job.contents, self._iterations_left), Listings()
+        drifts = Drifts(loop, jumps.job.contents, self._iterations_left)
+        self._lasting = Lasting(drifts, HiddenState(loop, jumps.job.inputs), Listings())
         self._fruitless = self._hop = 0
         self._has_proposed = False
         self._novelties = jumps.job.novelties()
@@ -100,7 +102,7 @@ class Jumper:
             self._time_iterations(now)
         if tracker is None and now >= self._not_before and self._should_track(now):
             torch.serialization.add_safe_globals([int, float])  # as which a tracked number is saved
-            tracker = self._tracker = Tracker(self._jumps.job, self._loop, self._stride, self._drifts, self._listings)
+            tracker = self._tracker = Tracker(self._jumps.job, self._loop, self._stride, self._lasting)
             self._jumps.hooks.tracker = tracker.milestones
             self._fruitless, self._not_before = 0, now
         if tracker and self._loop.position % tracker.stride == 0:

@@ -14,9 +14,11 @@ from ... import private_torch
 from ...operators import host
 from ...operators.skipping.placeholders import Unknowns
 from ...probe.tracking.tensor_origins import is_plain
-from .counters import TrackedFloat, TrackedInt, plain
+from .counters import TrackedFloat, TrackedInt
+from .stand_ins import plain
+from .thresholds import DrawnFloat, DrawnInt
 
-NUMBERS = (int, float, TrackedInt, TrackedFloat)
+NUMBERS = (int, float, TrackedInt, TrackedFloat, DrawnInt, DrawnFloat)
 CONTAINERS = (list, dict, set, deque)
 _SMALL = 128  # elements
 # A larger one is sampled evenly.
@@ -38,6 +40,7 @@ class Level(NamedTuple):
     value: float
     name: str
     buildup: Buildup
+    has_room: bool = True  # a deque may be full
 
 
 class ContentsReader:
@@ -83,7 +86,8 @@ def level_of(value: Any, name: str) -> Level:
     if _is_number(value):
         return Level(plain(value) if kind in NUMBERS else value.item(), name, Buildup.OF_NUMBER)
     if issubclass(kind, CONTAINERS):
-        return Level(length_of(value), name, Buildup.OF_CONTAINER)
+        length = length_of(value)
+        return Level(length, name, Buildup.OF_CONTAINER, not issubclass(kind, deque) or length != value.maxlen)
     if kind is Tensor or _is_array(value):
         with private_torch.no_torch_function():
             return Level(value.numel() if kind is Tensor else value.size, name, Buildup.OF_ARRAY)

@@ -1,8 +1,7 @@
 """Finds the files of libraries that may pick a loop's data or draw its random numbers, and has them watched too.
 
-It follows the calls that the loop makes, until many have shown nothing new.
-
-Blind spot: under a debugger, a profiler or a tool for coverage, since Python has only two places for such functions.
+It follows the calls that the loop makes, until many have shown nothing new. Python has only two places for such
+functions, and replay needs one, so it is blind under a debugger, a profiler or a tool for coverage.
 """
 
 import itertools
@@ -28,10 +27,12 @@ class LibraryFinder:
         self._unhooked: set[str] = set()
         self._calls_left = 0
         self._trace = self._note_call
+        self.is_blind = False
 
     def start(self) -> None:
         self._calls_left = _CALLS_TO_FOLLOW
-        if sys.gettrace() is None and sys.getprofile() is None:  # replay needs one of the two
+        self.is_blind = sys.gettrace() not in (None, self._trace) or sys.getprofile() is not None
+        if not self.is_blind:
             sys.settrace(self._trace)
 
     def stop(self) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 from . import traits
 from .rounds import SURE_TO_HAVE_MET, Rounds
 
+_MOST_DROPPED = 16  # for each that is kept. More picks are of the parts of a row, such as its words.
+
 
 class Picked:
     def __init__(self, mark: int, now: int) -> None:
@@ -20,6 +22,7 @@ class Picked:
         self.extremes = b""  # of an array of integers: see lengths.py
         self._traits: set[traits.Trait] = set()
         self._unmet: set[traits.Trait] | None = None  # None if its items cannot be read
+        self._passes = 1  # in each of which every trait is met
         self._start_counting()
 
     def _start_counting(self) -> None:
@@ -51,6 +54,14 @@ class Picked:
         if not self.is_nested:
             self.is_nested, self.size = True, sum(self.row_sizes.values())
             self._unmet = traits.within_rows(self._traits)
+            self._start_counting()
+
+    def note_use(self, rows: int) -> None:
+        """Of a round that gave its models so many. If it picked more, all are met again, in case they were dropped."""
+        dropped_each = min(self.picks / rows - 1, _MOST_DROPPED) if rows else 0
+        if self.is_all_met and self._passes < SURE_TO_HAVE_MET * dropped_each:
+            self._passes += 1
+            self._unmet = traits.within_rows(self._traits) if self.is_nested else set(self._traits)
             self._start_counting()
 
     def note_keys(self, keys: Iterable[Hashable]) -> bool:

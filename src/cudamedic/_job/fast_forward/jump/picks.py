@@ -2,13 +2,11 @@
 
 It watches what the code takes, and not how that was chosen, so any source of random numbers is covered. A collection is
 data if it is the same in two iterations: what the loop changes, as it does a replay buffer, is its own.
-
-Blind spots: an item that a stored `itemgetter` picks; and one that is far less likely than the others, by weights
-that are given to no choice and no search.
 """
 
 import functools
 import itertools
+import operator
 import os
 import sys
 import time
@@ -25,7 +23,7 @@ from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import length_of
 from ...probe.loops.rewrite import CHOOSES, DRAWS, LISTS, SEARCHES, SEEDS, TAKES
 from . import traits
-from .counters import is_tracked, plain
+from .counters import is_tracked
 from .draws import ExtremeDraws
 from .generators import RandomCall
 from .holdings import BUILTINS, SMALL, may_hold_data
@@ -33,6 +31,7 @@ from .lengths import extremes_of, may_hold_lengths
 from .libraries import LibraryFinder
 from .picked import Picked
 from .pools import Pools
+from .stand_ins import plain
 from .streams import is_being_read
 from .traits import is_instance
 from .weights import ChoiceWeights
@@ -85,17 +84,21 @@ class Picks:
             self._call(function, *args, **kwargs) if self._undo else function(*args, **kwargs)
         )
 
-    def obstacle(self, *, is_announced: bool, fewest_picks: int) -> str:
+    def obstacle(self, *, is_announced: bool, fewest_picks: int, rows: int = 0) -> str:
         """Why the iteration that has just ended may not stand for later ones; or nothing.
 
-        It is announced if a counter has foretold it. Picks in other iterations may come again at any time.
+        It is announced if a counter has foretold it. Picks in other iterations may come again at any time. `rows`
+        is how many its models were given: of more picks, some may have been dropped.
         """
         now, found = self._round, self.draws.obstacle(is_announced=is_announced)
         self._round += 1
         found = self._pools.obstacle() or found
         if self._libraries.hook_new_files():
             found = "a library may pick its data, and had not yet been watched"
+        if self._libraries.is_blind:
+            found = "a debugger or a profiler hides what its libraries pick"
         for each in list(self._open):
+            each.note_use(rows)
             may_recur = each.rounds.end(now, is_announced=is_announced)
             if each.is_settled(self._weights.rarest_of(each.size)) or each.picks < fewest_picks or not may_recur:
                 del self._open[each]
@@ -107,17 +110,19 @@ class Picks:
     # The hooks that `rewrite` puts in the user's code.
 
     def indexed(self, container: Any) -> Any:
-        return container if issubclass(type(container), type) else _Indexed(container, self)
+        return container if issubclass(type(container), type) else _Indexed(container, self, None)
 
     def calling(self, function: Any) -> Any:
-        """One whose name says that it draws, or reads a file. The user's own is watched from within."""
+        """One whose name says that it draws, picks, or reads a file. The user's own is watched from within."""
+        if type(function) is functools.partial:
+            return functools.partial(self.calling(function.func), *function.args, **function.keywords)
         code = getattr(function, "__code__", None)
         is_watched = code is not None and (frames.is_users[code.co_filename] or code.co_filename == __file__)
         return function if is_watched or not callable(function) else functools.partial(self._call, function)
 
-    def subscript(self, frame: FrameType, container: Any, index: Any) -> Any:
+    def subscript(self, frame: FrameType, container: Any, index: Any, getter: Function | None = None) -> Any:
         is_counted = self._hooks.tracker and self._hooks.tracker.note_index(container, index)
-        item = container[index]
+        item = getter(index) if getter else container[index]
         if is_counted:
             return item
         if type(index) is not slice and may_hold_lengths(container, item):
@@ -181,7 +186,11 @@ class Picks:
 
     def _call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         frame = next(each for each in frames.upwards(sys._getframe()) if not is_ours(each.f_code.co_filename))
-        if TAKES.fullmatch(name := getattr(function, "__name__", "")):
+        if type(function) is operator.itemgetter:
+            return function(*(_Indexed(each, self, frame) for each in args), **kwargs)
+        if (name := getattr(function, "__name__", "")) == "__getitem__" and len(args) == 1 and not kwargs:
+            return self.subscript(frame, function.__self__, args[0], function)  # type: ignore[attr-defined]
+        if TAKES.fullmatch(name):
             return self._take(frame, function, args, kwargs)
         if LISTS.fullmatch(name) and frames.is_users[frame.f_code.co_filename]:
             self.listed_at = frame.f_lineno
@@ -258,12 +267,13 @@ class Picks:
 
 
 class _Indexed:
-    def __init__(self, container: Any, picks: Picks) -> None:
+    def __init__(self, container: Any, picks: Picks, frame: FrameType | None) -> None:
         self._container = container
         self._picks = picks
+        self._frame = frame
 
     def __getitem__(self, index: Any) -> Any:
-        return self._picks.subscript(sys._getframe(1), self._container, index)
+        return self._picks.subscript(self._frame or sys._getframe(1), self._container, index)
 
 
 def _take_stock(collection: Picked, frame: FrameType, source: Any) -> None:

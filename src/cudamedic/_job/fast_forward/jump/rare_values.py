@@ -1,33 +1,27 @@
 """Tells whether a loop that draws its batches from arrays, with no DataLoader, may still meet a bad value in them.
 
 Where a batch comes from is not traced. An array is suspect if it holds values that a kernel would refuse, and so few of
-them that the draws so far may well have missed them. For other collections, see picks.py.
+them that the draws so far may well have missed them. A buffer that the loop writes to is read again after
+each jump. For other collections, see picks.py.
 """
 
 import itertools
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from ...._core import wording
-from ...._core.import_hooks import when_imported
-from ...._core.patching import Function, replace
+from ...._core.source import accumulators
 from ... import private_torch
 from ...operators import host
 from ...operators.assertions import Rule
-from ...operators.skipping.placeholders import Unknowns, is_integral
-from ...probe import events
-from ...probe.tracking.tensor_origins import is_plain
+from ...operators.skipping.placeholders import Unknowns
+from ...probe import events, frames
+from .integer_arrays import IntegerArrays, Integers, as_tensor
 from .rounds import SURE_TO_HAVE_MET
 from .variables import Variables
 
-RELAYS_ERRORS = True  # see _core/patching.py
-
-_CHUNK = 1 << 22  # elements
 _SAMPLED = 16
 
 
@@ -42,6 +36,7 @@ class _Outliers(NamedTuple):
     share: float
     position: int  # of the first
     value: int
+    since: int = 0  # the values that had been checked before they were there
 
 
 @dataclass
@@ -56,25 +51,16 @@ class _Checks:
 
 
 class RareValues:
-    _unknowns: Unknowns
-
     def __init__(self) -> None:
         self._checks: dict[_Range, _Checks] = {}
         self._now = 0
-        self._mapped: dict[tuple[str, int], tuple[Any, int]] = {}  # by file and offset: the type, and the length
+        self._arrays = IntegerArrays()
         self._outliers: dict[tuple[Any, ...], _Outliers | None] = {}
+        self.has_buffers = False  # the loop writes to an array of integers, which the model is given
 
     def install(self, unknowns: Unknowns) -> None:
-        self._unknowns = unknowns
+        self._arrays.install(unknowns)
         events.rule_held.append(self._note_check)
-        when_imported("numpy", lambda numpy: replace(numpy.memmap, "__new__", self._note_map))
-
-    def _note_map(self, make: Function, /, *args: Any, **kwargs: Any) -> Any:
-        """A job may map its file anew for each batch, as nanoGPT does, so that no variable holds it."""
-        array = make(*args, **kwargs)
-        if array.filename and array.dtype.kind in "iu":
-            self._mapped[str(array.filename), array.offset] = array.dtype, array.size
-        return array
 
     def _note_check(self, rule: Rule) -> None:
         if rule.derive or rule.kind not in ("label", "index"):
@@ -90,11 +76,27 @@ class RareValues:
             checks.vary = first[: len(checks.first)] != checks.first[: len(first)]
             checks.first = first
 
-    def obstacle(self, snapshot: Variables) -> str:
+    def obstacle(self, snapshot: Variables, site: tuple[str, int], *, has_jumped: bool) -> str:
         """Why the loop may not jump; or nothing."""
         self._forget_outgrown_ranges()
+        ranges = [(each, checks.count) for each, checks in self._checks.items() if checks.vary]
+        self.has_buffers, files = False, frames.is_users.known()
         with private_torch.no_torch_function(), host.plain_dispatch():
-            return next(self._unmet_values(snapshot.arrays), "")
+            for array in self._arrays.found_in(snapshot) if ranges else ():
+                is_buffer = accumulators.is_buffer(files, site, array.name)
+                self.has_buffers |= is_buffer
+                for allowed, count in ranges:
+                    found = self._outliers_of(array, allowed, count, is_stale=is_buffer and has_jumped)
+                    if found and found.share * (count - found.since) < SURE_TO_HAVE_MET:
+                        return _suspicion(array, found, allowed)
+        return ""
+
+    def _outliers_of(self, array: Integers, allowed: _Range, count: int, *, is_stale: bool) -> _Outliers | None:
+        if (key := (array.identity, allowed)) not in self._outliers:
+            self._outliers[key] = _outliers_in(array.chunks(), allowed)
+        elif is_stale and not self._outliers[key] and (found := _outliers_in(array.chunks(), allowed)):
+            self._outliers[key] = found._replace(since=count)
+        return self._outliers[key]
 
     def _forget_outgrown_ranges(self) -> None:
         """A table that the job adds to has a slightly wider range from then on."""
@@ -104,45 +106,22 @@ class RareValues:
             if is_wider and self._checks[old].until <= self._checks[new].since < self._checks[new].until - 1:
                 del self._checks[old]
 
-    def _unmet_values(self, arrays: Sequence[tuple[str, Any]]) -> Iterator[str]:
-        ranges = [(each, checks.count) for each, checks in self._checks.items() if checks.vary]
-        for name, identity, flat in self._integers(arrays) if ranges else ():
-            for allowed, count in ranges:
-                if (key := (identity, len(flat), allowed)) not in self._outliers:
-                    self._outliers[key] = _outliers_in(flat, allowed)
-                if (found := self._outliers[key]) and found.share * count < SURE_TO_HAVE_MET:
-                    yield (
-                        f"element {found.position:,} of {name} is {found.value:,}, and if a batch is drawn from there "
-                        f"it is a bad {allowed.kind}, since the model takes {allowed.low:,} to {allowed.high:,}"
-                    )
 
-    def _integers(self, arrays: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, object, Any]]:
-        """Each with its name, what tells it from others, and its elements in a row."""
-        for name, array in arrays:
-            if not isinstance(array, Tensor):
-                if array.dtype.kind in "iu" and not getattr(array, "filename", None):
-                    yield f"`{name}`", array.ctypes.data, array.reshape(-1)
-            elif is_plain(array) and is_integral(array) and not array.is_meta and self._unknowns.get(array) is None:
-                yield f"`{name}`", array.data_ptr(), host.lower(array).reshape(-1)
-        for (file, offset), (dtype, length) in self._mapped.copy().items():
-            try:
-                yield (
-                    wording.short_path(file),
-                    (file, offset),
-                    sys.modules["numpy"].memmap(file, dtype, "r", offset, (length,)),
-                )
-            except (OSError, ValueError):  # the job has removed it, or cut it short
-                del self._mapped[file, offset]
+def _suspicion(array: Integers, found: _Outliers, allowed: _Range) -> str:
+    return (
+        f"element {found.position:,} of `{array.name}` is {found.value:,}, and if a batch is drawn from there "
+        f"it is a bad {allowed.kind}, since the model takes {allowed.low:,} to {allowed.high:,}"
+    )
 
 
-def _outliers_in(flat: Any, allowed: _Range) -> _Outliers | None:
-    count, first = 0, None
-    for start in range(0, len(flat), _CHUNK):
-        chunk = flat[start : start + _CHUNK]
-        chunk = chunk.long() if isinstance(chunk, Tensor) else chunk  # torch has no `min` for uint16
+def _outliers_in(chunks: Iterable[Any], allowed: _Range) -> _Outliers | None:
+    count, size, first = 0, 0, None
+    for each in chunks:
+        start, size = size, size + len(each)
+        chunk = each.long() if isinstance(each, Tensor) else each  # torch has no `min` for uint16
         if allowed.low <= int(chunk.min()) and int(chunk.max()) <= allowed.high:
             continue
-        values = chunk if isinstance(chunk, Tensor) else torch.from_numpy(chunk.astype("int64"))
+        values = as_tensor(chunk)
         is_bad = (values < allowed.low) | (values > allowed.high)
         if allowed.exempt is not None:
             is_bad &= values != allowed.exempt
@@ -150,4 +129,4 @@ def _outliers_in(flat: Any, allowed: _Range) -> _Outliers | None:
         if count and first is None:
             position = int(is_bad.byte().argmax())
             first = start + position, int(values[position])
-    return first and _Outliers(count / len(flat), *first)
+    return first and _Outliers(count / size, *first)

@@ -9,8 +9,9 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from .counters import motion_of, plain
+from .counters import motion_of
 from .levels import Knob
+from .stand_ins import plain
 from .variables import Variables
 
 

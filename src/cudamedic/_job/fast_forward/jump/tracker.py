@@ -17,7 +17,9 @@ from ...probe.loops.iterators import Loop
 from ...probe.loops.loaders import Loaders
 from ...probe.work_meter import Meter
 from . import histories, variables
-from .drifts import Drifts, Round
+from .drifts import SHARE_TO_REST, Drifts, Round
+from .hidden_state import HiddenState
+from .inputs import ModelInputs
 from .levels import ContentsReader
 from .listings import Listings
 from .milestones import Milestones
@@ -28,6 +30,7 @@ from .streams import Streams
 
 _STEPS_OF_A_LONG_ITERATION = 16
 _STEADY_ITERATIONS = 8
+_SHORTEST_HALVING = 16
 ENDLESS_ITERATIONS = 10_000_000  # what a loop with no known end is taken to run
 _HARMLESS_GROWTH_BYTES = 512 * MIB
 
@@ -39,6 +42,7 @@ class Gauges(NamedTuple):
     loaders: Loaders
     rare_values: RareValues
     contents: ContentsReader
+    inputs: ModelInputs
     picks: Picks
     streams: Streams
     steps: Callable[[], int]
@@ -46,13 +50,20 @@ class Gauges(NamedTuple):
     in_use_bytes: Callable[[], int]
 
 
+class Lasting(NamedTuple):
+    """What is learnt of one run of a loop, and outlasts the pauses in its tracking."""
+
+    drifts: Drifts
+    hidden_state: HiddenState
+    listings: Listings
+
+
 class Tracker:
-    def __init__(self, job: Gauges, loop: Loop, stride: int, drifts: Drifts, listings: Listings) -> None:
+    def __init__(self, job: Gauges, loop: Loop, stride: int, lasting: Lasting) -> None:
         self._job = job
         self._loop = loop
         self.stride = stride
-        self._drifts = drifts
-        self._listings = listings
+        self._drifts, self._hidden_state, self._listings = lasting
         self.milestones = Milestones()
         self.histories = histories.Histories()
         self.schedules = Schedules()
@@ -62,12 +73,14 @@ class Tracker:
         self._rises: list[float] = []  # the latest harmless ones, in bytes for each iteration
         self._heads_since_rise = 0
         self.obstacle = ""
+        self._has_jumped = False  # at the latest head
         self._quiet = -1  # the iterations in a row that have shown nothing new
         self._unbroken = 0  # and those with no jump between them
         self._steps, self._novelties, self._unread = job.steps(), job.novelties(), job.loaders.new_batches
         self._batches = job.loaders.batches
         self._highest_bytes, self._last_rise = job.in_use_bytes(), 0
         job.picks.watch()
+        job.inputs.watch()
 
     @property
     def is_long(self) -> bool:
@@ -99,12 +112,16 @@ class Tracker:
         # Beside a loader, only what is picked at every step counts: the rest is a look at data that it has read.
         batches, trained = job.loaders.batches - self._batches, max(self.backward_passes_each, 1)
         is_announced = is_new or milestones.has_just_recurred()
-        unmet = job.picks.obstacle(is_announced=is_announced, fewest_picks=trained if batches else 0)
+        job.inputs.end_round()
+        unmet = job.picks.obstacle(
+            is_announced=is_announced, fewest_picks=trained * bool(batches), rows=job.inputs.rows
+        )
         streams = snapshot.streams
         steps, has_loader = job.meter.whole_steps, batches >= trained
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
         is_foretold = is_milestone or milestones.has_just_recurred()
         unmet = self._find_drift(snapshot, is_announced=is_foretold, has_grown=has_grown) or unmet
+        unmet = self._find_unsettled_inputs(snapshot, has_loader=has_loader) or unmet
         if line := job.picks.listed_at:
             unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
             job.picks.listed_at = 0
@@ -112,7 +129,7 @@ class Tracker:
             milestones.forget_visits()
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
         if not self.obstacle and not has_loader:
-            self.obstacle = job.rare_values.obstacle(snapshot)
+            self.obstacle = job.rare_values.obstacle(snapshot, self._loop.site[:2], has_jumped=self._has_jumped)
         self._novelties, self._unread, self._batches = novelties, unread, job.loaders.batches
         self._quiet = 0 if is_new or self.obstacle or not is_even else self._quiet + 1
         self._unbroken = 0 if is_new else self._unbroken + 1
@@ -126,7 +143,10 @@ class Tracker:
         to_milestone = (
             min(milestones.next_one(), self.schedules.next_due(milestones.now)) - (milestones.now + 1) - margin
         )
-        return max(min(to_milestone, self._iterations_left() - 1 - 3 * margin), 0)
+        to_end = self._iterations_left() - 1 - 3 * margin
+        if self._job.rare_values.has_buffers and 2 * _SHORTEST_HALVING < to_end < math.inf:
+            to_end //= 2  # a bad value that is stored near the end must have the time to be drawn
+        return max(min(to_milestone, to_end), 0)
 
     def begin_iteration(self, snapshot: variables.Variables, jumped: int) -> None:
         milestones = self.milestones
@@ -135,6 +155,7 @@ class Tracker:
         self.histories.move_on(snapshot, jumped, milestones.iteration)
         self._steps, self._backward_passes = self._job.steps(), self._job.meter.steps
         self._drifts.note_jump(jumped * self.stride)
+        self._has_jumped = bool(jumped)
         if jumped:  # a whole cycle has been seen, or none is needed
             self._unbroken = max(self._unbroken, milestones.cycle_to_run)
 
@@ -164,10 +185,18 @@ class Tracker:
         return not is_harmless
 
     def _find_drift(self, snapshot: variables.Variables, *, is_announced: bool, has_grown: bool) -> str:
-        loop = self._loop
-        length = loop.length or loop.position + max(self.milestones.single, default=0) * self.stride
-        self._drifts.note(snapshot, self.histories.even, Round(self.stride, length, is_announced, has_grown))
+        self._drifts.note(snapshot, self.histories.even, Round(self.stride, self._length(), is_announced, has_grown))
         return self._drifts.obstacle()
+
+    def _find_unsettled_inputs(self, snapshot: variables.Variables, *, has_loader: bool) -> str:
+        if self._job.inputs.has_more_sizes and not has_loader:
+            return "its model may treat each size in its own way, and had not yet met them all"
+        ran, rest = (self._drifts.iterations_run, self._job.meter.whole_steps), SHARE_TO_REST * self._length()
+        return self._hidden_state.obstacle(snapshot.foreign, ran, rest, has_loader=has_loader)
+
+    def _length(self) -> float:
+        loop = self._loop
+        return loop.length or loop.position + max(self.milestones.single, default=0) * self.stride
 
     def _find_obstacle(self, *, is_reading: bool, has_grown: bool) -> str:
         if is_reading:

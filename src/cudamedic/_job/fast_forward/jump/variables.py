@@ -25,6 +25,7 @@ from ...operators import host
 from ...probe import frames
 from ...probe.loops.endless import is_endless_generator
 from ..replay.executed_code import is_standard
+from .hidden_state import draws_unseen
 from .levels import CONTAINERS, NUMBERS, Knob, Level, can_be_read, knob_in, length_of, level_of
 from .streams import is_stream, parts_of
 
@@ -72,6 +73,7 @@ class Variables(NamedTuple):
     knobs: dict[int, Knob]  # those in arrays
     levels: dict[int, Level]
     filled: dict[int, tuple[Any, str]]  # the user's arrays and containers, with their names
+    foreign: dict[str, bool]  # the user's names for libraries' objects, each with whether its draws go unseen
 
 
 class _Within(NamedTuple):
@@ -80,7 +82,7 @@ class _Within(NamedTuple):
 
 def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     """From a loop's frame outwards, and from the endless streams that it runs over."""
-    snapshot = Variables({}, {}, {}, [], [], {}, {}, {})
+    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {})
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
@@ -105,6 +107,8 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                     snapshot.levels[inner] = level_of(member, name)
                     if issubclass(kind, (*arrays, list, dict)):
                         snapshot.filled[inner] = member, name
+                    elif kind not in NUMBERS and (is_unseen := draws_unseen(member)) is not None:
+                        snapshot.foreign[name] = is_unseen
                 if kind in NUMBERS:
                     snapshot.numbers[inner] = Number(member, holder, key, is_users)
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:

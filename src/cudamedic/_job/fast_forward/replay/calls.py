@@ -71,6 +71,8 @@ class Replayer:
         self._hooks = JobHooks()
         self._passes = BackwardReplayer(meter, gear, unknowns, self._hooks)
         self._compiled_calls = 0
+        self.on_model_call: Callable[[nn.Module, Signature], None] | None = None  # for an outermost one
+        self.unlike_sizes = 0  # the calls that were rehearsed since no other size could stand for theirs
 
     def install(self) -> None:
         events.module_call.around(self._call)
@@ -95,6 +97,8 @@ class Replayer:
             return self._replay_or_run(run, module, model, mode, args, kwargs)
         with private_torch.no_torch_function():
             signature = signatures.signature(args, kwargs)
+            if self.on_model_call:
+                self.on_model_call(module, signature)
         if signature.is_whole and not signature.tensors:
             return run(module, *args, **kwargs)
         if not signature.tensors and not any(weight.is_cuda for weight in module.parameters()):  # a transform, say
@@ -166,6 +170,7 @@ class Replayer:
             return run(module, *args, **kwargs)
 
         self._gear.rehearse(is_new=family.is_new(signature.sizes))
+        self.unlike_sizes += not family.is_resizable
         if torch.is_grad_enabled():
             self._passes.recorded.add(family)
         state = model.states[mode]

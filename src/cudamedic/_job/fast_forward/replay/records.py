@@ -63,7 +63,7 @@ class Family:
         self._inferred: dict[tuple[int, ...], CallRecord] = {}
         self._largest: list[CallRecord] = []  # of the latest generation, those that no other covers
         self.rehearsals = 0
-        self.is_replayable = True
+        self.is_replayable = self.is_resizable = True
         self.is_differentiated_twice = False  # no record shows the graph of a backward pass, nor do its children's
         self.gradients: Gradients | None = None
         self.unhooked_at = -1  # the count of the job's hooks, when its weights were last seen to have none
@@ -76,6 +76,7 @@ class Family:
         if len(self._records) < _MAX_RECORDS:
             self._records[record.sizes] = record
         self._inferred.pop(record.sizes, None)
+        self.is_resizable &= record.is_resizable
         self.rehearsals += 1
         current = (other for other in self._largest if other.generation == record.generation)
         self._largest = [other for other in current if not _covers(record.sizes, other.sizes)]
@@ -104,9 +105,7 @@ class Family:
     def _infer(self, sizes: tuple[int, ...], covering: CallRecord) -> CallRecord | None:
         """Lengths rarely repeat. One that lies among many known ones, and is like them, behaves like them."""
         known = list(self._records.values())
-        if len(known) < _SIZES_TO_INFER_FROM or not all(
-            one.is_resizable and one.agrees_with(covering) for one in known
-        ):
+        if len(known) < _SIZES_TO_INFER_FROM or not (self.is_resizable and all(map(covering.agrees_with, known))):
             return None
         by_history: dict[tuple[int, ...], int] = {}  # each dimension's new size, by those that it has had
         for size, history in zip(sizes, zip(*(one.sizes for one in known), strict=True), strict=True):

@@ -135,6 +135,24 @@ def _names_a_setting(call: ast.Call) -> bool:
     return any(isinstance(key, str) for key in keys) and name_of(call.func) != "execute"
 
 
+def _is_picker(value: ast.expr) -> bool:
+    """Whether it gives a function that picks, as `rng.choice`, `itemgetter(*ids)` and `partial(sample, items)` do."""
+    if isinstance(value, ast.Call):
+        return name_of(value.func) == "itemgetter" or (
+            name_of(value.func) == "partial" and any(map(_is_picker, value.args[:1]))
+        )
+    name = name_of(value) if dotted_name(value) else ""
+    return bool(PICKS.fullmatch(name) or TAKES.fullmatch(name) or name == "__getitem__")
+
+
+def _names_for_picker(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.alias) and node.asname and PICKS.fullmatch(node.name):
+        yield node.asname
+    for target in node.targets if isinstance(node, ast.Assign) else ():
+        pairs = zip(getattr(target, "elts", [target]), getattr(node.value, "elts", [node.value]), strict=False)  # type: ignore[attr-defined]
+        yield from (name_of(each) for each, value in pairs if _is_picker(value))
+
+
 def _at(like: ast.AST, dotted: str) -> ast.expr:
     """`hooks.a.b`. It lies at the start of `like`, since a call is attributed to the line where its name ends."""
     node: ast.expr = ast.Name(HOOKS, ast.Load())
@@ -201,6 +219,11 @@ class _LoopRewriter(ast.NodeTransformer):
 
 class PickRewriter(ast.NodeTransformer):
     _max_depth = float("inf")  # of the loops to hook; 0 within a layer or a dataset
+    _stored: frozenset[str] = frozenset()  # the names that are given a function that picks
+
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        self._stored = frozenset(name for each in ast.walk(node) for name in _names_for_picker(each))
+        return self.generic_visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         decorators = (each.func if isinstance(each, ast.Call) else each for each in node.decorator_list)
@@ -221,21 +244,22 @@ class PickRewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
         name, is_method = name_of(node.func), isinstance(node.func, ast.Attribute)
         is_taking = is_method and TAKES.fullmatch(name) and not _names_a_setting(node)
-        if (PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_taking) and node.func.lineno == node.func.end_lineno:
+        is_picking = PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_taking or self._picks(node.func)
+        is_mapping = name == "map" and node.args and (self._picks(node.args[0]) or _is_picker(node.args[0]))
+        self.generic_visit(node)
+        if is_picking and node.func.lineno == node.func.end_lineno:
             node.func = _watched("calling", node, node.func)
-        elif isinstance(node.func, ast.Call) and name_of(node.func.func) == "itemgetter":
-            node.args = [_watched("indexed", each, each) if dotted_name(each) else each for each in node.args]
+        elif is_mapping:
+            node.args[0] = _watched("calling", node, node.args[0])
         return node
 
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        """As in `map(items.__getitem__, positions)`. `super()` takes no subscript."""
-        self.generic_visit(node)
-        if node.attr == "__getitem__" and isinstance(node.ctx, ast.Load) and dotted_name(node.value):
-            node.value = _watched("indexed", node, node.value)
-        return node
+    def _picks(self, function: ast.expr) -> bool:
+        """`super()` takes no subscript."""
+        if isinstance(function, ast.Call):
+            return _is_picker(function)
+        return bool(dotted_name(function)) and name_of(function) in {*self._stored, "__getitem__"}
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         """An index is read in C, where a counter cannot notice it."""

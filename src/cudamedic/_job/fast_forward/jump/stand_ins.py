@@ -1,0 +1,36 @@
+"""Numbers that take the place of the job's own, to hear what it asks of them.
+
+Each is a true `int` or `float`, and is copied, saved and given to NumPy as a plain one.
+"""
+
+from typing import Any
+
+RELAYS_ERRORS = True  # see _core/patching.py
+
+
+class StandIn:
+    plain: Any
+
+    def __reduce_ex__(self, _protocol: Any) -> Any:
+        return type(plain(self)), (plain(self),)
+
+    # NumPy takes a subclass for a 64-bit number, and would widen the array that it meets.
+
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        return _call_plainly(getattr(function, method), args, kwargs)
+
+    def __array_function__(self, function: Any, _types: Any, args: Any, kwargs: Any) -> Any:
+        return _call_plainly(function.__wrapped__, args, kwargs)
+
+
+def is_stand_in(value: Any) -> bool:
+    return issubclass(type(value), StandIn)
+
+
+def plain(number: Any) -> Any:
+    """`type(x)(1)` makes one that has none."""
+    return vars(number).get("plain", number.real) if issubclass(type(number), StandIn) else number
+
+
+def _call_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    return function(*map(plain, args), **{name: plain(value) for name, value in kwargs.items()})

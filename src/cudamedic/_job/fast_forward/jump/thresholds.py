@@ -1,0 +1,139 @@
+"""Learns with what the job compares a random number, as a hand-written weighted choice does with each running sum.
+
+Between two thresholds any value stands for the others, so the job need meet only one of each stretch.
+"""
+
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from .distributions import Uniform
+from .stand_ins import StandIn, plain
+from .traits import is_instance
+
+RELAYS_ERRORS = True  # see _core/patching.py
+
+Operation = Callable[[Any, Any], Any]
+
+_ORDERS = {"less", "less_equal", "greater", "greater_equal"}  # among NumPy's functions
+_LINEAR = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
+
+
+class Thresholds:
+    """Of one expression."""
+
+    def __init__(self) -> None:
+        self._found: set[float] = set()
+        self._left: list[tuple[float, float]] | None = None
+
+    def watching(self, value: float) -> Any:
+        return _drawn(value, self._found, value, 1.0)
+
+    def next_unmet(self, known: Uniform, met: Collection[float], rarest: float) -> tuple[float, float] | None:
+        """A value, with the chance of its stretch. The likeliest come first, and none that is below `rarest`."""
+        if self._left is None:
+            stretches = ((low, high) for low, high in self._stretches(known) if not any(low <= x < high for x in met))
+            whole, is_whole = known.size * known.spacing, type(known.lowest) is type(known.spacing) is int
+            values = (((high - low) / whole, low if is_whole else (low + high) / 2) for low, high in stretches)
+            self._left = sorted(each for each in values if each[0] >= rarest)
+        return self._left.pop()[::-1] if self._left else None
+
+    def _stretches(self, known: Uniform) -> Iterator[tuple[float, float]]:
+        """An integer that is itself a threshold makes a stretch."""
+        lowest, end, edges = known.lowest, known.value(known.size), set(self._found)
+        if type(lowest) is type(known.spacing) is int:
+            ranks = [(each - lowest) / known.spacing for each in edges]
+            edges = {known.value(rank) for each in ranks for rank in (math.ceil(each), math.floor(each) + 1)}
+        inner = sorted(each for each in edges if lowest < each < end)
+        return itertools.pairwise([lowest, *inner, end] if inner else [])
+
+
+def _drawn(value: Any, found: set[float], draw: float, slope: float) -> Any:
+    """`slope` says how it changes with the draw."""
+    if not slope or not math.isfinite(slope) or not (type(value) is int or isinstance(value, float)):
+        return value
+    number: Any = DrawnInt(value) if type(value) is int else DrawnFloat(value)
+    number.plain, number.found, number.draw, number.slope = value, found, draw, slope
+    return number
+
+
+def _is_constant(value: Any) -> bool:
+    """A counter keeps its own track."""
+    return type(value) in (int, float) or is_instance(value, "numpy", "integer", "floating")
+
+
+def _calculate(operation: Operation, left: Any, right: Any) -> Any:
+    number, other = (left, right) if isinstance(left, _Drawn) else (right, left)
+    value = operation(plain(left), right) if number is left else operation(left, plain(right))
+    if not (_is_constant(other) and vars(number)) or (operation is operator.truediv and number is right):
+        return value
+    if operation in (operator.add, operator.sub):
+        factor = -1.0 if operation is operator.sub and number is right else 1.0
+    else:
+        factor = operation(1.0, float(other) or math.nan)
+    return _drawn(value, number.found, number.draw, number.slope * factor)
+
+
+def _arithmetic(operation: Operation) -> tuple[Operation, Operation]:
+    return lambda self, other: _calculate(operation, self, other), lambda self, other: _calculate(
+        operation, other, self
+    )
+
+
+def _comparison(test: Operation) -> Operation:
+    def compare(self: Any, other: Any) -> Any:
+        self.note(other)
+        return test(plain(self), other)
+
+    return compare
+
+
+class _Drawn(StandIn):
+    found: set[float]
+    draw: float
+    slope: float
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
+
+    def __hash__(self) -> int:
+        return hash(plain(self))
+
+    def __mod__(self, other: Any) -> Any:
+        remainder = plain(self) % other
+        if _is_constant(remainder):
+            self.note(plain(self) - remainder)
+        return remainder
+
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and len(args) == 2 and not kwargs:
+            if function.__name__ in _ORDERS:
+                self.note(args[args[0] is self])
+            elif function.__name__ in _LINEAR and _is_constant(other := args[args[0] is self]):
+                operands = (self, other) if args[0] is self else (other, self)
+                return _calculate(_LINEAR[function.__name__], *operands)
+        return super().__array_ufunc__(function, method, *args, **kwargs)
+
+    def note(self, other: Any) -> None:
+        """It has been compared with a number, or with a row of them."""
+        is_row = is_instance(other, "numpy", "ndarray") and other.ndim <= 1
+        for limit in other.reshape(-1).tolist() if is_row else [plain(other)]:
+            if vars(self) and _is_constant(limit) and abs(limit) < sys.float_info.max:
+                self.found.add(self.draw + (float(limit) - float(plain(self))) / self.slope)
+
+
+class DrawnInt(_Drawn, int):
+    pass
+
+
+class DrawnFloat(_Drawn, float):
+    def __getattr__(self, name: str) -> Any:
+        """It may stand for one of NumPy's floats, which have more methods."""
+        return getattr(plain(self), name)
