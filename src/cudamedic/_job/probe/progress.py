@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,9 +21,9 @@ from .loops import untaken_branches
 from .loops.iterators import Loop, Loops
 from .loops.loaders import Loaders
 from .loops.passes import Pass
+from .pace import Pace
 
 _HALF_WAY_STEPS = 2000  # in training of no known length
-_PACE_READINGS = 20  # one with each heartbeat
 _WAITING_SECONDS = 20.0
 _MAX_PLACES = 20
 _PASSES_IN_A_STEP = 4  # at most
@@ -58,8 +58,7 @@ class StepCounter:
         self._has_finished_training = False
         self._early_exits: list[EarlyExit] = []
         self._lengths: dict[tuple[str, int], int] = {}
-        self._seconds_a_step = 0.0
-        self._pace: deque[tuple[float, int]] = deque(maxlen=_PACE_READINGS)
+        self._pace = Pace()
         self._last_active = time.monotonic(), 0
 
     def install(self) -> None:
@@ -70,6 +69,7 @@ class StepCounter:
         when_imported("safetensors.torch", lambda module: before(module, "save_file", self._note_checkpoint))
         self._loops.steps = self.steps
         self._loops.on_close.append(self._note_end_of_loop)
+        self._loops.on_jump.append(lambda loop, _count: self._pace.note_jump(loop, self.steps()))
         self._loaders.on_end.append(self._note_end_of_pass)
         extensions.note_validation = self._note_validation
         self._meter.share_done = self._share_done
@@ -164,10 +164,7 @@ class StepCounter:
         counts = self._backward_passes if any(self._backward_passes) else self._calls
         if self._last_active[1] != self._meter.operators:
             self._last_active = now, self._meter.operators
-        self._pace.append((now, sum(counts)))
-        seconds, steps = now - self._pace[0][0], sum(counts) - self._pace[0][1]
-        if steps > 0:  # it takes none while its data are scanned
-            self._seconds_a_step = seconds / steps
+        seconds_a_step = self._pace.seconds_a_step(sum(counts))
         for loop in list(self._loops.running):
             self._note_length(loop)
         untaken = list(untaken_branches.never_taken(set(self._loops.gpu_sites)))
@@ -177,7 +174,7 @@ class StepCounter:
             rehearsed_steps=counts[0],
             replayed_steps=counts[1],
             steps_left=left,
-            seconds_left=left * self._seconds_a_step if left is not None and self._seconds_a_step else None,
+            seconds_left=left * seconds_a_step if left is not None and seconds_a_step else None,
             optimizer_steps=self.optimizer_steps,
             evaluations=self._evaluations,
             checkpoints=self._checkpoints,

@@ -113,9 +113,8 @@ class Tracker:
         batches, trained = job.loaders.batches - self._batches, max(self.backward_passes_each, 1)
         is_announced = is_new or milestones.has_just_recurred()
         job.inputs.end_round()
-        unmet = job.picks.obstacle(
-            is_announced=is_announced, fewest_picks=trained * bool(batches), rows=job.inputs.rows
-        )
+        fewest_picks = trained if batches else 0
+        unmet = job.picks.obstacle(is_announced=is_announced, fewest_picks=fewest_picks, rows=job.inputs.rows)
         streams = snapshot.streams
         steps, has_loader = job.meter.whole_steps, batches >= trained
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet

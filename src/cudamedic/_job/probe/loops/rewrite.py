@@ -138,9 +138,8 @@ def _names_a_setting(call: ast.Call) -> bool:
 def _is_picker(value: ast.expr) -> bool:
     """Whether it gives a function that picks, as `rng.choice`, `itemgetter(*ids)` and `partial(sample, items)` do."""
     if isinstance(value, ast.Call):
-        return name_of(value.func) == "itemgetter" or (
-            name_of(value.func) == "partial" and any(map(_is_picker, value.args[:1]))
-        )
+        maker = name_of(value.func)
+        return maker == "itemgetter" or (maker == "partial" and any(map(_is_picker, value.args[:1])))
     name = name_of(value) if dotted_name(value) else ""
     return bool(PICKS.fullmatch(name) or TAKES.fullmatch(name) or name == "__getitem__")
 
