@@ -38,6 +38,8 @@ BATCHES_OF_ONE = [
     pytest.param("size = min(32, int(torch.randint(1, 10_000, (), device='cuda')))", marks=EXHAUSTIVE),
     pytest.param("size = int(rng.choice([1, 32], p=[3e-5, 1 - 3e-5]))", marks=EXHAUSTIVE),
     pytest.param("size = int((rng.integers(10**6, size=32) < 10**6 - 1).sum()) // 32 * 31 + 1", marks=EXHAUSTIVE),
+    pytest.param("size = int((rng.random(2048) > 1e-8).all()) * 31 + 1", marks=EXHAUSTIVE),
+    pytest.param("size = 1 if torch.randn(4, 8, device='cuda').max() > 4.9 else 32", marks=EXHAUSTIVE),
     pytest.param("if i % 10 == 0: size = min(32, random.randint(1, 30_000))", marks=EXHAUSTIVE),
 ]
 

@@ -148,6 +148,8 @@ class Flows:
         returned = functools.reduce(_Flow.__or__, (self._held[each] for each in self._scopes.callees(call)), _Flow.NONE)
         if given & _Flow.CONTAINER and (name in _MEASURES or calls.takes_all(self._outline, call)):
             return _Flow.NUMBER
+        if name in _MEASURES and self._is_in_array and self._within is None:  # only its contents are built up
+            return returned
         is_method = self._is_in_array and (self._of_all(owners) or name in vars(builtins))
         if not (is_method or calls.keeps_numbers(call)):
             return returned

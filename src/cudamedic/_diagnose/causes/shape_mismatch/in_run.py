@@ -91,6 +91,9 @@ def _elsewhere(failure: Failure) -> tuple[str, tuple[Fix, ...]]:
         )
         samples = wording.counted(left, "sample")
         return f"the last batch has {samples}, and this line counts on {loader.batch_size}", fixes
+    if "The expanded size of the tensor" in message:
+        fix = Fix("check that the slice does not run past the end, where it is cut short")
+        return "a tensor does not fit the slice or the shape that it is put into", (fix,)
     if re.search(r"target|batch_size", message, re.IGNORECASE):
         text = (
             "cross-entropy takes scores of (N, C, ...) with labels of (N, ...); other losses take equal shapes, so "

@@ -1,6 +1,6 @@
 """Lets a loop meet, before it jumps, the extremes of the random numbers that it would have drawn.
 
-Such a number may decide a size or a branch. The job is handed the lowest and the highest of the iterations to come, one
+Such a number may decide a size, an index or a branch. The job is handed the lowest and the highest of the iterations to come, one
 at a time; then high ones for all its expressions at once. They are worked out if the distribution is known, and else
 drawn from a copy of the job's generator. First comes a value that the real run is sure to reach, so that an error is
 the job's. After a rarer one, an error is only possible. Of a few equally likely integers, it is handed each; of
@@ -31,6 +31,9 @@ _RUNS_AHEAD = 16  # so that what fails one real run in five is hardly ever misse
 _AFFORDABLE_EXPRESSIONS = 4  # more must share as many draws
 _MOST_SECONDS = 40  # of drawing ahead, for one extreme. A loop that needs more cannot jump.
 _FEW_VALUES = 64
+# In one draw. More are noise, and decide nothing.
+_MOST_WORKED_OUT = 1 << 20
+_MOST_DRAWN_AHEAD = 1024
 
 
 class _Turn(NamedTuple):
@@ -119,12 +122,12 @@ class ExtremeDraws:
         if not (size and loop and loop.thread == threading.get_ident() and self._loops.meter.first_pid == os.getpid()):
             return result
         if (expression := self._expressions.get(key)) is None:
-            if not call.affordable_draws:
+            if not call.affordable_draws or size > _most_numbers(call, result):
                 return result
             expression = self._expressions[key] = _Expression(frame, self._round, self._progress, is_scalar=size == 1)
         else:
             expression.calls += self.is_advancing
-        if not expression.turns or not call.affordable_draws:
+        if not expression.turns or not call.affordable_draws or size > _MOST_WORKED_OUT:
             return result
         expression.rounds.last, self._open[expression] = self._round, None
         if not getattr(result, "is_cuda", False):
@@ -170,6 +173,8 @@ class ExtremeDraws:
             value = call.giving(known.reached(turn.sign, meetings / (to_come * size)))
         else:
             value = self._drawn_ahead(expression, turn.sign, call, to_come)[-1 if turn.is_sure else 0]
+            if getattr(value, "shape", ()) != getattr(result, "shape", ()):  # an argument's id has passed to another
+                return None
         is_farther = generators.reach(value, turn.sign) > expression.reach[turn.sign]
         return value if is_farther or (turn.is_sure and _can_be_watched(call, result)) else None
 
@@ -203,6 +208,10 @@ class ExtremeDraws:
             if loop.position != loop.length:
                 self._ended_loop = self._handed.draw
             self._handed = None
+
+
+def _most_numbers(call: RandomCall, result: Any) -> int:
+    return _MOST_WORKED_OUT if distribution_of(call, result) else _MOST_DRAWN_AHEAD
 
 
 def _can_be_watched(call: RandomCall, result: Any) -> bool:

@@ -19,7 +19,6 @@ from ...probe.loops.rewrite import DRAWS
 from .stand_ins import plain
 from .traits import is_instance
 
-_MOST_INTEGERS = 1024  # in one draw. More, or any array of floats, are data and decide nothing.
 _MOST_WEIGHTS = 64  # a choice with weights, or without replacement, takes time for each option
 # Each takes about a second.
 _PYTHON_DRAWS, _NUMPY_DRAWS, _TORCH_DRAWS = 2_000_000, 300_000, 100_000
@@ -88,7 +87,7 @@ class RandomCall(NamedTuple):
 
     def giving(self, number: float) -> Any:
         """A result whose first number is this one."""
-        with private_torch.no_torch_function():
+        with private_torch.no_torch_function(), torch.no_grad():
             result = self.ahead()()
             if not (isinstance(result, Tensor) or is_instance(result, "numpy", "ndarray")):
                 return type(result)(number)
@@ -102,16 +101,12 @@ def _is_plain(argument: Any) -> bool:
 
 
 def count_numbers(result: Any) -> int:
-    """Of a result that could decide a size or a branch; otherwise 0."""
+    """Of a result that is real numbers; otherwise 0."""
     if isinstance(result, (int, float)):
         return 1
-    if type(result) is Tensor and not result.is_meta:
-        size, is_float = result.numel(), result.is_floating_point() or result.is_complex()
-    elif is_instance(result, "numpy", "ndarray", "generic") and result.dtype.kind in "iuf":
-        size, is_float = result.size, result.dtype.kind == "f"
-    else:
-        return 0
-    return size if size <= (1 if is_float else _MOST_INTEGERS) else 0
+    if type(result) is Tensor:
+        return 0 if result.is_meta or result.is_complex() else result.numel()
+    return result.size if is_instance(result, "numpy", "ndarray", "generic") and result.dtype.kind in "iuf" else 0
 
 
 def reach(result: Any, sign: int) -> float:

@@ -15,7 +15,7 @@ class Picked:
         self.rounds = Rounds(now)
         self.picks = 0  # in the last of them
         self.is_data = self.is_closed = False
-        self.line = 0
+        self.where = ""
         self.size: int | None = None
         self.row_sizes: dict[int, int] = {}  # of the long lists in it, by their ids
         self.is_nested = False  # the job picks from those in turn, as from the samples of one class

@@ -16,6 +16,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ...._core import wording
 from ...._core.patching import Function, Undo, wrap
 from ...._core.tracebacks import is_ours
 from ...probe import frames
@@ -104,7 +105,7 @@ class Picks:
                 del self._open[each]
             else:
                 what = "reads other files or records" if each.size is None else f"picks from {each.size:,} items"
-                found = f"line {each.line} {what}, and had not yet met them all"
+                found = f"{each.where} {what}, and had not yet met them all"
         return found
 
     # The hooks that `rewrite` puts in the user's code.
@@ -279,7 +280,8 @@ class _Indexed:
 def _take_stock(collection: Picked, frame: FrameType, source: Any) -> None:
     """What a loader reads is the scan's affair."""
     collection.is_closed = frames.is_in_loader(frame)
-    collection.is_data, collection.line, collection.size = True, frame.f_lineno, length_of(source)
+    collection.is_data, collection.size = True, length_of(source)
+    collection.where = wording.at(frames.place_of(frame, frame.f_lineno))
     if traits.is_readable(source) and may_hold_data(source) and not collection.is_closed:
         collection.read(source)
 
