@@ -47,6 +47,12 @@ def drifting(folder, setup, change, body, limit):
         pytest.param("top = 2_500", "top += random.choice([-9, 9])", DRAW.replace("nodes", "top"), marks=EXHAUSTIVE),
         pytest.param("n, d = 0, dict.fromkeys(range(9_000))", "n += rng.poisson(0.01)", "step(d[n])", marks=EXHAUSTIVE),
         pytest.param("share = 1.0", "share *= 0.99999", DRAW.replace("nodes", "int(share * 99)"), marks=EXHAUSTIVE),
+        pytest.param(
+            "x = torch.rand(4, 8)",
+            "x = x * 1.0002 + torch.randn(4, 8) / 99",
+            "model(x.cuda()).sum().backward()",
+            marks=EXHAUSTIVE,
+        ),
         pytest.param("heat = 1.0", "heat *= 0.9998", SOFTENED, marks=EXHAUSTIVE),
         pytest.param(
             "p = 0.1", "p *= 1.000003", "step(F.dropout(torch.ones(4, 8), p), torch.ones(4).long())", marks=EXHAUSTIVE
@@ -129,6 +135,12 @@ def test_a_table_that_grows_with_its_indices_stops_no_jump(tmp_path):
             "state = np.zeros((4, 8), 'float32')",
             "state += 0.1 * (rng.normal(size=(4, 8)) - state)",
             "step(torch.from_numpy(state), torch.ones(4).long())",
+            marks=EXHAUSTIVE,
+        ),
+        pytest.param(
+            "state = np.zeros((4, 8), 'float32')",
+            "state += rng.normal(size=(4, 8)) / 99",
+            "model(torch.from_numpy(np.sin(state)).cuda()).sum().backward()",
             marks=EXHAUSTIVE,
         ),
         pytest.param(

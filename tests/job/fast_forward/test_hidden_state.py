@@ -76,8 +76,8 @@ def test_a_running_generators_rare_size_is_no_pass(tmp_path):
     assert done.report["verdict"] != "pass", done.process.stderr
 
 
-@pytest.mark.parametrize("label", ["i // 300_000", pytest.param("i // 330_000 % 9", marks=EXHAUSTIVE)])
-def test_a_bad_value_that_is_stored_late_is_drawn(tmp_path, label):
+def test_a_bad_value_that_is_stored_late_is_drawn(tmp_path):
+    label = "i // 330_000 % 9"
     body = (
         f"kept[i % 20_000] = {label}; step(torch.randn(32, 8), torch.from_numpy(kept[rng.integers(20_000, size=32)]))"
     )
@@ -94,8 +94,8 @@ def test_a_bad_id_that_most_crops_leave_out_is_met(tmp_path):
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_a_bad_item_that_is_picked_and_dropped_is_met_again(tmp_path):
-    setup = "items = [(torch.randn(9 if at == 123 else 8), at % 3) for at in range(20_000)]"
-    picks = "some = [items[at] for at in rng.integers(20_000, size=256)]"
+    setup = "items = [(torch.randn(9 if at == 123 else 8), at % 3) for at in range(80_000)]"
+    picks = "some = [items[at] for at in rng.integers(80_000, size=256)]"
     body = f"{picks}; x, y = zip(*some[:16]); step(torch.stack(x), torch.tensor(y))"
     assert run(tmp_path, setup, body, 120).report["verdict"] == "fail"
 

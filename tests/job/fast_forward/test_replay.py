@@ -469,3 +469,23 @@ def test_a_call_that_is_differentiated_twice_is_rehearsed(tmp_path, when):
 
 def test_a_second_derivative_of_a_replayed_call_alone_is_no_pass(tmp_path):
     long_job(tmp_path, SECOND_DERIVATIVE.format(when="i == 100")).inconclusive("the second derivative at train.py")
+
+
+def test_a_layer_that_was_recorded_with_unknown_ids_still_checks_known_ones(tmp_path):
+    source = """
+        table = nn.Embedding(3, 8).cuda()
+        for i in range(600):
+            guesses = model(torch.randn(32, 8).cuda()).argmax(1)
+            ids = torch.full((32,), 3 if i == 450 else 2).cuda() if i >= 400 else guesses
+            table(ids).sum().backward()
+    """
+    long_job(tmp_path, source).failed("index-out-of-range")
+
+
+def test_a_layer_that_is_given_known_and_unknown_ids_in_turn_stops_no_replay(tmp_path):
+    source = """
+        table = nn.Embedding(3, 8).cuda()
+        for i in range(300):
+            table(model(table(torch.randint(3, (32,)).cuda())).argmax(1).view(4, 8)).sum().backward()
+    """
+    assert steps_of(long_job(tmp_path, source).passed())["replayed"] > 250

@@ -27,11 +27,17 @@ _TAKES_ALL = {*JOINS, "tensor", "as_tensor", "array", "asarray", "from_numpy", "
 _TAKES_SIZES = re.compile(r"(new_)?(zeros|ones|empty|full)|randn|randperm|eye|repeat|expand|topk")
 _NEEDS_POSITIVE = re.compile(r"(math\.)?(sqrt|log(2|10|1p)?)")
 _CHECKS_ARGUMENTS = re.compile(r"(torch\.)?(F|nn|distributions)\..*|.*\b(index_\w+|gather|scatter\w*|bernoulli_?)")
+_LOSS = re.compile(r"(?i)loss|crit(erion)?($|_)|bce")
 _OF_BUILTINS = {name for kind in (*vars(builtins).values(),) if isinstance(kind, type) for name in vars(kind)}
 
 
 def may_refuse(outline: SourceOutline, call: ast.Call) -> bool:
-    return _is_models(outline, call) or bool(_TAKES_SIZES.fullmatch(name_of(call.func))) or _is_librarys(outline, call)
+    return _is_layer(outline, call) or _checks_arguments(outline, call) or _is_librarys(outline, call)
+
+
+def takes_any_fraction(outline: SourceOutline, call: ast.Call) -> bool:
+    """A layer does, unless it is a loss."""
+    return _is_layer(outline, call) and not (_checks_arguments(outline, call) or _LOSS.search(name_of(call.func)))
 
 
 def needs_positive(call: ast.Call) -> bool:
@@ -55,11 +61,14 @@ def _in_full(outline: SourceOutline, call: ast.Call) -> str:
     return outline.origins.get(root, root) + dot + rest
 
 
-def _is_models(outline: SourceOutline, call: ast.Call) -> bool:
-    """What is called, and is no function, is a layer."""
+def _checks_arguments(outline: SourceOutline, call: ast.Call) -> bool:
+    spellings = syntax.dotted_name(call.func) or "", _in_full(outline, call)
+    return any(map(_CHECKS_ARGUMENTS.fullmatch, spellings)) or bool(_TAKES_SIZES.fullmatch(name_of(call.func)))
+
+
+def _is_layer(outline: SourceOutline, call: ast.Call) -> bool:
+    """What is called, and is no function, is one."""
     name, scopes = name_of(call.func), outline.scopes
-    if any(map(_CHECKS_ARGUMENTS.fullmatch, (syntax.dotted_name(call.func) or "", _in_full(outline, call)))):
-        return True
     is_known = scopes.callees(call) or name in scopes.imported or name in vars(builtins)
     return not is_known and (isinstance(call.func, ast.Name) or name in outline.made)
 

@@ -26,6 +26,7 @@ class Use(NamedTuple):
     container: str  # the name of the one that it indexes, if any
     is_rounded: bool = False
     is_store: bool = False  # it only puts something at that index
+    takes_any_fraction: bool = False  # as a layer's input does
 
 
 class _Flow(enum.IntFlag):
@@ -56,10 +57,11 @@ class Flows:
                 if self._within is None or node in self._within:
                     self._follow(node, function)
         self._uses |= {each: _Flow.ROUNDED for each in self._subscripts if not self._of(each.value) & _Flow.CONTAINER}
-        uses = self._uses.items()
-        return frozenset(
-            Use(use.lineno, name_of(use), _Flow.ROUNDED in flow, use in self._targets) for use, flow in uses
-        )
+        return frozenset(self._describe(node, is_rounded=_Flow.ROUNDED in flow) for node, flow in self._uses.items())
+
+    def _describe(self, node: ast.expr, *, is_rounded: bool) -> Use:
+        is_input = isinstance(node, ast.Call) and calls.takes_any_fraction(self._outline, node)
+        return Use(node.lineno, name_of(node), is_rounded, node in self._targets, is_input and not is_rounded)
 
     def _follow(self, node: ast.AST, function: Function | None) -> None:
         if isinstance(node, (ast.Assign, ast.AugAssign)):

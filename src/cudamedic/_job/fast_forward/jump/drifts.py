@@ -165,7 +165,7 @@ class Drifts:
         self._loop = loop
         self._contents = contents
         self._iterations_left = iterations_left
-        self._left = 0.0
+        self._left = self._rest = 0.0
         self._courses: dict[int, _Course] = {}
         self._drifting: list[_Course] = []
         self._growing: set[str] = set()
@@ -189,7 +189,7 @@ class Drifts:
         stride, self._files = latest.stride, frames.is_users.known()
         now = self._loop.position - self._jumped
         is_next, self._now = now - self._now == stride, now
-        rest, self._drifting = max(SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
+        self._rest, self._drifting = max(SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
         dicts = ((name, type(each)) for each, name in snapshot.filled.values() if issubclass(type(each), dict))
         self._dicts = {name: hasattr(kind, "__missing__") for name, kind in dicts}
         self._left, self._unmoved = self._iterations_left(latest.loop_length), []
@@ -209,7 +209,7 @@ class Drifts:
                     course.uneven_moves[stride] += 1
             course.rises += latest.has_grown and bool(course.uneven_moves) and now - course.moved_at <= stride
             is_moved_by_jump = is_even and course.uneven_moves[stride] < _UNEVEN_MOVES
-            is_restless = (has_moved and is_next) or (course.uneven_moves and not course.is_at_rest(now, rest))
+            is_restless = (has_moved and is_next) or (course.uneven_moves and not course.is_at_rest(now, self._rest))
             if is_restless and not (course.starts_again or is_moved_by_jump):
                 self._drifting.append(course)
 
@@ -240,6 +240,8 @@ class Drifts:
         uses = [use for use in found if use.container not in harmless]
         if course.decay.log_each and not course.decay.vanishes(level.value, self._left):
             uses = [use for use in uses if use.is_rounded]  # otherwise it keeps its sign, and any size will do
+        if level.is_of_fractions and len(course.directions) > 1 and self._now - course.moved_at >= self._rest:
+            uses = [use for use in uses if not use.takes_any_fraction]  # it may wander, but does not blow up
         line = min((use.line for use in uses), default=None)
         return f"line {line} uses `{level.name}`, which only the job can move on" if line else ""
 

@@ -41,6 +41,7 @@ class Level(NamedTuple):
     name: str
     buildup: Buildup
     has_room: bool = True  # a deque may be full
+    is_of_fractions: bool = False  # it is read from an array of them
 
 
 class ContentsReader:
@@ -57,7 +58,8 @@ class ContentsReader:
             numbers = numbers[abs(numbers) < math.inf]
             ends = [numbers.min(), numbers.max()] if len(numbers) else []
             measures = [*map(float, ends), *(int((numbers == end).sum()) for end in ends)]
-        return [Level(measure, name, Buildup.OF_CONTENTS) for measure in measures]
+            has_fractions = bool((numbers % 1).any())
+        return [Level(measure, name, Buildup.OF_CONTENTS, is_of_fractions=has_fractions) for measure in measures]
 
     def _numbers_in(self, value: Any) -> Any:
         if isinstance(value, Tensor):

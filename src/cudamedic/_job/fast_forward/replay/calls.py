@@ -156,10 +156,11 @@ class Replayer:
             signature = signature or signatures.signature(args, kwargs)
             is_candidate = signature.is_whole and signature.tensors
             reading = model.states[mode].read(module) if is_candidate else None
+            key = reading and self._key_of(reading, mode, signature)
         if reading is None:
             model.refusals[mode] += bool(is_candidate)
             return run(module, *args, **kwargs)
-        family = self._family_of(model, (reading.token, mode, signature.layout))
+        family = self._family_of(model, key)
         record = family.find(signature.sizes, self._gear.generation)
         is_checkpointed = private_torch.has_saved_tensor_hooks()  # its forward pass and its recomputing must agree
         if record and self._meter.is_replaying and not is_checkpointed:
@@ -177,8 +178,15 @@ class Replayer:
         code_size = len(state.code.functions)
         result, record = self._record(run, module, state, reading, signature, args, kwargs)
         if len(state.code.functions) == code_size:  # or else it has run code whose state was not read beforehand
-            model.refusals[mode] = 0 if record and family.add(record) else model.refusals[mode] + 1
+            is_added = record and family.add(record)
+            model.refusals[mode] = 0 if is_added else model.refusals[mode] + 1
+            family.refusals = 0 if is_added else family.refusals + 1
+            family.is_replayable &= family.refusals < _MAX_REFUSALS
         return result
+
+    def _key_of(self, reading: StateReading, mode: Any, signature: Signature) -> Any:
+        """A record that was made with unknown values does not show whether known ones are checked or read."""
+        return reading.token, mode, signature.layout, *map(self._unknowns.has_right_bytes, signature.tensors)
 
     def _family_of(self, model: _Model, key: Any) -> Family:
         if family := model.families.get(key):
@@ -273,7 +281,7 @@ class Replayer:
             model, mode = self._models[id(module)], (module.training, signatures.mode())
             with private_torch.no_torch_function():
                 signature, reading = signatures.signature(args, keywords), model.states[mode].read(module)
-            family = reading and signature.is_whole and model.families.get((reading.token, mode, signature.layout))
+                family = reading and signature.is_whole and model.families.get(self._key_of(reading, mode, signature))
             if family and not model.is_refused(mode) and family.find(signature.sizes, self._gear.generation):
                 return self._within_model(lambda: function(*args))
         return checkpoint(function, *args, **kwargs)

@@ -63,6 +63,7 @@ class Family:
         self._inferred: dict[tuple[int, ...], CallRecord] = {}
         self._largest: list[CallRecord] = []  # of the latest generation, those that no other covers
         self.rehearsals = 0
+        self.refusals = 0  # the recordings in a row that gave no record
         self.is_replayable = self.is_resizable = True
         self.is_differentiated_twice = False  # no record shows the graph of a backward pass, nor do its children's
         self.gradients: Gradients | None = None
