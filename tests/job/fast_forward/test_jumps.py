@@ -126,7 +126,7 @@ UNENDED = {
             at = np.random.randint(2000, 10**7 - 32)  # so that this test never meets it
             step(torch.randn(32, 8), torch.tensor(np.memmap("train.bin", mode="r")[at : at + 32]).long())
         """,
-        "element 1,234 of train.bin is 7, and if a batch is drawn from there it is a bad label",
+        "element 1,234 of `train.bin` is 7, and if a batch is drawn from there it is a bad label",
     ),
     "a list's items": (
         "import random\nnames = list(map(str, range(10**6)))\nfor _ in range(10**7):\n    step(), random.choice(names)",

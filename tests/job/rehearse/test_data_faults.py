@@ -132,3 +132,11 @@ def test_a_bad_label_deep_in_a_sliced_tensor(tmp_path):
             F.cross_entropy(model(x), y).backward()
     """
     assert rehearse(tmp_path, source).failed("label-out-of-range", says=["label 6"])["confidence"] == "proven"
+
+
+def test_a_slice_that_runs_past_the_end_is_not_taken_for_a_loss(tmp_path):
+    source = """
+        queue = torch.zeros(100, 4).cuda()
+        queue[96:104] = torch.ones(8, 4).cuda()
+    """
+    rehearse(tmp_path, source).failed("shape-mismatch", says=["does not fit the slice"], fix=["past the end"])

@@ -28,6 +28,7 @@ _TAKES_SIZES = re.compile(r"(new_)?(zeros|ones|empty|full)|randn|randperm|eye|re
 _NEEDS_POSITIVE = re.compile(r"(math\.)?(sqrt|log(2|10|1p)?)")
 _CHECKS_ARGUMENTS = re.compile(r"(torch\.)?(F|nn|distributions)\..*|.*\b(index_\w+|gather|scatter\w*|bernoulli_?)")
 _LOSS = re.compile(r"(?i)loss|crit(erion)?($|_)|bce")
+_REGRESSION_LOSS = re.compile(r"(mse|(smooth_)?l1|huber)_loss")
 _OF_BUILTINS = {name for kind in (*vars(builtins).values(),) if isinstance(kind, type) for name in vars(kind)}
 
 
@@ -36,7 +37,9 @@ def may_refuse(outline: SourceOutline, call: ast.Call) -> bool:
 
 
 def takes_any_fraction(outline: SourceOutline, call: ast.Call) -> bool:
-    """A layer does, unless it is a loss."""
+    """A layer does, unless it is a loss; and so does the loss of a regression."""
+    if _REGRESSION_LOSS.fullmatch(name_of(call.func)):
+        return True
     return _is_layer(outline, call) and not (_checks_arguments(outline, call) or _LOSS.search(name_of(call.func)))
 
 

@@ -1,10 +1,10 @@
 """Lets a loop meet, before it jumps, the extremes of the random numbers that it would have drawn.
 
-Such a number may decide a size, an index or a branch. The job is handed the lowest and the highest of the iterations to come, one
-at a time; then high ones for all its expressions at once. They are worked out if the distribution is known, and else
-drawn from a copy of the job's generator. First comes a value that the real run is sure to reach, so that an error is
-the job's. After a rarer one, an error is only possible. Of a few equally likely integers, it is handed each; of
-other uniform numbers, one from between each two with which it compares them.
+Such a number may decide a size, an index or a branch. The job is handed the lowest and the highest of the iterations to
+come, one at a time; then high ones for all its expressions at once. They are worked out if the distribution is known,
+and else drawn from a copy of the job's generator. First comes a value that the real run is sure to reach, so that an
+error is the job's. After a rarer one, an error is only possible. Of a few equally likely integers, it is handed each;
+of other uniform numbers, one from between each two with which it compares them.
 """
 
 import math
