@@ -23,6 +23,7 @@ class Picked:
         self._traits: set[traits.Trait] = set()
         self._unmet: set[traits.Trait] | None = None  # None if its items cannot be read
         self._passes = 1  # in each of which every trait is met
+        self._dropped = 0.0  # the most of any round, since the last of a pass is not counted whole
         self._start_counting()
 
     def _start_counting(self) -> None:
@@ -58,8 +59,8 @@ class Picked:
 
     def note_use(self, rows: int) -> None:
         """Of a round that gave its models so many. If it picked more, all are met again, in case they were dropped."""
-        dropped_each = min(self.picks / rows - 1, _MOST_DROPPED) if rows else 0
-        if self.is_all_met and self._passes < SURE_TO_HAVE_MET * dropped_each:
+        self._dropped = max(self._dropped, min(self.picks / rows - 1, _MOST_DROPPED) if rows else 0)
+        if self.is_all_met and self._passes < SURE_TO_HAVE_MET * self._dropped:
             self._passes += 1
             self._unmet = traits.within_rows(self._traits) if self.is_nested else set(self._traits)
             self._start_counting()

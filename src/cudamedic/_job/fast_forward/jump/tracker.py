@@ -73,6 +73,7 @@ class Tracker:
         self._rises: list[float] = []  # the latest harmless ones, in bytes for each iteration
         self._heads_since_rise = 0
         self.obstacle = ""
+        self.waits_only_for_inputs = False
         self._has_jumped = False  # at the latest head
         self._quiet = -1  # the iterations in a row that have shown nothing new
         self._unbroken = 0  # and those with no jump between them
@@ -120,15 +121,16 @@ class Tracker:
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
         is_foretold = is_milestone or milestones.has_just_recurred()
         unmet = self._find_drift(snapshot, is_announced=is_foretold, has_grown=has_grown) or unmet
-        unmet = self._find_unsettled_inputs(snapshot, has_loader=has_loader) or unmet
+        unsettled = self._find_unsettled_inputs(snapshot, has_loader=has_loader)
         if line := job.picks.listed_at:
             unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
             job.picks.listed_at = 0
-        if is_new or unmet:
+        if is_new or unmet or unsettled:
             milestones.forget_visits()
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
         if not self.obstacle and not has_loader:
             self.obstacle = job.rare_values.obstacle(snapshot, self._loop.site[:2], has_jumped=self._has_jumped)
+        self.waits_only_for_inputs, self.obstacle = bool(unsettled and not self.obstacle), self.obstacle or unsettled
         self._novelties, self._unread, self._batches = novelties, unread, job.loaders.batches
         self._quiet = 0 if is_new or self.obstacle or not is_even else self._quiet + 1
         self._unbroken = 0 if is_new else self._unbroken + 1
