@@ -1,5 +1,7 @@
 """Which numbers and containers that a job builds up go into its model, and at which line."""
 
+import textwrap
+
 import pytest
 from product import write
 
@@ -67,10 +69,21 @@ CASES = [
 ]
 
 
+def uses_in(folder, buildup):
+    """For the loop at the first line."""
+    return accumulators.uses(frozenset(map(str, folder.iterdir())), (str(folder / "train.py"), 1), "n", buildup)
+
+
 @pytest.mark.parametrize(("buildup", "source", "lines"), CASES, ids=[source[:60] for _, source, _ in CASES])
 def test_uses(tmp_path, buildup, source, lines):
-    write(tmp_path / "train.py", source, "")
-    assert {use.line for use in accumulators.uses(frozenset([str(tmp_path / "train.py")]), "n", buildup)} == lines
+    write(tmp_path / "train.py", "while True:\n" + textwrap.indent(source, "    "), "")
+    assert {use.line - 1 for use in uses_in(tmp_path, buildup)} == lines
+
+
+def test_a_checkpoint_from_which_the_job_may_resume_builds_nothing_up(tmp_path):
+    resume = "step = n['step']\nnet.load_state_dict(n['net'])\nmodel(n['sample'])"
+    write(tmp_path / "train.py", f"while True: n = dict(step=0) | {{'step': step}}\n{resume}", "")
+    assert not uses_in(tmp_path, NUMBER)
 
 
 def test_a_number_is_followed_into_another_file(tmp_path):
@@ -80,7 +93,7 @@ def test_a_number_is_followed_into_another_file(tmp_path):
         "",
     )
     write(tmp_path / "train.py", "ids = graph.sample()\nmodel(ids)", "")
-    assert {use.line for use in accumulators.uses(frozenset(map(str, tmp_path.iterdir())), "n", NUMBER)} == {2}
+    assert {use.line for use in uses_in(tmp_path, NUMBER)} == {2}
 
 
 @pytest.mark.parametrize(
@@ -89,7 +102,7 @@ def test_a_number_is_followed_into_another_file(tmp_path):
 )
 def test_a_use_may_be_rounded(tmp_path, use, is_rounded):
     write(tmp_path / "train.py", f"n *= 0.99\n{use}", "")
-    uses = accumulators.uses(frozenset([str(tmp_path / "train.py")]), "n", NUMBER)
+    uses = uses_in(tmp_path, NUMBER)
     assert {each.is_rounded for each in uses} == {is_rounded}
 
 

@@ -3,7 +3,7 @@
 import ast
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from . import expressions, syntax
 from .buildups import Buildup, SourceOutline, builds_on, built_up, is_afresh, outline_of, wrappings
@@ -15,28 +15,30 @@ _CLAMPS = {"min", "max", "clip", "clamp", "minimum", "maximum"}
 
 
 @functools.cache
-def uses(files: frozenset[str], name: str, buildup: Buildup) -> frozenset[Use]:
+def uses(files: frozenset[str], site: tuple[str, int], name: str, buildup: Buildup) -> frozenset[Use]:
     """Of any variable or attribute of that name. A number or an array counts only if it is made from its own value."""
     with contextlib.suppress(RecursionError):  # a very long expression
         outline = outline_of(files)
         if buildup is Buildup.OF_NESTING:
             return frozenset(Use(line, "") for line in wrappings(outline, name))
-        return Flows(outline, buildup).uses_of(built_up(outline, name, buildup) or _fed_back(outline, name, buildup))
+        loop = body_of(files, *site).nodes
+        places = built_up(outline, name, buildup) or _fed_back(outline, loop, name, buildup)
+        return Flows(outline, buildup, loop, is_confined=False).uses_of(places)
     return frozenset()
 
 
-def _fed_back(outline: SourceOutline, name: str, buildup: Buildup) -> list[ast.AST]:
+def _fed_back(outline: SourceOutline, loop: Collection[ast.AST], name: str, buildup: Buildup) -> list[ast.AST]:
     """By way of other variables, as in `state = pool[ids]`, `state = state + noise`, `pool[ids] = state`."""
     if buildup not in (Buildup.OF_NUMBER, Buildup.OF_CONTENTS):
         return []
-    assignments = (node for node, _ in outline.steps.get(name, ()) if isinstance(node, ast.Assign))
+    assignments = (node for node, _ in outline.steps.get(name, ()) if isinstance(node, ast.Assign) and node in loop)
     stores = [(node, each) for node in assignments for each in node.targets if name_of(each) == name]
     if buildup is Buildup.OF_CONTENTS:
         stores = [(node, each) for node, each in stores if isinstance(each, ast.Subscript)]
         stores = [(node, each) for node, each in stores if not is_afresh(outline, node, each)]
     found: list[ast.AST] = []
     for node, target in stores:
-        flows = Flows(outline, buildup)
+        flows = Flows(outline, buildup, loop, is_confined=True)
         flows.uses_of([target])
         found += [target] * (node in flows.assignments)
     return found
@@ -48,7 +50,7 @@ def first_use_in_loop(files: frozenset[str], site: tuple[str, int], names: froze
     with contextlib.suppress(RecursionError):
         nodes = body_of(files, *site).nodes
         named = [node for node in nodes if isinstance(node, (ast.Name, ast.Attribute)) and name_of(node) in names]
-        found = Flows(outline_of(files), Buildup.OF_CONTENTS, nodes).uses_of(named)
+        found = Flows(outline_of(files), Buildup.OF_CONTENTS, nodes, is_confined=True).uses_of_objects(named)
         return min((use.line for use in found), default=None)
     return None
 

@@ -23,7 +23,7 @@ _KEEPS_NUMBERS = re.compile(
     r"|rand(int|range)|integers|uniform|choices?|sample|permutation|to|cuda|long|astype|view|reshape|flatten|unsqueeze"
     r"|contiguous|clone|clip|tolist|(clamp|add|sub|mul|div|pow|lerp|copy|(masked_)?fill)_?"
 )
-_TAKES_ALL = {*JOINS, "tensor", "as_tensor", "array", "asarray", "from_numpy", "LongTensor"}
+TAKES_ALL = {*JOINS, "tensor", "as_tensor", "array", "asarray", "from_numpy", "LongTensor"}
 _TAKES_SIZES = re.compile(r"(new_)?(zeros|ones|empty|full)|randn|randperm|eye|repeat|expand|topk")
 _NEEDS_POSITIVE = re.compile(r"(math\.)?(sqrt|log(2|10|1p)?)")
 _CHECKS_ARGUMENTS = re.compile(r"(torch\.)?(F|nn|distributions)\..*|.*\b(index_\w+|gather|scatter\w*|bernoulli_?)")
@@ -32,8 +32,10 @@ _REGRESSION_LOSS = re.compile(r"(mse|(smooth_)?l1|huber)_loss")
 _OF_BUILTINS = {name for kind in (*vars(builtins).values(),) if isinstance(kind, type) for name in vars(kind)}
 
 
-def may_refuse(outline: SourceOutline, call: ast.Call) -> bool:
-    return _is_layer(outline, call) or _checks_arguments(outline, call) or _is_librarys(outline, call)
+def may_refuse(outline: SourceOutline, call: ast.Call, *, may_be_negative: bool) -> bool:
+    """Of torch's and Python's own. For others, see `is_librarys`."""
+    has_domain = may_be_negative and _NEEDS_POSITIVE.fullmatch(syntax.dotted_name(call.func) or "")
+    return _is_layer(outline, call) or _checks_arguments(outline, call) or bool(has_domain)
 
 
 def takes_any_fraction(outline: SourceOutline, call: ast.Call) -> bool:
@@ -43,19 +45,10 @@ def takes_any_fraction(outline: SourceOutline, call: ast.Call) -> bool:
     return _is_layer(outline, call) and not (_checks_arguments(outline, call) or _LOSS.search(name_of(call.func)))
 
 
-def needs_positive(call: ast.Call) -> bool:
-    return bool(_NEEDS_POSITIVE.fullmatch(syntax.dotted_name(call.func) or ""))
-
-
-def takes_all(outline: SourceOutline, call: ast.Call) -> bool:
-    """Whether its result may be as large as a container that it is given."""
-    return name_of(call.func) in _TAKES_ALL or _is_librarys(outline, call)
-
-
 def keeps_numbers(call: ast.Call) -> bool:
     """Whether they come out in its result."""
     name, root = name_of(call.func), (syntax.dotted_name(call.func) or "").partition(".")[0]
-    return name in _TAKES_ALL or root in _PACKAGES or bool(_KEEPS_NUMBERS.fullmatch(name))
+    return name in TAKES_ALL or root in _PACKAGES or bool(_KEEPS_NUMBERS.fullmatch(name))
 
 
 def _in_full(outline: SourceOutline, call: ast.Call) -> str:
@@ -76,7 +69,7 @@ def _is_layer(outline: SourceOutline, call: ast.Call) -> bool:
     return not is_known and (isinstance(call.func, ast.Name) or name in outline.made)
 
 
-def _is_librarys(outline: SourceOutline, call: ast.Call) -> bool:
+def is_librarys(outline: SourceOutline, call: ast.Call) -> bool:
     """Of one that does more than record what it is given."""
     name, in_full = name_of(call.func), _in_full(outline, call)
     if outline.scopes.named(name) or name in outline.scopes.classes or keeps_numbers(call) or RECORDER.search(in_full):

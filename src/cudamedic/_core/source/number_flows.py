@@ -39,8 +39,13 @@ class _Flow(enum.IntFlag):
 
 
 class Flows:
-    def __init__(self, outline: SourceOutline, buildup: Buildup, within: Collection[ast.AST] | None = None) -> None:
-        self._outline, self._scopes, self._buildup, self._within = outline, outline.scopes, buildup, within
+    def __init__(
+        self, outline: SourceOutline, buildup: Buildup, loop: Collection[ast.AST], *, is_confined: bool
+    ) -> None:
+        """A library counts only in the loop, since set-up code hands it much the same names when it resumes a job."""
+        self._outline, self._scopes, self._buildup = outline, outline.scopes, buildup
+        self._loop, self._is_confined = loop, is_confined
+        self._has_fixed_size = buildup is Buildup.OF_CONTENTS
         self._is_in_array = buildup is Buildup.OF_CONTENTS  # so that a mask is made from it, or a method's result
         self._held: dict[Hashable, _Flow] = defaultdict(lambda: _Flow.NONE)
         self._pending: set[str] = set()  # the names of what has just come to hold more
@@ -54,10 +59,15 @@ class Flows:
         self._assign(variables, flow)
         while self._pending:
             for node, function in self._outline.steps.get(self._pending.pop(), ()):
-                if self._within is None or node in self._within:
+                if node in self._loop or not self._is_confined:
                     self._follow(node, function)
         self._uses |= {each: _Flow.ROUNDED for each in self._subscripts if not self._of(each.value) & _Flow.CONTAINER}
         return frozenset(self._describe(node, is_rounded=_Flow.ROUNDED in flow) for node, flow in self._uses.items())
+
+    def uses_of_objects(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
+        """Of anything that comes out of them, their lengths too."""
+        self._has_fixed_size = False
+        return self.uses_of(variables)
 
     def _describe(self, node: ast.expr, *, is_rounded: bool) -> Use:
         is_input = isinstance(node, ast.Call) and calls.takes_any_fraction(self._outline, node)
@@ -94,15 +104,18 @@ class Flows:
             return
         if isinstance(call.func, ast.Attribute) and name in ADDERS and not callees:
             self._assign([call.func.value], given)
-        elif calls.may_refuse(self._outline, call) or (given & _Flow.LEFT and calls.needs_positive(call)):
+        elif calls.may_refuse(self._outline, call, may_be_negative=_Flow.LEFT in given) or self._is_librarys(call):
             self._uses[call] = given
+
+    def _is_librarys(self, call: ast.Call) -> bool:
+        return call in self._loop and calls.is_librarys(self._outline, call)
 
     def _is_for_library(self, target: ast.expr) -> bool:
         """As `crop.size` is, if the user's source never reads it."""
         if not isinstance(target, ast.Attribute) or (owner := name_of(target.value)) in ("self", "cls"):
             return False
         is_read = not self._outline.loaded.isdisjoint({(owner, target.attr), ("self", target.attr)})
-        return not is_read and not calls.RECORDER.search(owner)
+        return target in self._loop and not is_read and not calls.RECORDER.search(owner)
 
     def _assign(self, targets: Iterable[ast.AST], flow: _Flow) -> None:
         for target in targets:
@@ -148,9 +161,9 @@ class Flows:
         owners += [call.func] * self._is_in_array
         given = self._of_all([*owners, *call.args, *call.keywords])
         returned = functools.reduce(_Flow.__or__, (self._held[each] for each in self._scopes.callees(call)), _Flow.NONE)
-        if given & _Flow.CONTAINER and (name in _MEASURES or calls.takes_all(self._outline, call)):
+        if given & _Flow.CONTAINER and (name in _MEASURES or name in calls.TAKES_ALL or self._is_librarys(call)):
             return _Flow.NUMBER
-        if name in _MEASURES and self._is_in_array and self._within is None:  # only its contents are built up
+        if name in _MEASURES and self._has_fixed_size:
             return returned
         is_method = self._is_in_array and (self._of_all(owners) or name in vars(builtins))
         if not (is_method or calls.keeps_numbers(call)):

@@ -254,4 +254,4 @@ class Drifts:
                 yield from ((hash((path, "contents", place)), level) for place, level in enumerate(levels))
 
     def _uses(self, name: str, buildup: Buildup) -> frozenset[Use]:
-        return accumulators.uses(self._files, name, buildup)
+        return accumulators.uses(self._files, self._loop.site[:2], name, buildup)
