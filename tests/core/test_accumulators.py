@@ -98,7 +98,13 @@ def test_a_number_is_followed_into_another_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("use", "is_rounded"),
-    [("model(x * n)", False), ("model(x[: int(n * 64)])", True), ("torch.zeros(max(64 * n // 1, 0))", True)],
+    [
+        ("model(x * n)", False),
+        ("model((x * n).astype(np.float32))", False),
+        ("model((x * n).astype(int))", True),
+        ("model(x[: int(n * 64)])", True),
+        ("torch.zeros(max(64 * n // 1, 0))", True),
+    ],
 )
 def test_a_use_may_be_rounded(tmp_path, use, is_rounded):
     write(tmp_path / "train.py", f"n *= 0.99\n{use}", "")

@@ -45,6 +45,12 @@ def takes_any_fraction(outline: SourceOutline, call: ast.Call) -> bool:
     return _is_layer(outline, call) and not (_checks_arguments(outline, call) or _LOSS.search(name_of(call.func)))
 
 
+def rounds(call: ast.Call) -> bool:
+    if (name := name_of(call.func)) == "astype":
+        return not any("float" in ast.unparse(each) for each in call.args)
+    return name in ("int", "round", "floor", "ceil", "long")
+
+
 def keeps_numbers(call: ast.Call) -> bool:
     """Whether they come out in its result."""
     name, root = name_of(call.func), (syntax.dotted_name(call.func) or "").partition(".")[0]

@@ -16,7 +16,6 @@ from .buildups import Buildup, SourceOutline, is_root
 from .scopes import Function, parameters
 from .variables import ADDERS, name_of
 
-_ROUNDS = {"int", "round", "floor", "ceil", "long", "astype"}
 _MEASURES = {"len", "size", "numel"}
 _DESCRIBES = {"shape", "size", "ndim", "dtype", "device"}
 
@@ -171,4 +170,4 @@ class Flows:
         kept = given & _Flow.VALUE
         if kept and name in ("max", "abs"):
             kept = kept & ~_Flow.LEFT | _Flow.NUMBER
-        return returned | (kept | _Flow.ROUNDED if kept and name in _ROUNDS else kept)
+        return returned | (kept | _Flow.ROUNDED if kept and calls.rounds(call) else kept)
