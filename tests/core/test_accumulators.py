@@ -153,3 +153,9 @@ def test_what_comes_out_of_an_object_in_a_loop(tmp_path, source, line):
     write(file := tmp_path / "train.py", source, "")
     site = str(file), source.partition(LOOP)[0].count("\n") + 1
     assert accumulators.first_use_in_loop(frozenset(site[:1]), site, frozenset("n")) == line
+
+
+def test_a_tensors_data_is_not_a_buffer_of_that_name(tmp_path):
+    write(file := tmp_path / "train.py", "while True:\n    n.data.lerp_(p.data, 0.1)\n    model(self.data[ids], n)", "")
+    assert uses_in(tmp_path, CONTENTS)
+    assert not accumulators.uses(frozenset([str(file)]), (str(file), 1), "data", CONTENTS)

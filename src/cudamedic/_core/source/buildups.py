@@ -103,8 +103,14 @@ def built_up(outline: SourceOutline, name: str, buildup: Buildup) -> list[ast.AS
     nodes = [node for node, _ in outline.steps.get(name, ())]
     if buildup is not Buildup.OF_CONTENTS:
         return [each for node in nodes for each in _grown_by(outline, node, name, buildup) if name_of(each) == name]
-    changed = ((node, each) for node in nodes for each in _changed_by(outline, node, name))
+    changed = ((node, _without_data(each)) for node in nodes for each in _changed_by(outline, node, name))
     return [each for node, each in changed if name_of(each) == name and not is_afresh(outline, node, each)]
+
+
+def _without_data(array: ast.expr) -> ast.expr:
+    """`weight.data` is the weight, and no attribute of the job's that has that name."""
+    is_torchs = isinstance(array, ast.Attribute) and array.attr == "data" and name_of(array.value) != "self"
+    return array.value if is_torchs else array  # type: ignore[attr-defined]
 
 
 def builds_on(outline: SourceOutline, assignment: ast.Assign, part: ast.AST, name: str) -> bool:
