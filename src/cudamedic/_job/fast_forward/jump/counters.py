@@ -14,11 +14,9 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
-from .stand_ins import StandIn, plain
+from .stand_ins import Operation, StandIn, both_ways, plain
 
 RELAYS_ERRORS = True  # see _core/patching.py
-
-Operation = Callable[[Any, Any], Any]
 
 _OPERATIONS = (
     operator.add,
@@ -141,12 +139,6 @@ def _calculate(operation: Operation, left: Any, right: Any) -> Any:
     return _follow(operation, (left, right), value)
 
 
-def _arithmetic(operation: Operation) -> tuple[Operation, Operation]:
-    return lambda self, other: _calculate(operation, self, other), lambda self, other: _calculate(
-        operation, other, self
-    )
-
-
 def _comparison(test: Operation) -> Operation:
     def compare(self: Any, other: Any) -> Any:
         if not isinstance(other, numbers.Real):
@@ -177,12 +169,12 @@ class _Tracked(StandIn):
     observer: Observer
     is_key = False  # of a dict or set
 
-    __add__, __radd__ = _arithmetic(operator.add)
-    __sub__, __rsub__ = _arithmetic(operator.sub)
-    __mul__, __rmul__ = _arithmetic(operator.mul)
-    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
-    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
-    __mod__, __rmod__ = _arithmetic(operator.mod)
+    __add__, __radd__ = both_ways(_calculate, operator.add)
+    __sub__, __rsub__ = both_ways(_calculate, operator.sub)
+    __mul__, __rmul__ = both_ways(_calculate, operator.mul)
+    __truediv__, __rtruediv__ = both_ways(_calculate, operator.truediv)
+    __floordiv__, __rfloordiv__ = both_ways(_calculate, operator.floordiv)
+    __mod__, __rmod__ = both_ways(_calculate, operator.mod)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
 

@@ -23,8 +23,8 @@ from torch import Tensor
 from ...._core.source import syntax
 from ...._core.tracebacks import is_ours
 from ...probe import frames
-from .counters import Motion, Operation, apply, look_ahead, motion_of, track
-from .stand_ins import plain
+from .counters import Motion, apply, look_ahead, motion_of, track
+from .stand_ins import Operation, plain
 
 RELAYS_ERRORS = True  # see _core/patching.py
 

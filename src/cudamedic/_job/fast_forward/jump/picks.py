@@ -190,7 +190,7 @@ class Picks:
         if type(function) is operator.itemgetter:
             return function(*(_Indexed(each, self, frame) for each in args), **kwargs)
         if (name := getattr(function, "__name__", "")) == "__getitem__" and len(args) == 1 and not kwargs:
-            return self.subscript(frame, function.__self__, args[0], function)  # type: ignore[attr-defined]
+            return self.subscript(frame, getattr(function, "__self__", None), args[0], function)
         if TAKES.fullmatch(name):
             return self._take(frame, function, args, kwargs)
         if LISTS.fullmatch(name) and frames.is_users[frame.f_code.co_filename]:

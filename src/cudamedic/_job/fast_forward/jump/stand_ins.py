@@ -3,9 +3,12 @@
 Each is a true `int` or `float`, and is copied, saved and given to NumPy as a plain one.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 RELAYS_ERRORS = True  # see _core/patching.py
+
+Operation = Callable[[Any, Any], Any]
 
 
 class StandIn:
@@ -30,6 +33,11 @@ def is_stand_in(value: Any) -> bool:
 def plain(number: Any) -> Any:
     """`type(x)(1)` makes one that has none."""
     return vars(number).get("plain", number.real) if issubclass(type(number), StandIn) else number
+
+
+def both_ways(calculate: Callable[[Operation, Any, Any], Any], operation: Operation) -> tuple[Operation, Operation]:
+    """An operator's method, and its reflected one."""
+    return lambda left, right: calculate(operation, left, right), lambda right, left: calculate(operation, left, right)
 
 
 def _call_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -7,16 +7,14 @@ import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from .distributions import Uniform
-from .stand_ins import StandIn, plain
+from .stand_ins import Operation, StandIn, both_ways, plain
 from .traits import is_instance
 
 RELAYS_ERRORS = True  # see _core/patching.py
-
-Operation = Callable[[Any, Any], Any]
 
 _ORDERS = {"less", "less_equal", "greater", "greater_equal"}  # among NumPy's functions
 _LINEAR = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
@@ -77,12 +75,6 @@ def _calculate(operation: Operation, left: Any, right: Any) -> Any:
     return _drawn(value, number.found, number.draw, number.slope * factor)
 
 
-def _arithmetic(operation: Operation) -> tuple[Operation, Operation]:
-    return lambda self, other: _calculate(operation, self, other), lambda self, other: _calculate(
-        operation, other, self
-    )
-
-
 def _comparison(test: Operation) -> Operation:
     def compare(self: Any, other: Any) -> Any:
         self.note(other)
@@ -96,10 +88,10 @@ class _Drawn(StandIn):
     draw: float
     slope: float
 
-    __add__, __radd__ = _arithmetic(operator.add)
-    __sub__, __rsub__ = _arithmetic(operator.sub)
-    __mul__, __rmul__ = _arithmetic(operator.mul)
-    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __add__, __radd__ = both_ways(_calculate, operator.add)
+    __sub__, __rsub__ = both_ways(_calculate, operator.sub)
+    __mul__, __rmul__ = both_ways(_calculate, operator.mul)
+    __truediv__, __rtruediv__ = both_ways(_calculate, operator.truediv)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
 
