@@ -21,7 +21,7 @@ from .loops import untaken_branches
 from .loops.iterators import Loop, Loops
 from .loops.loaders import Loaders
 from .loops.passes import Pass
-from .pace import Pace
+from .rehearsal_pace import RehearsalPace
 
 _HALF_WAY_STEPS = 2000  # in training of no known length
 _WAITING_SECONDS = 20.0
@@ -58,7 +58,7 @@ class StepCounter:
         self._has_finished_training = False
         self._early_exits: list[EarlyExit] = []
         self._lengths: dict[tuple[str, int], int] = {}
-        self._pace = Pace()
+        self._pace = RehearsalPace()
         self._last_active = time.monotonic(), 0
 
     def install(self) -> None:

@@ -10,7 +10,7 @@ _READINGS = 20  # one with each heartbeat
 _RUNS = 4
 
 
-class Pace:
+class RehearsalPace:
     def __init__(self) -> None:
         self._readings: deque[tuple[float, int]] = deque(maxlen=_READINGS)
         self._seconds_a_step = 0.0

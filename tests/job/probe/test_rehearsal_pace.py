@@ -4,19 +4,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from cudamedic._job.probe import pace
+from cudamedic._job.probe import rehearsal_pace
 from cudamedic._job.probe.loops.iterators import Loop, Site
 
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(pace, "time", fake := SimpleNamespace(now=0.0, monotonic=lambda: fake.now))
+    monkeypatch.setattr(rehearsal_pace, "time", fake := SimpleNamespace(now=0.0, monotonic=lambda: fake.now))
     return fake
 
 
 def run(clock, epochs, then_seconds):
     """Ten steps run in each second, and each epoch of 1,000 steps takes two."""
-    measured = pace.Pace()
+    measured = rehearsal_pace.RehearsalPace()
     for second in range(2 * epochs + then_seconds):
         clock.now = second
         if second < 2 * epochs and second % 2 == 0:
