@@ -53,6 +53,7 @@ CASES = [
     (CONTENTS, "np.add.at(n, ids, 1)\nmodel(torch.from_numpy(n))", {2}),
     (CONTENTS, "def advance(x):\n    return x * 1.1\nwhile True:\n    n = advance(n)\n    model(n)", {5}),
     (CONTENTS, "n[ids] += 1\nring[: len(n)] = 0", set()),
+    (CONTENTS, "n[ids] += 1\nmodel(n" + ".abs()" * 40 + ")", {2}),
     (CONTENTS, "n[cursor] = observation\nmodel(n[ids])", set()),
     (CONTENTS, "for n, y in loader:\n    n = n / 255\n    model(n)", set()),
     (CONTENTS, "while True:\n    n = ids.clone()\n    n[n == 0] = -100\n    model(n)", set()),

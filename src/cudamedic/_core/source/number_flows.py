@@ -155,16 +155,21 @@ class Flows:
             return self._of(node.elt) & _Flow.VALUE
         return self._of_all(ast.iter_child_nodes(node)) & _Flow.VALUE
 
+    def _of_called(self, function: ast.expr) -> _Flow:
+        """Its owner is followed only once, or else each method in a chain would multiply the work."""
+        if not isinstance(function, ast.Attribute):
+            return self._of(function) if self._is_in_array else _Flow.NONE
+        return self._of(function.value) | (self._held[function.attr] if self._is_in_array else _Flow.NONE)
+
     def _of_call(self, call: ast.Call) -> _Flow:
-        name, owners = name_of(call.func), [call.func.value] if isinstance(call.func, ast.Attribute) else []
-        owners += [call.func] * self._is_in_array
-        given = self._of_all([*owners, *call.args, *call.keywords])
+        name, owned = name_of(call.func), self._of_called(call.func)
+        given = owned | self._of_all([*call.args, *call.keywords])
         returned = functools.reduce(_Flow.__or__, (self._held[each] for each in self._scopes.callees(call)), _Flow.NONE)
         if given & _Flow.CONTAINER and (name in _MEASURES or name in calls.TAKES_ALL or self._is_librarys(call)):
             return _Flow.NUMBER
         if name in _MEASURES and self._has_fixed_size:
             return returned
-        is_method = self._is_in_array and (self._of_all(owners) or name in vars(builtins))
+        is_method = self._is_in_array and (owned or name in vars(builtins))
         if not (is_method or calls.keeps_numbers(call)):
             return returned
         kept = given & _Flow.VALUE

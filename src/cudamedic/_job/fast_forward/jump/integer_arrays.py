@@ -16,14 +16,13 @@ from ...operators.skipping.placeholders import Unknowns, is_integral
 from ...probe.loops.iterators import length_of
 from ...probe.tracking.tensor_origins import is_plain
 from .holdings import SMALL
-from .traits import is_instance
+from .traits import MAX_FIELDS, is_instance
 from .variables import Variables
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
 _CHUNK = 1 << 22  # elements
 _ROWS_IN_A_CHUNK = 1024
-_FIELDS = 16  # a longer item is a row, which may be cropped
 
 
 class Integers(NamedTuple):
@@ -57,7 +56,7 @@ class IntegerArrays:
                 yield Integers(name, (address, len(flat)), functools.partial(_chunks_of, flat))
         for rows, name in snapshot.filled.values():
             is_long = type(rows) is list and len(rows) > SMALL
-            if is_long and any(self._flat(row) is not None and (length_of(row) or 0) > _FIELDS for row in rows[:3]):
+            if is_long and any(self._flat(row) is not None and (length_of(row) or 0) > MAX_FIELDS for row in rows[:3]):
                 yield Integers(name, id(rows), functools.partial(self._joined, rows))
         for (file, offset), (dtype, length) in self._mapped.copy().items():
             try:

@@ -23,7 +23,7 @@ Trait = tuple[Path, Any]
 SEQUENCES = (list, tuple, deque)
 
 _MAX_DEPTH = 4
-_MAX_FIELDS = 16  # a longer sequence is a row of like values
+MAX_FIELDS = 16  # a longer sequence is a row of like values
 _MAX_CLASSES = 1024  # more integers than this are ids or offsets, of which the lowest and the highest matter
 _MAX_ELEMENTS = 1 << 20
 
@@ -62,7 +62,7 @@ def of_items(collection: Any) -> set[Trait]:
 def rows_of(collection: Any) -> list[list[Any]]:
     """Its items that are long lists."""
     items = builtin_items(collection) if issubclass(type(collection), (*SEQUENCES, dict)) else ()
-    return [item for item in items if type(item) is list and len(item) > _MAX_FIELDS]
+    return [item for item in items if type(item) is list and len(item) > MAX_FIELDS]
 
 
 def within_rows(traits: set[Trait]) -> set[Trait]:
@@ -99,7 +99,7 @@ def _parts_of(value: Any) -> list[tuple[Any, Any]] | None:
         return [(key if type(key) is str else None, part) for key, part in dict.items(value)]
     if issubclass(type(value), SEQUENCES):
         parts = list(builtin_items(value))
-        return [(position if len(parts) <= _MAX_FIELDS else None, part) for position, part in enumerate(parts)]
+        return [(position if len(parts) <= MAX_FIELDS else None, part) for position, part in enumerate(parts)]
     return (
         list(vars(value).items())
         if "__dataclass_fields__" in vars(type(value)) and hasattr(value, "__dict__")

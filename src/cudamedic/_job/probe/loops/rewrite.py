@@ -258,7 +258,7 @@ class PickRewriter(ast.NodeTransformer):
         """`super()` takes no subscript."""
         if isinstance(function, ast.Call):
             return _is_picker(function)
-        return bool(dotted_name(function)) and name_of(function) in {*self._stored, "__getitem__"}
+        return bool(dotted_name(function)) and ((name := name_of(function)) == "__getitem__" or name in self._stored)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         """An index is read in C, where a counter cannot notice it."""
