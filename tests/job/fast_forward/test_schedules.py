@@ -70,18 +70,21 @@ def test_a_tensor_that_is_stepped_in_each_iteration_stops_a_jump(tmp_path):
 
 
 @pytest.mark.slow
-def test_ranks_that_accumulate_gradients_jump_together(tmp_path):
+@pytest.mark.parametrize("pause", [62, *(pytest.param(each, marks=EXHAUSTIVE) for each in (63, 64, 65))])
+def test_ranks_that_accumulate_gradients_jump_together(tmp_path, pause):
+    """The loop is watched from the pause on, which may be at any point of a cycle. Only the last step overflows."""
     body = f"""
         torch.empty(400_000_000).cuda()
         model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(8, 256), nn.Linear(256, 4)).cuda())
         optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        {ONE_CYCLE.format(140_000)}
+        {ONE_CYCLE.format(149_999)}
         for i in range(600_000):
             model(torch.randn(32, 8).cuda()).mean().backward()
             if i % 4 == 3:
                 optimizer.step()
                 scheduler.step()
                 optimizer.zero_grad()
+            time.sleep(1.5 * (i == {pause}))
         """
     on_ranks(tmp_path, body, "--time-limit", 90).failed("script-error", at="scheduler.step()")
 

@@ -73,8 +73,9 @@ class Milestones:
         self.single -= passed
         return bool(passed)
 
-    def has_just_recurred(self) -> bool:
-        return any(test.last_visit == self.now and test.cycle > 1 for test in self.recurring.values())
+    def cycles_just_ended(self) -> set[int]:
+        """Of the recurring tests that have held in this iteration."""
+        return {test.cycle for test in self.recurring.values() if test.last_visit == self.now and test.cycle > 1}
 
     def has_seen_before(self, test: Any) -> bool:
         """In an earlier iteration. Until then its other side may be a metric, which is new each time, and no limit."""

@@ -19,7 +19,8 @@ class _Course(NamedTuple):
     value: float
     earlier: float | None = None  # before its last change
     changed_at: int = 0
-    due: int = 0  # when it will change again, if it has a schedule
+    is_stepped: bool = False
+    due: frozenset[int] = frozenset()  # the iterations in which it may change again
 
 
 class Schedules:
@@ -27,26 +28,30 @@ class Schedules:
         self._courses: dict[int, _Course] = {}
         self.latest = "", 0  # the name of one that the latest iteration has stepped, and the iterations between steps
 
-    def note(self, snapshot: Variables, even: Collection[int], now: int, *, has_recurred: bool) -> None:
-        """`even` has the numbers that a jump moves. Any other counts only if a recurring test has just held."""
+    def note(self, snapshot: Variables, even: Collection[int], now: int, cycles: Collection[int]) -> None:
+        """`even` has the numbers that a jump moves. `cycles` are those of the recurring tests that have just held."""
         knobs = dict(snapshot.knobs)
         for path, number in snapshot.numbers.items():
-            if number.is_users and number.holder is not None and path not in even:
-                is_from_counter = (motion := motion_of(number.value)) and (motion.is_even or motion.ahead)
+            if number.is_users and number.holder is not None:
+                is_from_counter = path not in even and (m := motion_of(number.value)) and (m.is_even or m.ahead)
                 knobs |= {} if is_from_counter else {path: Knob(plain(number.value), str(number.key))}
         courses, self.latest = {}, ("", 0)
         for path, knob in knobs.items():
             course = courses[path] = self._courses.get(path) or _Course(knob.value)
-            if knob.value != course.value:
-                gap = now - course.changed_at
-                is_timed = has_recurred if gap > 1 else path in snapshot.knobs
-                is_stepped = is_timed and course.earlier is not None and _goes_on(course.earlier, course.value, knob)
-                courses[path] = _Course(knob.value, course.value, now, now + gap if is_stepped else 0)
-                self.latest = (knob.name, gap) if is_stepped else self.latest
+            if knob.value == course.value:
+                continue
+            gap = now - course.changed_at
+            is_timed = path not in even and (bool(cycles) if gap > 1 else path in snapshot.knobs)
+            is_stepped = is_timed and course.earlier is not None and _goes_on(course.earlier, course.value, knob)
+            # One change says nothing, nor does one that breaks a schedule. And a gap may have had a jump in it.
+            is_in_doubt = is_timed and (is_stepped or course.is_stepped or course.earlier is None)
+            waits = [*(cycles if is_in_doubt else ()), *([gap] if is_stepped else ())]
+            courses[path] = _Course(knob.value, course.value, now, is_stepped, frozenset(now + each for each in waits))
+            self.latest = (knob.name, gap) if is_stepped else self.latest
         self._courses = courses
 
     def next_due(self, now: int) -> float:
-        return min((course.due for course in self._courses.values() if course.due > now), default=math.inf)
+        return min((due for course in self._courses.values() for due in course.due if due > now), default=math.inf)
 
 
 def _goes_on(first: float, second: float, latest: Knob) -> bool:

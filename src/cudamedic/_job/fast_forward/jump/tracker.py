@@ -104,7 +104,8 @@ class Tracker:
         snapshot = variables.take(frame, self._loop.streams)
         is_milestone = milestones.has_just_passed_one()
         is_even = self.histories.note(snapshot, is_milestone=is_milestone)
-        self.schedules.note(snapshot, self.histories.even, milestones.now, has_recurred=milestones.has_just_recurred())
+        cycles = milestones.cycles_just_ended()
+        self.schedules.note(snapshot, self.histories.even, milestones.now, cycles)
         self.steps_each = job.steps() - self._steps
         self.backward_passes_each = job.meter.steps - self._backward_passes
         novelties, unread = job.novelties(), job.loaders.new_batches
@@ -112,14 +113,14 @@ class Tracker:
         is_new = is_milestone or has_grown or novelties != self._novelties
         # Beside a loader, only what is picked at every step counts: the rest is a look at data that it has read.
         batches, trained = job.loaders.batches - self._batches, max(self.backward_passes_each, 1)
-        is_announced = is_new or milestones.has_just_recurred()
+        is_announced = is_new or bool(cycles)
         job.inputs.end_round()
         fewest_picks = trained if batches else 0
         unmet = job.picks.obstacle(is_announced=is_announced, fewest_picks=fewest_picks, rows=job.inputs.rows)
         streams = snapshot.streams
         steps, has_loader = job.meter.whole_steps, batches >= trained
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
-        is_foretold = is_milestone or milestones.has_just_recurred()
+        is_foretold = is_milestone or bool(cycles)
         unmet = self._find_drift(snapshot, is_announced=is_foretold, has_grown=has_grown) or unmet
         unsettled = self._find_unsettled_inputs(snapshot, has_loader=has_loader)
         if line := job.picks.listed_at:
