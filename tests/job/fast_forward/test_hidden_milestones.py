@@ -4,6 +4,7 @@ import pytest
 from long_jobs import long_job, steps_of
 
 from cudamedic._job.fast_forward.jump.counters import Motion, track
+from cudamedic._job.fast_forward.jump.limits import Limits
 from cudamedic._job.fast_forward.jump.milestones import Milestones
 from cudamedic._job.fast_forward.jump.picks import Picks
 from cudamedic._job.probe.loops.hooks import Hooks
@@ -37,14 +38,14 @@ period, by_text = np.int64(1024), {"1024": 1, "step_1024": 1}
 )
 def test_a_test_made_in_c_gives_a_milestone(tmp_path, test):
     hooks, file = Hooks(Meter(), swallowed=None), tmp_path / "train.py"
-    hooks.tracker, hooks.picks, scope = (milestones := Milestones()), Picks(hooks), {HOOKS: hooks}
+    hooks.tracker, hooks.picks, scope = (milestones := Milestones(Limits())), Picks(hooks), {HOOKS: hooks}
     file.write_text(f"if {test}:\n    pass")
     exec(SETTINGS, scope)
     for count in range(2):
         milestones.begin_iteration(count)
         scope["i"] = track(1000 + count, Motion(1), milestones.iteration)
         exec(compile_rewritten(file.read_text(), str(file)), scope)
-    assert 1000 + milestones.next_one() == 1024
+    assert 1000 + milestones.next_one(margin=0) == 1024
 
 
 def test_a_step_that_is_looked_up_as_text_is_met(tmp_path):

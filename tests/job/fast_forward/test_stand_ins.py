@@ -12,11 +12,12 @@ import torch
 
 from cudamedic._job.fast_forward.jump.counters import Motion, track
 from cudamedic._job.fast_forward.jump.distributions import Uniform
+from cudamedic._job.fast_forward.jump.limits import Limits
 from cudamedic._job.fast_forward.jump.milestones import Milestones
 from cudamedic._job.fast_forward.jump.stand_ins import plain
 from cudamedic._job.fast_forward.jump.thresholds import Thresholds
 
-MAKERS = {"counter": lambda x: track(x, Motion(1), Milestones().iteration), "draw": lambda x: Thresholds().watching(x)}
+MAKERS = {"counter": lambda x: track(x, Motion(1), Milestones(Limits()).iteration), "draw": lambda x: Thresholds().watching(x)}
 FLOATS, BYTES = np.array([1, 2], "float32"), np.array([1, 2], "int8")
 USES = [
     *("FLOATS * x", "x - FLOATS", "BYTES + x", "np.float32(2) * x", "np.float64(2) / x", "FLOATS < x", "np.sqrt(x)"),

@@ -5,6 +5,7 @@ import textwrap
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cudamedic._job.fast_forward.jump.limits import Limits
 from cudamedic._job.fast_forward.jump.milestones import Milestones
 from cudamedic._job.fast_forward.jump.picks import Picks
 from cudamedic._job.probe.loops.hooks import Hooks
@@ -51,7 +52,7 @@ def compound(inner):
 
 def outcome(code, is_tracking=False):
     hooks = Hooks(Meter(), swallowed=None)
-    hooks.tracker, hooks.picks = (Milestones(), Picks(hooks)) if is_tracking else (None, None)
+    hooks.tracker, hooks.picks = (Milestones(Limits()), Picks(hooks)) if is_tracking else (None, None)
     scope = {HOOKS: hooks, "log": [], "n": 0, "i": 0, "k": 0, "numbers": lambda: (j for j in (2, 0, 1))}
     scope["shared"] = (j for j in range(9))
     try:

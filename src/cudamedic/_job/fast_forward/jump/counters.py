@@ -34,6 +34,7 @@ class Motion(NamedTuple):
     is_even: bool = True  # otherwise only the slope's sign is known
     period: int = 0  # if the number is a remainder
     ahead: Callable[[int], Any] | None = None  # if it is uneven, but a known function: its value so many iterations on
+    sources: frozenset[int] = frozenset()  # the paths to the user's uneven numbers from which it comes
 
 
 class Observer(Protocol):
@@ -104,7 +105,11 @@ def _follow(function: Callable[..., Any], operands: tuple[Any, ...], value: Any)
         return value
     if all(motion.is_even or motion.ahead for motion in motions if motion):
         return track(value, Motion(slope or 1, is_even=False, ahead=ahead), observer)
-    return track(value, Motion(slope, is_even=False), observer)
+    return track(value, Motion(slope, is_even=False, sources=_sources_of(motions)), observer)
+
+
+def _sources_of(motions: list[Motion | None]) -> frozenset[int]:
+    return frozenset(path for motion in motions if motion for path in motion.sources)
 
 
 def _calculate(operation: Operation, left: Any, right: Any) -> Any:
@@ -118,24 +123,28 @@ def _calculate(operation: Operation, left: Any, right: Any) -> Any:
     if observer is None:
         return value
     motions = [(motion := motion_of(each)) and observer.unwrapped(plain(each), motion) for each in (left, right)]
-    if any(motion and motion.ahead for motion in motions):
+    is_remainder = operation is operator.mod and type(value) is int and b > 0  # whose tests would never stop changing
+    if any(motion and motion.ahead for motion in motions) and not is_remainder:
         return _follow(operation, (left, right), value)
     if operation in (operator.add, operator.sub) and any(motion and motion.is_even for motion in motions):
         motions = [motion if motion and motion.is_even else None for motion in motions]  # as in `step - last_saved`
     of_left, of_right = motions
     da, db = (motion.slope if motion else 0 for motion in motions)
-    is_even = all(motion.is_even for motion in motions if motion)
+    moving = Motion(0, all(motion.is_even for motion in motions if motion), sources=_sources_of(motions))
     if operation in (operator.add, operator.sub):
-        return track(value, Motion(operation(da, db), is_even), observer)
+        return track(value, moving._replace(slope=operation(da, db)), observer)
     if operation is operator.mul and not (of_left and of_right):
-        return track(value, Motion(da * b + a * db, is_even), observer)
+        return track(value, moving._replace(slope=da * b + a * db), observer)
     if of_left and not of_right and b:
         if operation is operator.truediv:
-            return track(value, Motion(da / b, is_even), observer)
+            return track(value, moving._replace(slope=da / b), observer)
         if operation is operator.floordiv:
-            return track(value, observer.rounded(a / b, Motion(da / b, is_even)), observer)
-        if operation is operator.mod and type(value) is int and b > 0:
-            return track(value, observer.wrapped(value, of_left, b), observer)
+            quotient = observer.rounded(a / b, moving._replace(slope=da / b))
+            if quotient and of_left.is_even and not quotient.is_even:
+                quotient = quotient._replace(ahead=look_ahead(operation, (left, right))[0])
+            return track(value, quotient, observer)
+        if is_remainder:
+            return track(value, observer.wrapped(value, of_left._replace(ahead=None), b), observer)
     return _follow(operation, (left, right), value)
 
 

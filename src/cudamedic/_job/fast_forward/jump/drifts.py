@@ -109,6 +109,7 @@ class _Course:
     directions: set[bool] = field(default_factory=set)  # True for up
     rises: int = 0  # of GPU memory, with a move or just after it, when no variable holds the same tensor any more
     starts_again: bool = False  # it is a length that does
+    watched_moves: int = 0  # after the first it is tracked, so that the tests which follow the second are heard
 
     def has_new_extreme(self, level: Level, now: int, position: int, *, is_next: bool) -> bool:
         value, earlier, self.level = level.value, self.level.value, level
@@ -167,7 +168,8 @@ class Drifts:
         self._iterations_left = iterations_left
         self._left = self._rest = 0.0
         self._courses: dict[int, _Course] = {}
-        self._drifting: list[_Course] = []
+        self._drifting: dict[int, _Course] = {}
+        self._unheard: list[_Course] = []
         self._growing: set[str] = set()
         self._dicts: dict[str, bool] = {}  # by name: whether it has a default
         self._now = self._jumped = 0  # the iterations that have really run, and the others
@@ -181,6 +183,15 @@ class Drifts:
     def iterations_run(self) -> int:
         return self._now
 
+    @property
+    def directions(self) -> dict[int, int]:
+        """Of the numbers that have moved unevenly, and only one way."""
+        uneven = ((path, each) for path, each in self._courses.items() if each.uneven_moves)
+        return {path: 1 if True in each.directions else -1 for path, each in uneven if len(each.directions) == 1}
+
+    def value_at(self, path: int) -> float | None:
+        return self._courses[path].level.value if path in self._courses else None
+
     def note_jump(self, iterations: int) -> None:
         self._jumped, self._has_just_jumped = self._jumped + iterations, bool(iterations)
 
@@ -189,10 +200,10 @@ class Drifts:
         stride, self._files = latest.stride, frames.is_users.known()
         now = self._loop.position - self._jumped
         is_next, self._now = now - self._now == stride, now
-        self._rest, self._drifting = max(SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), []
+        self._rest, self._drifting = max(SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), {}
         dicts = ((name, type(each)) for each, name in snapshot.filled.values() if issubclass(type(each), dict))
         self._dicts = {name: hasattr(kind, "__missing__") for name, kind in dicts}
-        self._left, self._unmoved = self._iterations_left(latest.loop_length), []
+        self._left, self._unmoved, self._unheard = self._iterations_left(latest.loop_length), [], []
         for path, level in self._levels_in(snapshot):
             course = self._courses.get(path) or _Course(level, level.value, level.value, now, now, _Swings(level.value))
             self._courses[path] = course
@@ -211,26 +222,43 @@ class Drifts:
             is_moved_by_jump = is_even and course.uneven_moves[stride] < _UNEVEN_MOVES
             is_restless = (has_moved and is_next) or (course.uneven_moves and not course.is_at_rest(now, self._rest))
             if is_restless and not (course.starts_again or is_moved_by_jump):
-                self._drifting.append(course)
+                self._drifting[path] = course
+            if (number := snapshot.numbers.get(path)) and type(level.value) is int and type(number.holder) is not list:
+                course.watched_moves += has_moved and is_next
+                if course.watched_moves < 2 and len(course.directions) < 2 and now - course.moved_at < self._rest:
+                    self._unheard.append(course)
 
-    def obstacle(self) -> str:
-        """Why the loop may not jump; or nothing."""
-        return next(filter(None, map(self._danger_of, self._drifting)), "") or self._danger_of_unmoved()
-
-    def _danger_of_unmoved(self) -> str:
+    def obstacle(self, tested: dict[int, int]) -> str:
+        """Why the loop may not jump; or nothing. `tested` has the numbers with a limit ahead: see limits.py."""
         movers = accumulators.moved_by_data(self._files, self._loop.site[:2], frozenset(self._counters))
+        dangers = (self._danger_of(course, tested.get(path)) for path, course in self._drifting.items())
+        return next(filter(None, dangers), "") or self._danger_of_unmoved(movers) or self._danger_of_unheard(movers)
+
+    def _danger_of_unheard(self, movers: dict[str, int]) -> str:
+        """A count of episodes, say, may be tested only when it moves."""
+        for course in self._unheard:
+            name = course.level.name
+            if name in movers and (course.directions or course.level.value):
+                return f"line {movers[name]} counts in `{name}`, and what follows from that had not yet been seen"
+        return ""
+
+    def _danger_of_unmoved(self, movers: dict[str, int]) -> str:
         for name, buildup in ((each.name, each.buildup) for each in self._unmoved if each.name in movers):
             if name not in self._moved and (line := min((x.line for x in self._uses(name, buildup)), default=None)):
                 return f"line {line} uses `{name}`, which line {movers[name]} may move on at any time"
         return ""
 
-    def _danger_of(self, course: _Course) -> str:
+    def _danger_of(self, course: _Course, tested_at: int | None) -> str:
         """An index into what grows along with it, as into a replay buffer, is always good. So is a dict's new key."""
         level = course.level
         if course.is_running_out:
             return f"`{level.name}` keeps shrinking, and may run out"
         if course.holds_memory:
             return f"its GPU memory was still growing, with `{level.name}`"
+        if level.has_limit:
+            return "it steps its scheduler unevenly, and that may fail after some number of steps"
+        if tested_at and len(course.directions) == 1:
+            return f"line {tested_at} tests a number that moves unevenly, `{level.name}`"
         found = self._uses(level.name, level.buildup)
         harmless = self._growing | {
             use.container

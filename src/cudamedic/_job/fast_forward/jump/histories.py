@@ -53,31 +53,35 @@ class _History:
         if self.period:
             self.value = (self.value - self.lowest) % self.period + self.lowest
 
-    def motion(self) -> Motion | None:
+    def motion(self, sources: frozenset[int]) -> Motion | None:
         """None for a constant, and for what goes up and down as data do."""
         if self.is_handle:
             return None
         needed = _STREAK_AFTER_A_RESET if self.has_turned else min(2, self.changes_seen)
         if self.change and math.isfinite(self.change) and self.streak >= needed:
             return Motion(self.change, period=self.period)
-        return Motion(self.direction, is_even=False) if self.direction and not self.has_turned else None
+        is_one_way = self.direction and not self.has_turned
+        return Motion(self.direction, is_even=False, sources=sources) if is_one_way else None
 
 
 class Histories:
-    def __init__(self) -> None:
+    def __init__(self, directions: dict[int, int]) -> None:
+        """`directions` are those in which some numbers are known to move, however seldom."""
+        self._directions = directions
         self._histories: dict[int, _History] = {}
         self._motions: dict[int, Motion] = {}
         self._lengths: dict[int, tuple[int, int]] = {}
         self._positions: dict[int, tuple[Any, str]] = {}
-        self.growing: set[int] = set()  # the ids of containers
+        self.growing: dict[int, frozenset[int]] = {}  # the ids of containers, with the paths to the user's
+        self.has_new_counter = False  # an integer of the user's has just moved for the first time
         self.unmovable = ""  # the name of something that has just moved on, and that a jump cannot move
         self.has_uneven_counters = False
-        self._heads_to_settle = 0  # until a counter that a milestone has set back is known for one again
+        self._heads_to_settle = 0  # until a counter that has broken its stride is known for one again
 
     def note(self, snapshot: Variables, *, is_milestone: bool) -> bool:
         """Whether the integers move as they did. A constant that a milestone has changed is a constant still."""
         histories, earlier = {}, self._motions
-        self._heads_to_settle = max(self._heads_to_settle - 1, 0)
+        self._heads_to_settle, self.has_new_counter = max(self._heads_to_settle - 1, 0), False
         for path, number in snapshot.numbers.items():
             if number.holder is None:  # it cannot be moved, and is as a rule data, such as a transition's action
                 continue
@@ -85,19 +89,23 @@ class Histories:
                 if motion := motion_of(number.value):
                     history.period = motion.period or history.period
                 history.is_handle |= is_tracked(history.given) and history.given.is_key and not is_tracked(number.value)
+                is_first_move = history.change == 0 and not history.direction and plain(number.value) != history.value
+                self.has_new_counter |= is_first_move and number.is_users and type(history.value) is int
                 if is_milestone and history.change == 0 and not history.direction:
                     history.value = plain(number.value)
                 history.note(plain(number.value))
-                if is_milestone and path in earlier and earlier[path].is_even and history.streak == 1:
+                was_even = path in earlier and earlier[path].is_even
+                if was_even and history.streak == 1 and (is_milestone or number.is_users):
                     self._heads_to_settle = _STREAK_AFTER_A_RESET
-            histories[path] = history or _History(plain(number.value))
+            histories[path] = history or _History(plain(number.value), direction=self._directions.get(path, 0))
         self._histories = histories
-        self._motions = {path: motion for path, history in histories.items() if (motion := history.motion())}
+        moving = ((path, each) for path, each in histories.items() if each.direction)
+        self._motions = {path: motion for path, each in moving if (motion := each.motion(_own(path, snapshot)))}
         counters = {path: motion for path, motion in self._motions.items() if type(histories[path].value) is int}
         self.has_uneven_counters = not all(motion.is_even for motion in counters.values())
 
-        grown = (now for path, now in snapshot.lengths.items() if now[0] > self._lengths.get(path, now)[0])
-        self.growing.update(identity for _, identity in grown)
+        grown = ((path, now) for path, now in snapshot.lengths.items() if now[0] > self._lengths.get(path, now)[0])
+        self.growing.update((identity, _own(path, snapshot)) for path, (_, identity) in grown)
         moved = [now[1] for path, now in snapshot.positions.items() if now != self._positions.get(path, now)]
         self.unmovable = next(iter(moved), "")
         self._lengths, self._positions = snapshot.lengths, snapshot.positions
@@ -123,6 +131,10 @@ class Histories:
                 history.move(iterations * motion.slope)
             history.given = track(history.value, motion, observer)
             snapshot.numbers[path].set(history.given)
+
+
+def _own(path: int, snapshot: Variables) -> frozenset[int]:
+    return frozenset([path] if path in snapshot.levels else ())
 
 
 def restore(snapshot: Variables) -> None:

@@ -22,6 +22,7 @@ from ...probe.loops.iterators import Loop, Site
 from .counters import Motion, track
 from .drifts import Drifts
 from .hidden_state import HiddenState
+from .limits import Limits
 from .listings import Listings
 from .tracker import ENDLESS_ITERATIONS, Gauges, Lasting, Tracker
 
@@ -83,7 +84,7 @@ class Jumper:
         self._first_collective = self._collectives = meter.collectives
         self._stride = 1
         drifts = Drifts(loop, jumps.job.contents, self._iterations_left)
-        self._lasting = Lasting(drifts, HiddenState(loop, jumps.job.inputs), Listings())
+        self._lasting = Lasting(drifts, HiddenState(loop, jumps.job.inputs), Limits(), Listings())
         self._fruitless = self._hop = 0
         self._has_proposed = False
         self._novelties = jumps.job.novelties()

@@ -42,6 +42,7 @@ class Level(NamedTuple):
     buildup: Buildup
     has_room: bool = True  # a deque may be full
     is_of_fractions: bool = False  # it is read from an array of them
+    has_limit: bool = False  # it is the count of a scheduler that may fail at some step
 
 
 class ContentsReader:

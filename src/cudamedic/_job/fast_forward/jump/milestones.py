@@ -24,6 +24,7 @@ from ...._core.source import syntax
 from ...._core.tracebacks import is_ours
 from ...probe import frames
 from .counters import Motion, apply, look_ahead, motion_of, track
+from .limits import Limits
 from .stand_ins import Operation, plain
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -49,15 +50,17 @@ class _Recurring:
 class Milestones:
     """Iterations are counted from the start of the tracking."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
         self.now = 0
         self.iterations_left = math.inf
         self.single: set[int] = set()
+        self._phase_ends: set[int] = set()  # the iterations before some of them
         self.periods: set[int] = set()  # the short ones, in iterations
         self.obstacles: dict[Any, str] = {}  # what the job tests or reads, and no jump can move truly
         self.cycle_to_run = 0  # each value of some remainder matters, so that many iterations must run in a row
-        self.growing: set[int] = set()  # the ids of containers
-        self._measuring_growth: set[Any] = set()  # the calls of `len` that have met one
+        self.growing: dict[int, frozenset[int]] = {}  # the ids of containers, with the paths to the user's
+        self._measuring_growth: dict[Any, Motion] = {}  # the calls of `len` that have met one
         self.recurring: dict[Any, _Recurring] = {}
         self._first_seen: dict[Any, int] = {}
         self._foreseen: dict[Any, int] = {}  # for each test of a known function, until when its answer stays
@@ -71,6 +74,7 @@ class Milestones:
     def has_just_passed_one(self) -> bool:
         passed = {milestone for milestone in self.single if milestone <= self.now}
         self.single -= passed
+        self._phase_ends -= {milestone - 1 for milestone in passed}
         return bool(passed)
 
     def cycles_just_ended(self) -> set[int]:
@@ -85,17 +89,18 @@ class Milestones:
         for test in self.recurring.values():
             test.visits = 0
 
-    def next_one(self) -> float:
-        """After the iteration that is now ending."""
+    def next_one(self, margin: int) -> float:
+        """The next iteration that must run, with a margin before each milestone."""
         tests = (test for test in self.recurring.values() if test.visits < _VISITS and test.cycle > self.cycle_to_run)
         due = (self.now + 1 + (test.due - self.now - 1) % test.cycle for test in tests)
-        return min((*self.single, *due), default=math.inf)
+        return min((*self._phase_ends, *(each - margin for each in (*self.single, *due))), default=math.inf)
 
-    def add(self, distance: float, slope: float) -> None:
-        """A milestone for when a counter will have moved so far."""
+    def add(self, distance: float, slope: float, *, ends_phase: bool = False) -> None:
+        """A milestone for when a counter will have moved so far. A phase is at its extreme in its last iteration."""
         iterations = distance / slope
         if 0 <= iterations < self.iterations_left:
-            self.single.add(self.now + max(math.ceil(iterations), 1))
+            self.single.add(milestone := self.now + max(math.ceil(iterations), 1))
+            self._phase_ends.update([milestone - 1] if ends_phase else ())
 
     def foresee(self, site: Any, answer: Callable[[int], Any]) -> None:
         """A milestone for when the answer to a test will change. Each iteration up to it is tried."""
@@ -153,11 +158,10 @@ class Milestones:
             own = getattr(type(container), "__len__", None)
             if hasattr(own, "__code__") and type(plain(length := own(container))) is int and length >= 0:  # type: ignore[misc]
                 return length
-            caller = sys._getframe(1)
+            call = frames.instruction_of(sys._getframe(1))
             if id(container) in self.growing:  # a later call may get its successor, which `sorted` has made
-                self._measuring_growth.add((caller.f_code, caller.f_lasti))
-            is_growing = (caller.f_code, caller.f_lasti) in self._measuring_growth
-            return track(len(container), Motion(1, is_even=False) if is_growing else None, self.iteration)
+                self._measuring_growth[call] = Motion(1, is_even=False, sources=self.growing[id(container)])
+            return track(len(container), self._measuring_growth.get(call), self.iteration)
 
         return measure if length_of is len else length_of
 
@@ -171,26 +175,32 @@ class Iteration:
         self.questions = 0  # that it has heard, and that give milestones of their own
 
     def compared(self, frame: FrameType, test: Operation, value: Any, motion: Motion, other: Any) -> None:
-        milestones = self._milestones
+        milestones, is_users = self._milestones, frames.is_users[frame.f_code.co_filename]
         self.questions += 1
         site, is_equality = (frame.f_code, frame.f_lasti, other), test in (operator.eq, operator.ne)
         if isinstance(value, float) and not milestones.has_seen_before(site):
             return
+        if not (motion.is_even or is_users):
+            return
         if ahead := motion.ahead:
-            if frames.is_users[frame.f_code.co_filename]:
-                milestones.foresee(site, lambda count: test(ahead(count), other))
+            milestones.foresee(site, lambda count: test(ahead(count), other))
+        elif motion.period and motion.sources:
+            distance = (other - value) * math.copysign(1, motion.slope) % motion.period
+            is_reached = is_equality and 0 <= other < motion.period
+            milestones.limits.hear_remainder(site, frame.f_lineno, motion, distance if is_reached else motion.period)
         elif motion.period and is_equality:
-            if motion.is_even or frames.is_users[frame.f_code.co_filename]:
-                self._note_recurring((*site, motion.period), value, motion, other)
+            self._note_recurring((*site, motion.period), value, motion, other)
         elif (steady := self.unwrapped(value, motion)) is None or not math.isfinite(other - value):
             pass
         elif steady.is_even:
             if not is_equality or (value != other and (other - value) % steady.slope == 0):
-                milestones.add(other - value, steady.slope)
-        elif frames.is_users[frame.f_code.co_filename] and frame.f_code.co_code[frame.f_lasti] == _COMPARES:
+                milestones.add(other - value, steady.slope, ends_phase=is_users and not is_equality)
+        elif frame.f_code.co_code[frame.f_lasti] == _COMPARES:
             milestones.obstacles.pop(site, None)
             is_on_the_brink = not is_equality and test(value, other) != test(value + steady.slope, other)
-            if (other - value) * steady.slope > 0 or is_on_the_brink:
+            is_ahead = (other - value) * steady.slope > 0 or is_on_the_brink
+            milestones.limits.hear(site[:2], frame.f_lineno, steady, is_ahead=is_ahead)
+            if is_ahead and not steady.sources:
                 milestones.obstacles[site] = f"line {frame.f_lineno} tests a number that moves unevenly"
 
     def _note_recurring(self, key: Any, value: int, motion: Motion, wanted: Any) -> None:

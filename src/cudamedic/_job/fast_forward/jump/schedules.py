@@ -19,6 +19,7 @@ class _Course(NamedTuple):
     value: float
     earlier: float | None = None  # before its last change
     changed_at: int = 0
+    gap: int = 0  # before its last change
     is_stepped: bool = False
     due: frozenset[int] = frozenset()  # the iterations in which it may change again
 
@@ -41,12 +42,14 @@ class Schedules:
             if knob.value == course.value:
                 continue
             gap = now - course.changed_at
-            is_timed = path not in even and (bool(cycles) if gap > 1 else path in snapshot.knobs)
+            is_regular = bool(cycles) or (gap == course.gap and type(knob.value) is int)
+            is_timed = path not in even and (is_regular if gap > 1 else path in snapshot.knobs)
             is_stepped = is_timed and course.earlier is not None and _goes_on(course.earlier, course.value, knob)
             # One change says nothing, nor does one that breaks a schedule. And a gap may have had a jump in it.
             is_in_doubt = is_timed and (is_stepped or course.is_stepped or course.earlier is None)
             waits = [*(cycles if is_in_doubt else ()), *([gap] if is_stepped else ())]
-            courses[path] = _Course(knob.value, course.value, now, is_stepped, frozenset(now + each for each in waits))
+            due = frozenset(now + each for each in waits)
+            courses[path] = _Course(knob.value, course.value, now, gap, is_stepped, due)
             self.latest = (knob.name, gap) if is_stepped else self.latest
         self._courses = courses
 

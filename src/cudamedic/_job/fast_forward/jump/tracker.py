@@ -21,6 +21,7 @@ from .drifts import SHARE_TO_REST, Drifts, Round
 from .hidden_state import HiddenState
 from .inputs import ModelInputs
 from .levels import ContentsReader
+from .limits import Limits
 from .listings import Listings
 from .milestones import Milestones
 from .picks import Picks
@@ -55,6 +56,7 @@ class Lasting(NamedTuple):
 
     drifts: Drifts
     hidden_state: HiddenState
+    limits: Limits
     listings: Listings
 
 
@@ -63,9 +65,9 @@ class Tracker:
         self._job = job
         self._loop = loop
         self.stride = stride
-        self._drifts, self._hidden_state, self._listings = lasting
-        self.milestones = Milestones()
-        self.histories = histories.Histories()
+        self._drifts, self._hidden_state, limits, self._listings = lasting
+        self.milestones = Milestones(limits)
+        self.histories = histories.Histories(self._drifts.directions)
         self.schedules = Schedules()
         self.milestones.growing = self.histories.growing
         self.steps_each = self.backward_passes_each = 0
@@ -126,6 +128,7 @@ class Tracker:
         if line := job.picks.listed_at:
             unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
             job.picks.listed_at = 0
+        is_new |= self.histories.has_new_counter  # its tests are heard only from now on
         if is_new or unmet or unsettled:
             milestones.forget_visits()
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
@@ -142,9 +145,8 @@ class Tracker:
         milestones, margin = self.milestones, 0 if self.is_long else 1
         if self._quiet < (2 if self.is_long else 4) or self._unbroken < milestones.cycle_to_run:
             return 0
-        to_milestone = (
-            min(milestones.next_one(), self.schedules.next_due(milestones.now)) - (milestones.now + 1) - margin
-        )
+        next_to_run = min(milestones.next_one(margin), self.schedules.next_due(milestones.now) - margin)
+        to_milestone = next_to_run - (milestones.now + 1)
         to_end = self._iterations_left() - 1 - 3 * margin
         if self._job.rare_values.has_buffers and 2 * _SHORTEST_HALVING < to_end < math.inf:
             to_end //= 2  # a bad value that is stored near the end must have the time to be drawn
@@ -188,7 +190,8 @@ class Tracker:
 
     def _find_drift(self, snapshot: variables.Variables, *, is_announced: bool, has_grown: bool) -> str:
         self._drifts.note(snapshot, self.histories.even, Round(self.stride, self._length(), is_announced, has_grown))
-        return self._drifts.obstacle()
+        tested = self.milestones.limits.end_round(self._drifts.value_at, is_announced=is_announced)
+        return self._drifts.obstacle(tested)
 
     def _find_unsettled_inputs(self, snapshot: variables.Variables, *, has_loader: bool) -> str:
         if self._job.inputs.has_more_sizes and not has_loader:

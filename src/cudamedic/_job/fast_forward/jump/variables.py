@@ -17,6 +17,7 @@ from types import CellType, FrameType, FunctionType, GeneratorType, MemberDescri
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 
 from ...._core.source import syntax
 from ...._core.tracebacks import is_ours
@@ -104,7 +105,9 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                 kind, inner = type(member), hash((path, key))
                 name = own_name if own_name and isinstance(value, (dict, list, tuple)) else str(key)
                 if is_users and kind not in _LEAVES:
-                    snapshot.levels[inner] = level_of(member, name)
+                    level = level_of(member, name)
+                    is_limited = key == "last_epoch" and _may_run_out(value)
+                    snapshot.levels[inner] = level._replace(has_limit=True) if is_limited else level
                     if issubclass(kind, (*arrays, list, dict)):
                         snapshot.filled[inner] = member, name
                     elif kind not in NUMBERS and (is_unseen := draws_unseen(member)) is not None:
@@ -135,6 +138,13 @@ def _holds_users(kind: type, is_in_users: bool) -> bool:
         return is_in_users
     file = getattr(sys.modules.get(module), "__file__", None)
     return not file or frames.is_users[file] or any(base.__name__.endswith("Scheduler") for base in kind.__mro__)
+
+
+def _may_run_out(scheduler: Any) -> bool:
+    """Of torch's, only `OneCycleLR` does. But a function of the user's may, that gives the rate."""
+    own = vars(scheduler) if issubclass(type(scheduler), LRScheduler) else {}
+    functions = (each for each in own.get("lr_lambdas", ()) if type(each) is FunctionType)
+    return "total_steps" in own or any(frames.is_users[each.__code__.co_filename] for each in functions)
 
 
 def _position_of(value: Any) -> Any:
