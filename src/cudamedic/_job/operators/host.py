@@ -155,3 +155,9 @@ def zero_lazily(tensor: Tensor) -> None:
     ctypes.memset(last_page, 0, end - last_page)
     if _libc.madvise(first_page, last_page - first_page, mmap.MADV_DONTNEED):
         ctypes.memset(first_page, 0, last_page - first_page)
+
+
+def trim_heap() -> None:
+    """Give the system back the pages of freed CPU tensors, which glibc keeps."""
+    if sys.platform == "linux" and hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)

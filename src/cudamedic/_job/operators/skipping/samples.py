@@ -24,6 +24,7 @@ _SAMPLES = 2
 _SHARE_OF_LARGE_BATCH = 32
 _INPUT_BYTES = costs.MIB  # more samples than the first two are taken only while they are small
 _RELEASED_BYTES = costs.MIB // 8  # the samples of one tensor, from which it is worth giving their pages back
+_TRIMMED_BYTES = costs.MIB  # and those of the CPU's temporaries too
 
 
 class Computed(NamedTuple):
@@ -96,6 +97,8 @@ class FirstSamples:
 
     def _release_samples(self, inputs: list[Tensor]) -> None:
         """Gives the host back the pages of those that only wait for the backward pass, which is not sampled."""
+        if any(each.nbytes * self._count >= _TRIMMED_BYTES * self._batch_size for each in inputs):
+            host.trim_heap()
         for storage, held in self._read.copy().items():
             if is_held_only_by_torch(held) and (tensor := held()) is not None:
                 if not self._unknowns.has_right_bytes(tensor) and host.covers_storage(tensor):
