@@ -204,6 +204,7 @@ class Drifts:
         dicts = ((name, type(each)) for each, name in snapshot.filled.values() if issubclass(type(each), dict))
         self._dicts = {name: hasattr(kind, "__missing__") for name, kind in dicts}
         self._left, self._unmoved, self._unheard = self._iterations_left(latest.loop_length), [], []
+        movers = self._movers()
         for path, level in self._levels_in(snapshot):
             course = self._courses.get(path) or _Course(level, level.value, level.value, now, now, _Swings(level.value))
             self._courses[path] = course
@@ -216,7 +217,8 @@ class Drifts:
                 self._unmoved.append(level)
             if has_moved:
                 self._growing.update([level.name] if level.buildup in _LENGTHS else ())
-                if is_next and not (latest.is_announced or self._has_just_jumped or is_even):
+                is_foreseen = latest.is_announced and not (level.name in movers and movers[level.name].is_timed)
+                if is_next and not (is_foreseen or self._has_just_jumped or is_even):
                     course.uneven_moves[stride] += 1
             course.rises += latest.has_grown and bool(course.uneven_moves) and now - course.moved_at <= stride
             is_moved_by_jump = is_even and course.uneven_moves[stride] < _UNEVEN_MOVES
@@ -230,9 +232,12 @@ class Drifts:
 
     def obstacle(self, tested: dict[int, int]) -> str:
         """Why the loop may not jump; or nothing. `tested` has the numbers with a limit ahead: see limits.py."""
-        movers = accumulators.moved_by_data(self._files, self._loop.site[:2], frozenset(self._counters))
+        movers = {name: mover.line for name, mover in self._movers().items() if not mover.is_timed}
         dangers = (self._danger_of(course, tested.get(path)) for path, course in self._drifting.items())
         return next(filter(None, dangers), "") or self._danger_of_unmoved(movers) or self._danger_of_unheard(movers)
+
+    def _movers(self) -> dict[str, accumulators.Mover]:
+        return accumulators.moved_by_data(self._files, self._loop.site[:2], frozenset(self._counters))
 
     def _danger_of_unheard(self, movers: dict[str, int]) -> str:
         """A count of episodes, say, may be tested only when it moves."""
