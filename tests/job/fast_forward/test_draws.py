@@ -39,6 +39,7 @@ BATCHES_OF_ONE = [
     pytest.param("size = int(rng.choice([1, 32], p=[3e-5, 1 - 3e-5]))", marks=EXHAUSTIVE),
     pytest.param("size = int((rng.integers(10**6, size=32) < 10**6 - 1).sum()) // 32 * 31 + 1", marks=EXHAUSTIVE),
     pytest.param("size = int((rng.random(2048) > 1e-8).all()) * 31 + 1", marks=EXHAUSTIVE),
+    pytest.param("size = int((rng.random(1_100_000) > 1e-11).all()) * 31 + 1", marks=EXHAUSTIVE),
     pytest.param("size = 1 if torch.randn(4, 8, device='cuda').max() > 4.9 else 32", marks=EXHAUSTIVE),
     pytest.param("if i % 10 == 0: size = min(32, random.randint(1, 30_000))", marks=EXHAUSTIVE),
 ]
@@ -72,8 +73,9 @@ def test_each_of_a_few_random_sizes_is_met(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_loop_that_draws_too_many_to_try_does_not_jump(tmp_path):
-    source = JOB.format(draw="size = 32 + np.random.geometric(0.5) // 99").replace("10**7", "10**9")
+@pytest.mark.parametrize(("numbers", "steps"), [(1, "10**9"), pytest.param(4096, "10**7", marks=EXHAUSTIVE)])
+def test_a_loop_that_draws_too_many_to_try_does_not_jump(tmp_path, numbers, steps):
+    source = JOB.format(draw=f"size = 32 + rng.geometric(0.5, {numbers}).max() // 99").replace("10**7", steps)
     done = long_job(tmp_path, source, "--time-limit", 20).inconclusive("time limit")
     assert any("too many to be drawn ahead" in line for line in done.report["not_checked"])
 
@@ -224,6 +226,11 @@ SUMS = "[0.5, 0.50001, 1]"
         pytest.param(f"size = [32, 1, 16][(rng.random() > np.array({SUMS})).sum()]", marks=EXHAUSTIVE),
         pytest.param("size = 1 if 0.3 < random.uniform(0, 2) < 0.30002 else 32", marks=EXHAUSTIVE),
         pytest.param("size = 1 if randrange(200_000) == 777 else 32", marks=EXHAUSTIVE),
+        pytest.param("size = 1 if rng.integers(200_000) == 777 else 32", marks=EXHAUSTIVE),
+        pytest.param("size = 1 if int(torch.randint(200_000, ())) == 777 else 32", marks=EXHAUSTIVE),
+        pytest.param("size = 1 if 0.3 < torch.rand(1).item() < 0.30002 else 32", marks=pytest.mark.slow),
+        pytest.param("luck = torch.rand(1); size = 1 if 3 < 9 * float(luck) < 3.0002 else 32", marks=EXHAUSTIVE),
+        pytest.param("size = 1 if 0.3 < random.gauss(0, 2) < 0.3001 else 32", marks=EXHAUSTIVE),
     ],
 )
 def test_a_rare_stretch_between_the_extremes_is_met(tmp_path, draw):

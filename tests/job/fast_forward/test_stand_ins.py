@@ -17,7 +17,10 @@ from cudamedic._job.fast_forward.jump.milestones import Milestones
 from cudamedic._job.fast_forward.jump.stand_ins import plain
 from cudamedic._job.fast_forward.jump.thresholds import Thresholds
 
-MAKERS = {"counter": lambda x: track(x, Motion(1), Milestones(Limits()).iteration), "draw": lambda x: Thresholds().watching(x)}
+MAKERS = {
+    "counter": lambda x: track(x, Motion(1), Milestones(Limits()).iteration),
+    "draw": lambda x: Thresholds().watching(x),
+}
 FLOATS, BYTES = np.array([1, 2], "float32"), np.array([1, 2], "int8")
 USES = [
     *("FLOATS * x", "x - FLOATS", "BYTES + x", "np.float32(2) * x", "np.float64(2) / x", "FLOATS < x", "np.sqrt(x)"),
@@ -44,6 +47,13 @@ def test_it_gives_the_same_results(kind, value):
     assert {use: outcome(use, MAKERS[kind](value)) for use in USES} == {use: outcome(use, value) for use in USES}
 
 
+def test_a_drawn_integer_of_numpys_gives_the_same_results():
+    """But for libraries that ask for its very type, as pandas and `json` do."""
+    value, uses = np.int64(3), [use for use in USES if not use.startswith(("pd.", "json.", "x / 0"))]
+    uses += ["x.item()", "x.astype(float)", "[1, 2, 3, 4][x]", "torch.tensor(x)", "torch.zeros(x)", "f'{x}'"]
+    assert {use: outcome(use, MAKERS["draw"](value)) for use in uses} == {use: outcome(use, value) for use in uses}
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_each_option_of_a_hand_written_choice_gets_a_value(seed):
     chance = random.Random(seed)
@@ -60,5 +70,5 @@ def test_each_option_of_a_hand_written_choice_gets_a_value(seed):
 
     thresholds = Thresholds()
     choose(thresholds.watching(known.value(known.size - 1)))
-    values = [value for value, _ in iter(lambda: thresholds.next_unmet(known, (), 0), None)]
+    values = [each.value for each in iter(lambda: thresholds.next_unmet(known, (), 0), None)]
     assert set(map(choose, values)) == set(range(len(weights)))

@@ -1,10 +1,12 @@
 """Works out from its arguments what a uniform or a normal draw gives, so that its rarest values need not be drawn."""
 
+import itertools
 import math
 import numbers
 import random
 import statistics
 import sys
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +20,15 @@ _STANDARD_NORMALS = "randn", "standard_normal"
 _NORMALS = "gauss", "normalvariate", "normal"
 _PLAIN_OPTIONS = {"size", "dtype", "device", "generator", "endpoint"}
 _KEYWORDS = {"low": 0, "high": 1, "loc": 0, "scale": 1}  # with their positions
+
+
+class Stretch(NamedTuple):
+    """The values between two thresholds."""
+
+    chance: float
+    value: float  # one of them
+    low: float
+    high: float
 
 
 class Uniform(NamedTuple):
@@ -35,6 +46,16 @@ class Uniform(NamedTuple):
         rank = min(max(math.ceil(chance * self.size), 1), self.size) - 1
         return self.value(self.size - 1 - rank if sign > 0 else rank)
 
+    def stretches(self, thresholds: Collection[float]) -> Iterator[Stretch]:
+        """An integer that is itself a threshold makes a stretch."""
+        lowest, end, is_whole = self.lowest, self.value(self.size), type(self.lowest) is type(self.spacing) is int
+        if is_whole:
+            ranks = [(each - lowest) / self.spacing for each in thresholds]
+            thresholds = {self.value(rank) for each in ranks for rank in (math.ceil(each), math.floor(each) + 1)}
+        inner = sorted(each for each in thresholds if lowest < each < end)
+        for low, high in itertools.pairwise([lowest, *inner, end] if inner else []):
+            yield Stretch((high - low) / (end - lowest), low if is_whole else (low + high) / 2, low, high)
+
 
 class Normal(NamedTuple):
     mean: float
@@ -42,6 +63,12 @@ class Normal(NamedTuple):
 
     def reached(self, sign: int, chance: float) -> float:
         return self.mean - sign * abs(self.deviation) * statistics.NormalDist().inv_cdf(min(chance, 0.5))
+
+    def stretches(self, thresholds: Collection[float]) -> Iterator[Stretch]:
+        """Its extremes stand for the two that have no end."""
+        below = statistics.NormalDist(self.mean, abs(self.deviation)).cdf
+        for low, high in itertools.pairwise(sorted(thresholds) if self.deviation else []):
+            yield Stretch(below(high) - below(low), (low + high) / 2, low, high)
 
 
 def distribution_of(call: RandomCall, result: Any) -> Uniform | Normal | None:

@@ -4,7 +4,7 @@ Such a number may decide a size, an index or a branch. The job is handed the low
 come, one at a time; then high ones for all its expressions at once. They are worked out if the distribution is known,
 and else drawn from a copy of the job's generator. First comes a value that the real run is sure to reach, so that an
 error is the job's. After a rarer one, an error is only possible. Of a few equally likely integers, it is handed each;
-of other uniform numbers, one from between each two with which it compares them.
+of other uniform or normal numbers, one from between each two with which it compares them.
 """
 
 import math
@@ -31,9 +31,7 @@ _RUNS_AHEAD = 16  # so that what fails one real run in five is hardly ever misse
 _AFFORDABLE_EXPRESSIONS = 4  # more must share as many draws
 _MOST_SECONDS = 40  # of drawing ahead, for one extreme. A loop that needs more cannot jump.
 _FEW_VALUES = 64
-# In one draw. More are noise, and decide nothing.
-_MOST_WORKED_OUT = 1 << 20
-_MOST_DRAWN_AHEAD = 1024
+_NUMBERS_IN_A_CALL = 256  # that take as long to draw as the call itself does
 
 
 class _Turn(NamedTuple):
@@ -79,6 +77,7 @@ class ExtremeDraws:
         self._round = 0
         self._progress = 0.0  # the iterations that have been watched, each as a share of those that were left
         self._handed: _Handed | None = None  # until the job has got past it
+        self._watched: tuple[Thresholds, float] | None = None  # the number, if its thresholds are being learnt
         self._ended_loop: Draw | None = None
         self._joint: list[_Expression] = []
         self.may_repeat = False  # the loop seeds a generator, and so may count on the numbers that it gives
@@ -122,12 +121,12 @@ class ExtremeDraws:
         if not (size and loop and loop.thread == threading.get_ident() and self._loops.meter.first_pid == os.getpid()):
             return result
         if (expression := self._expressions.get(key)) is None:
-            if not call.affordable_draws or size > _most_numbers(call, result):
+            if not call.affordable_draws:
                 return result
             expression = self._expressions[key] = _Expression(frame, self._round, self._progress, is_scalar=size == 1)
         else:
             expression.calls += self.is_advancing
-        if not expression.turns or not call.affordable_draws or size > _MOST_WORKED_OUT:
+        if not expression.turns or not call.affordable_draws:
             return result
         expression.rounds.last, self._open[expression] = self._round, None
         if not getattr(result, "is_cuda", False):
@@ -136,7 +135,7 @@ class ExtremeDraws:
         if not (self.is_wanted and has_pace and loop in self._loops.running):
             return result
         to_come = expression.calls / (self._progress - expression.first_progress)
-        is_costly = to_come > _MOST_SECONDS * call.affordable_draws
+        is_costly = to_come > _MOST_SECONDS * _affordable(call, result)
         expression.is_too_frequent = is_costly and distribution_of(call, result) is None
         while not expression.is_too_frequent and self._is_turn_of(expression):
             turn = expression.turns[0]
@@ -148,9 +147,17 @@ class ExtremeDraws:
                 del expression.turns[0]
             if value is not None:
                 self._hand_over(loop, expression, turn._replace(is_sure=is_sure), value)
-                is_watched = turn.sign and turn.is_sure and _can_be_watched(call, result)
-                return expression.thresholds.watching(value) if is_watched else generators.in_place_of(result, value)
+                given = generators.in_place_of(result, value)
+                if turn.sign and turn.is_sure and _can_be_watched(call, result):
+                    self._watched = expression.thresholds, generators.reach(value, 1)
+                    return expression.thresholds.watching(given)
+                return given
         return result
+
+    def note_conversion(self, number: Any) -> Any:
+        """By `item`, `int` or `float`, as a tensor's is before it is compared. Gives what the job is to get."""
+        is_watched = self._handed and self._watched and type(number) in (int, float) and number == self._watched[1]
+        return self._watched[0].watching(number) if is_watched and self._watched else number
 
     def _is_turn_of(self, expression: _Expression) -> bool:
         if not expression.turns or not expression.turns[0].is_joint:
@@ -172,16 +179,16 @@ class ExtremeDraws:
             meetings = SURE_TO_HAVE_MET if turn.is_sure else 1 / _RUNS_AHEAD
             value = call.giving(known.reached(turn.sign, meetings / (to_come * size)))
         else:
-            value = self._drawn_ahead(expression, turn.sign, call, to_come)[-1 if turn.is_sure else 0]
+            value = self._drawn_ahead(expression, turn.sign, call, result, to_come)[-1 if turn.is_sure else 0]
             if getattr(value, "shape", ()) != getattr(result, "shape", ()):  # an argument's id has passed to another
                 return None
         is_farther = generators.reach(value, turn.sign) > expression.reach[turn.sign]
         return value if is_farther or (turn.is_sure and _can_be_watched(call, result)) else None
 
-    def _drawn_ahead(self, expression: _Expression, sign: int, call: RandomCall, to_come: float) -> list[Any]:
+    def _drawn_ahead(self, expression: _Expression, sign: int, call: RandomCall, result: Any, to_come: float) -> Any:
         """The farthest, down to one that the real run is sure to reach. They are never of fewer draws than it makes."""
         if (key := (sign, call.arguments)) not in expression.found:
-            affordable = call.affordable_draws * min(_AFFORDABLE_EXPRESSIONS / len(self._open), 1)
+            affordable = _affordable(call, result) * min(_AFFORDABLE_EXPRESSIONS / len(self._open), 1)
             count = math.ceil(min(_RUNS_AHEAD * to_come, max(affordable, to_come)))
             expression.found[key] = call.farthest(sign, count, math.ceil(SURE_TO_HAVE_MET * count / to_come))
         return expression.found[key]
@@ -193,7 +200,7 @@ class ExtremeDraws:
         is_sure = turn.is_sure and not self.may_repeat and (peers is None or peers.store is None)
         sign = turn.sign or 1
         draw = Draw(syntax.place(*expression.line), sign * generators.reach(value, sign), is_sure)
-        self._handed = _Handed(draw, loop, loop.position, self._loops.steps())
+        self._handed, self._watched = _Handed(draw, loop, loop.position, self._loops.steps()), None
         self._loops.meter.extreme_draws += 1
 
     def _note_iteration(self, loop: Loop) -> None:
@@ -210,24 +217,25 @@ class ExtremeDraws:
             self._handed = None
 
 
-def _most_numbers(call: RandomCall, result: Any) -> int:
-    return _MOST_WORKED_OUT if distribution_of(call, result) else _MOST_DRAWN_AHEAD
+def _affordable(call: RandomCall, result: Any) -> float:
+    """The calls that take about a second."""
+    return call.affordable_draws / max(generators.count_numbers(result) / _NUMBERS_IN_A_CALL, 1)
 
 
 def _can_be_watched(call: RandomCall, result: Any) -> bool:
     """Of a few values it is handed each anyway."""
-    known = distribution_of(call, result) if type(result) in (int, float) else None
-    return isinstance(known, Uniform) and known.size > _FEW_VALUES
+    known = distribution_of(call, result) if generators.count_numbers(result) == 1 else None
+    return known is not None and not (isinstance(known, Uniform) and known.size <= _FEW_VALUES)
 
 
 def _between(expression: _Expression, call: RandomCall, result: Any, to_come: float) -> tuple[Any, bool]:
     """A value that the job has yet to get, or None; and whether a real run is sure to get its like."""
     known = distribution_of(call, result)
-    if isinstance(known, Uniform) and generators.count_numbers(result) == 1:
-        if (value := _unmet(expression, known, to_come)) is not None:
+    if known and generators.count_numbers(result) == 1:
+        if isinstance(known, Uniform) and (value := _unmet(expression, known, to_come)) is not None:
             return call.giving(value), True
         if found := expression.thresholds.next_unmet(known, expression.met, 1 / (_RUNS_AHEAD * to_come)):
-            return call.giving(found[0]), found[1] * to_come >= SURE_TO_HAVE_MET
+            return call.giving(found.value), found.chance * to_come >= SURE_TO_HAVE_MET
     return None, False
 
 

@@ -22,7 +22,7 @@ from ...._core.tracebacks import is_ours
 from ...probe import frames
 from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import length_of
-from ...probe.loops.rewrite import CHOOSES, DRAWS, LISTS, SEARCHES, SEEDS, TAKES
+from ...probe.loops.rewrite import CHOOSES, CONVERTS, DRAWS, LISTS, SEARCHES, SEEDS, TAKES
 from . import traits
 from .counters import is_tracked
 from .draws import ExtremeDraws
@@ -191,6 +191,8 @@ class Picks:
             return function(*(_Indexed(each, self, frame) for each in args), **kwargs)
         if (name := getattr(function, "__name__", "")) == "__getitem__" and len(args) == 1 and not kwargs:
             return self.subscript(frame, getattr(function, "__self__", None), args[0], function)
+        if CONVERTS.fullmatch(name):
+            return self.draws.note_conversion(function(*args, **kwargs))
         if TAKES.fullmatch(name):
             return self._take(frame, function, args, kwargs)
         if LISTS.fullmatch(name) and frames.is_users[frame.f_code.co_filename]:

@@ -3,14 +3,13 @@
 Between two thresholds any value stands for the others, so the job need meet only one of each stretch.
 """
 
-import itertools
 import math
 import operator
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
-from .distributions import Uniform
+from .distributions import Normal, Stretch, Uniform
 from .stand_ins import Operation, StandIn, both_ways, plain
 from .traits import is_instance
 
@@ -25,35 +24,25 @@ class Thresholds:
 
     def __init__(self) -> None:
         self._found: set[float] = set()
-        self._left: list[tuple[float, float]] | None = None
+        self._left: list[Stretch] | None = None
 
     def watching(self, value: float) -> Any:
         return _drawn(value, self._found, value, 1.0)
 
-    def next_unmet(self, known: Uniform, met: Collection[float], rarest: float) -> tuple[float, float] | None:
-        """A value, with the chance of its stretch. The likeliest come first, and none that is below `rarest`."""
+    def next_unmet(self, known: Uniform | Normal, met: Collection[float], rarest: float) -> Stretch | None:
+        """The likeliest come first, and none whose chance is below `rarest`."""
         if self._left is None:
-            stretches = ((low, high) for low, high in self._stretches(known) if not any(low <= x < high for x in met))
-            whole, is_whole = known.size * known.spacing, type(known.lowest) is type(known.spacing) is int
-            values = (((high - low) / whole, low if is_whole else (low + high) / 2) for low, high in stretches)
-            self._left = sorted(each for each in values if each[0] >= rarest)
-        return self._left.pop()[::-1] if self._left else None
-
-    def _stretches(self, known: Uniform) -> Iterator[tuple[float, float]]:
-        """An integer that is itself a threshold makes a stretch."""
-        lowest, end, edges = known.lowest, known.value(known.size), set(self._found)
-        if type(lowest) is type(known.spacing) is int:
-            ranks = [(each - lowest) / known.spacing for each in edges]
-            edges = {known.value(rank) for each in ranks for rank in (math.ceil(each), math.floor(each) + 1)}
-        inner = sorted(each for each in edges if lowest < each < end)
-        return itertools.pairwise([lowest, *inner, end] if inner else [])
+            unmet = (each for each in known.stretches(self._found) if not any(each.low <= x < each.high for x in met))
+            self._left = sorted(each for each in unmet if each.chance >= rarest)
+        return self._left.pop() if self._left else None
 
 
 def _drawn(value: Any, found: set[float], draw: float, slope: float) -> Any:
     """`slope` says how it changes with the draw."""
-    if not slope or not math.isfinite(slope) or not (type(value) is int or isinstance(value, float)):
+    is_whole = type(value) is int or is_instance(value, "numpy", "int64")
+    if not slope or not math.isfinite(slope) or not (is_whole or isinstance(value, float)):
         return value
-    number: Any = DrawnInt(value) if type(value) is int else DrawnFloat(value)
+    number: Any = DrawnInt(value) if is_whole else DrawnFloat(value)
     number.plain, number.found, number.draw, number.slope = value, found, draw, slope
     return number
 
@@ -95,6 +84,10 @@ class _Drawn(StandIn):
     __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
 
+    def __getattr__(self, name: str) -> Any:
+        """It may stand for one of NumPy's numbers, which have more methods."""
+        return getattr(plain(self), name)
+
     def __hash__(self) -> int:
         return hash(plain(self))
 
@@ -126,6 +119,4 @@ class DrawnInt(_Drawn, int):
 
 
 class DrawnFloat(_Drawn, float):
-    def __getattr__(self, name: str) -> Any:
-        """It may stand for one of NumPy's floats, which have more methods."""
-        return getattr(plain(self), name)
+    pass

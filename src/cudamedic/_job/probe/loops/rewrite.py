@@ -45,6 +45,7 @@ DRAWS = re.compile(
     r"|geometric|exponential|(negative_)?binomial|beta|gamma|zipf|pareto"
 )
 CHOOSES = re.compile(r"choices?|sample|multinomial")
+CONVERTS = re.compile(r"item|int|float")
 SEARCHES = re.compile(r"bisect(_left|_right)?|searchsorted")  # as among the running sums of weights
 TAKES = re.compile(r"get(_nowait)?|pop(left)?|rotate|seek|execute")
 SEEDS = re.compile(r"(manual_)?seed|set_?(rng_)?state|default_rng|Random(State)?")
@@ -144,6 +145,10 @@ def _is_picker(value: ast.expr) -> bool:
     return bool(PICKS.fullmatch(name) or TAKES.fullmatch(name) or name == "__getitem__")
 
 
+def _is_draw(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and bool(DRAWS.fullmatch(name_of(node.func)))
+
+
 def _names_for_picker(node: ast.AST) -> Iterator[str]:
     if isinstance(node, ast.alias) and node.asname and PICKS.fullmatch(node.name):
         yield node.asname
@@ -219,9 +224,12 @@ class _LoopRewriter(ast.NodeTransformer):
 class PickRewriter(ast.NodeTransformer):
     _max_depth = float("inf")  # of the loops to hook; 0 within a layer or a dataset
     _stored: frozenset[str] = frozenset()  # the names that are given a function that picks
+    _drawn: frozenset[str] = frozenset()  # and those that are given a random number
 
     def visit_Module(self, node: ast.Module) -> ast.AST:
         self._stored = frozenset(name for each in ast.walk(node) for name in _names_for_picker(each))
+        draws = (each for each in ast.walk(node) if isinstance(each, ast.Assign) and _is_draw(each.value))
+        self._drawn = frozenset(name_of(each.targets[0]) for each in draws)
         return self.generic_visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
@@ -246,6 +254,7 @@ class PickRewriter(ast.NodeTransformer):
         name, is_method = name_of(node.func), isinstance(node.func, ast.Attribute)
         is_taking = is_method and TAKES.fullmatch(name) and not _names_a_setting(node)
         is_picking = PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_taking or self._picks(node.func)
+        is_picking = is_picking or self._converts_draw(node)
         is_mapping = name == "map" and node.args and (self._picks(node.args[0]) or _is_picker(node.args[0]))
         self.generic_visit(node)
         if is_picking and node.func.lineno == node.func.end_lineno:
@@ -253,6 +262,14 @@ class PickRewriter(ast.NodeTransformer):
         elif is_mapping:
             node.args[0] = _watched("calling", node, node.args[0])
         return node
+
+    def _converts_draw(self, call: ast.AST) -> bool:
+        """As `torch.rand(1).item()` and `float(luck)` do."""
+        if not isinstance(call, ast.Call) or not CONVERTS.fullmatch(name := name_of(call.func)):
+            return False
+        if isinstance(call.func, ast.Attribute) != (name == "item"):
+            return False
+        return any(_is_draw(part) or (isinstance(part, ast.Name) and part.id in self._drawn) for part in ast.walk(call))
 
     def _picks(self, function: ast.expr) -> bool:
         """`super()` takes no subscript."""
@@ -291,7 +308,7 @@ class _Rewriter(_LoopRewriter, PickRewriter):
     def _tracking_arithmetic(self, node: ast.expr) -> ast.expr | None:
         """A layer's arithmetic is on tensors, and a pattern of `match` can hold no name."""
         parts = list(ast.walk(node))
-        if not self._max_depth or not all(map(_is_arithmetic, parts)):
+        if not self._max_depth or not all(map(_is_arithmetic, parts)) or any(map(self._converts_draw, parts)):
             return None
         has_variable = any(isinstance(part, ast.Name) for part in parts)
         return _if_tracking(_Applier().visit(copy.deepcopy(node)), node) if has_variable else None
