@@ -6,10 +6,7 @@ recurring test holds, as in every 1,000th iteration, needs only those iterations
 move is not at rest just because it has yet to move.
 """
 
-import math
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...._core.source import accumulators
@@ -17,20 +14,13 @@ from ...._core.source.buildups import Buildup
 from ...._core.source.number_flows import Use
 from ...probe import frames
 from ...probe.loops.iterators import Loop
+from .courses import LENGTHS, Course, Swings
 from .levels import ContentsReader, Level
-from .rounds import SURE_TO_HAVE_MET
 from .variables import Variables
 
 SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
 _FEWEST_TO_REST = 64
-_LENGTHS = Buildup.OF_CONTAINER, Buildup.OF_ARRAY
 _UNEVEN_MOVES = 4  # fewer may come before a counter's period is known
-_MARGIN = 1 / 16  # of its range, by which a float that goes both ways must pass an extreme
-_SWING = 1 / 4  # of its range
-_SWINGS_TO_BE_BOUNDED = 48  # a random walk makes so many within its range about once in 100,000 times
-_SWINGS_IN_A_LEAP = 12  # as when an episode starts again
-_MOST_STEPS_TO_A_TURN = 16  # of a random walk, on average
-_LOG_OF_TINY = math.log(1e-30)  # what float32 can still divide by
 
 
 class Round(NamedTuple):
@@ -42,122 +32,6 @@ class Round(NamedTuple):
     has_grown: bool  # in GPU memory
 
 
-@dataclass
-class _Swings:
-    """Tells a number that is drawn back to a middle from a random walk, which only rests between its extremes."""
-
-    peak: float
-    is_rising: bool = True
-    count: int = 0  # since the latest new extreme
-    latest: int = 0
-
-    def note(self, value: float, size: float, now: int, *, is_leap: bool) -> None:
-        if (value > self.peak) == self.is_rising:
-            self.peak = value
-        elif abs(value - self.peak) >= size:
-            self.peak, self.is_rising, self.count, self.latest = value, not self.is_rising, self.count + 1, now
-        self.count += _SWINGS_IN_A_LEAP * is_leap
-
-
-@dataclass
-class _Steps:
-    """Tells a random walk, which may go one way for a while, from a counter, which turns only to start again."""
-
-    latest: float = 0.0
-    count: int = 0
-    turns: int = 0
-
-    def note(self, step: float) -> None:
-        self.turns += bool(self.latest) and -4 < step / self.latest < -1 / 4
-        self.latest, self.count = step, self.count + 1
-
-    @property
-    def are_random(self) -> bool:
-        return self.turns > 1 and self.count < _MOST_STEPS_TO_A_TURN * self.turns
-
-
-@dataclass
-class _Decay:
-    """Of a float that shrinks by a ratio."""
-
-    ratio: float = 0.0
-    changed_at: int = 0  # in the loop's position
-    log_each: float = 0.0  # iteration, once the same ratio has come twice
-
-    def note(self, ratio: float, position: int) -> None:
-        if 0 < ratio < 1 and math.isclose(ratio, self.ratio):
-            self.log_each = min(self.log_each, math.log(ratio) / max(position - self.changed_at, 1))
-        self.ratio, self.changed_at = ratio, position
-
-    def vanishes(self, value: float, iterations: float) -> bool:
-        return bool(value) and math.log(abs(value)) + self.log_each * iterations < _LOG_OF_TINY
-
-
-@dataclass
-class _Course:
-    level: Level
-    lowest: float
-    highest: float
-    first_seen: int
-    moved_at: int  # to a new extreme
-    swings: _Swings
-    steps: _Steps = field(default_factory=_Steps)
-    decay: _Decay = field(default_factory=_Decay)
-    moves: int = 0
-    longest_gap: int = 0
-    uneven_moves: Counter[int] = field(default_factory=Counter)  # in each stride
-    directions: set[bool] = field(default_factory=set)  # True for up
-    rises: int = 0  # of GPU memory, with a move or just after it, when no variable holds the same tensor any more
-    starts_again: bool = False  # it is a length that does
-    watched_moves: int = 0  # after the first it is tracked, so that the tests which follow the second are heard
-
-    def has_new_extreme(self, level: Level, now: int, position: int, *, is_next: bool) -> bool:
-        value, earlier, self.level = level.value, self.level.value, level
-        if value == earlier:
-            return False
-        if level.buildup is Buildup.OF_NESTING:  # each new object may be one deeper
-            value, earlier = self.highest + 1, self.highest
-        self.directions.add(value > earlier)
-        self.steps.note(value - earlier)
-        if level.buildup in _LENGTHS:
-            self.starts_again |= len(self.directions) > 1 and min(value, earlier) < max(self.highest, value) / 2
-        elif isinstance(value, float):
-            self.decay.note(value / earlier if is_next and earlier else 0.0, position)
-        if self._is_within_range(value):
-            size, step = _SWING * (self.highest - self.lowest), abs(value - earlier)
-            self.swings.note(value, size, now, is_leap=is_next and step >= size and step != 1)
-            return False
-        self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
-        self.moves, self.longest_gap, self.moved_at = self.moves + 1, max(self.longest_gap, now - self.moved_at), now
-        self.swings = _Swings(value, is_rising=value > earlier, latest=now)
-        return True
-
-    def _is_within_range(self, value: float) -> bool:
-        """The margin never takes in zero."""
-        has_margin = isinstance(value, float) and len(self.directions) > 1
-        margin = _MARGIN * (self.highest - self.lowest) if has_margin else 0
-        below, above = (min(margin, abs(edge) / 2) for edge in (self.lowest, self.highest))
-        return not (value < self.lowest - below or value > self.highest + above)
-
-    def is_at_rest(self, now: int, fewest: float) -> bool:
-        """What goes only one way may yet move by a rare chance, unless it has moved often enough to show its pace."""
-        if now - self.moved_at < fewest:
-            return False
-        if len(self.directions) > 1:
-            is_still = now - self.swings.latest >= max(fewest, self.swings.latest - self.first_seen)
-            return is_still or self.swings.count >= _SWINGS_TO_BE_BOUNDED
-        return self.moves >= SURE_TO_HAVE_MET and now - self.moved_at >= SURE_TO_HAVE_MET * self.longest_gap
-
-    @property
-    def holds_memory(self) -> bool:
-        is_filling = self.level.buildup is Buildup.OF_CONTAINER and self.directions == {True}
-        return is_filling and 2 * self.rises > self.uneven_moves.total()
-
-    @property
-    def is_running_out(self) -> bool:
-        return self.level.buildup in _LENGTHS and self.directions == {False} and self.moves > 1 and self.level.value > 0
-
-
 class Drifts:
     """Follows one run of one loop, across the pauses in its tracking."""
 
@@ -167,9 +41,9 @@ class Drifts:
         self._contents = contents
         self._iterations_left = iterations_left
         self._left = self._rest = 0.0
-        self._courses: dict[int, _Course] = {}
-        self._drifting: dict[int, _Course] = {}
-        self._unheard: list[_Course] = []
+        self._courses: dict[int, Course] = {}
+        self._drifting: dict[int, Course] = {}
+        self._unheard: list[Course] = []
         self._growing: set[str] = set()
         self._dicts: dict[str, bool] = {}  # by name: whether it has a default
         self._now = self._jumped = 0  # the iterations that have really run, and the others
@@ -206,7 +80,7 @@ class Drifts:
         self._left, self._unmoved, self._unheard = self._iterations_left(latest.loop_length), [], []
         movers = self._movers()
         for path, level in self._levels_in(snapshot):
-            course = self._courses.get(path) or _Course(level, level.value, level.value, now, now, _Swings(level.value))
+            course = self._courses.get(path) or Course(level, level.value, level.value, now, now, Swings(level.value))
             self._courses[path] = course
             has_moved = course.has_new_extreme(level, now, self._loop.position, is_next=is_next)
             is_even = path in even and not course.steps.are_random
@@ -216,7 +90,7 @@ class Drifts:
             elif level.buildup is Buildup.OF_NUMBER or (level.buildup is Buildup.OF_CONTAINER and level.has_room):
                 self._unmoved.append(level)
             if has_moved:
-                self._growing.update([level.name] if level.buildup in _LENGTHS else ())
+                self._growing.update([level.name] if level.buildup in LENGTHS else ())
                 is_foreseen = latest.is_announced and not (level.name in movers and movers[level.name].is_timed)
                 if is_next and not (is_foreseen or self._has_just_jumped or is_even):
                     course.uneven_moves[stride] += 1
@@ -253,7 +127,7 @@ class Drifts:
                 return f"line {line} uses `{name}`, which line {movers[name]} may move on at any time"
         return ""
 
-    def _danger_of(self, course: _Course, tested_at: int | None) -> str:
+    def _danger_of(self, course: Course, tested_at: int | None) -> str:
         """An index into what grows along with it, as into a replay buffer, is always good. So is a dict's new key."""
         level = course.level
         if course.is_running_out:
