@@ -136,17 +136,7 @@ LOOP = "for step in range(9):\n    "
 def test_what_data_may_move_at_any_time(tmp_path, source, is_moved):
     write(file := tmp_path / "train.py", source, "")
     site = str(file), source.partition(LOOP)[0].count("\n") + 1
-    mover = accumulators.moved_by_data(frozenset(site[:1]), site, frozenset()).get("n")
-    assert bool(mover and not mover.is_timed) == is_moved
-
-
-@pytest.mark.parametrize(
-    ("test", "is_moved"), [("random() < 0.1", True), ("rank() == 0", False), ("is_main() and i > warmup()", False)]
-)
-def test_what_data_may_move_when_a_counter_says(tmp_path, test, is_moved):
-    write(file := tmp_path / "train.py", f"for i in range(9):\n    if i % 4 == 0 and {test}: n += 1", "")
-    movers = accumulators.moved_by_data(frozenset([str(file)]), (str(file), 1), frozenset("i"))
-    assert movers == ({"n": (2, True)} if is_moved else {})
+    assert ("n" in accumulators.moved_by_data(frozenset(site[:1]), site, frozenset())) == is_moved
 
 
 @pytest.mark.parametrize(

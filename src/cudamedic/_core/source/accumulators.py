@@ -4,7 +4,6 @@ import ast
 import contextlib
 import functools
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 from . import expressions, syntax
 from .buildups import Buildup, SourceOutline, builds_on, built_up, is_afresh, outline_of, wrappings
@@ -26,6 +25,17 @@ def uses(files: frozenset[str], site: tuple[str, int], name: str, buildup: Build
         places = built_up(outline, name, buildup) or _fed_back(outline, loop, name, buildup)
         return Flows(outline, buildup, loop, is_confined=False).uses_of(places)
     return frozenset()
+
+
+@functools.cache
+def first_test(files: frozenset[str], site: tuple[str, int], name: str, buildup: Buildup) -> int | None:
+    """The line at which a loop compares it with a limit."""
+    with contextlib.suppress(RecursionError):
+        outline = outline_of(files)
+        flows = Flows(outline, buildup, body_of(files, *site).nodes, is_confined=False)
+        flows.uses_of(built_up(outline, name, buildup))
+        return min(flows.tests, default=None)
+    return None
 
 
 def _fed_back(outline: SourceOutline, loop: Collection[ast.AST], name: str, buildup: Buildup) -> list[ast.AST]:
@@ -63,34 +73,20 @@ def is_buffer(files: frozenset[str], site: tuple[str, int], name: str) -> bool:
     return name in map(name_of, stores) and first_use_in_loop(files, site, frozenset([name])) is not None
 
 
-class Mover(NamedTuple):
-    line: int
-    is_timed: bool  # a counter says when it may move, and data or chance whether it does
-
-
 @functools.cache
-def moved_by_data(files: frozenset[str], site: tuple[str, int], counters: frozenset[str]) -> dict[str, Mover]:
-    """What a loop adds to when data or chance say so.
+def moved_by_data(files: frozenset[str], site: tuple[str, int], counters: frozenset[str]) -> dict[str, int]:
+    """What a loop may add to at any time, each with that line: data or chance say when, and no counter does.
 
     Left out is what it also clamps, empties or sets afresh, and what stops itself, as `if size < most` does.
     """
-    body, outline, found = body_of(files, *site), outline_of(files), dict[str, Mover]()
+    body, outline, found = body_of(files, *site), outline_of(files), dict[str, int]()
     counted = body.counted(counters)
     for node, tests in body.nodes.items():
         tested = {name for test in tests for name in expressions.names_in(test)}
-        for name, amount in _added_by(outline, node):
-            is_timed = not tested.isdisjoint(counted)
-            reasons = _thresholds_in(tests, counted) if is_timed else (*tests, *amount)
-            if name not in tested and any(map(body.is_data, reasons)) and not (is_timed and name in found):
-                found[name] = Mover(getattr(node, "lineno", 0), is_timed)
-    return {name: mover for name, mover in found.items() if not _is_set_back(outline, body, name)}
-
-
-def _thresholds_in(tests: Collection[ast.expr], counted: set[str]) -> Iterator[ast.expr]:
-    """As `score > best`. Any other test beside a counter's is as a rule a switch, such as `is_main_process()`."""
-    comparisons = (node for test in tests for node in ast.walk(test) if isinstance(node, ast.Compare))
-    orders = (node for node in comparisons if isinstance(node.ops[0], (ast.Lt, ast.LtE, ast.Gt, ast.GtE)))
-    return (node for node in orders if counted.isdisjoint(expressions.names_in(node)))
+        for name, amount in _added_by(outline, node) if tested.isdisjoint(counted) else ():
+            if name not in tested and any(map(body.is_data, (*tests, *amount))):
+                found[name] = getattr(node, "lineno", 0)
+    return {name: line for name, line in found.items() if not _is_set_back(outline, body, name)}
 
 
 def _added_by(outline: SourceOutline, node: ast.AST) -> Iterator[tuple[str, list[ast.expr]]]:

@@ -14,6 +14,7 @@ from .variables import name_of
 
 JOINS = {"cat", "concat", "concatenate", "stack", "vstack", "hstack"}
 _ADDS_IN_PLACE = re.compile(r"(add|sub|mul|div|lerp|addcmul|(index|scatter)_(add|fill)|masked_fill)_")
+_STEPS = ast.Assign, ast.AugAssign, ast.Return, ast.Yield, ast.Call, ast.Subscript, ast.Compare
 _WRAPS = re.compile(r"[A-Z]\w*|chain|partial")
 
 
@@ -44,9 +45,7 @@ def outline_of(files: frozenset[str]) -> SourceOutline:
     pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in parsed.values()]
     while pending:
         node, function, block = pending.pop()
-        if isinstance(node, (ast.Assign, ast.AugAssign, ast.Return, ast.Yield, ast.Call, ast.Subscript)) or is_root(
-            node
-        ):
+        if isinstance(node, _STEPS) or is_root(node):
             for name in set(expressions.names_in(node)):
                 outline.steps[name].append((node, function))
         elif isinstance(node, (ast.For, ast.comprehension)):

@@ -52,6 +52,7 @@ class Flows:
         self._subscripts: set[ast.Subscript] = set()
         self._targets: set[ast.expr] = set()
         self.assignments: set[ast.Assign] = set()  # whose values it has reached
+        self.tests: set[int] = set()  # the lines of the loop that compare it with a limit
 
     def uses_of(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
         flow = _Flow.CONTAINER if self._buildup in (Buildup.OF_CONTAINER, Buildup.OF_ARRAY) else _Flow.NUMBER
@@ -85,11 +86,15 @@ class Flows:
         elif isinstance(node, (ast.For, ast.comprehension)):
             self._assign([node.target], self._of(node.iter) & _Flow.VALUE)
         elif isinstance(node, (ast.Return, ast.Yield)) and node.value and function:
-            self._add(function, function.name, self._of(node.value))
+            is_property = any(name_of(each) == "property" for each in function.decorator_list)
+            self._add(function.name if is_property else function, function.name, self._of(node.value))
         elif isinstance(node, ast.Subscript) and self._of(node.slice) & _Flow.VALUE:
             self._subscripts.add(node)
         elif isinstance(node, ast.Call):
             self._follow_call(node)
+        elif isinstance(node, ast.Compare):
+            if node in self._loop and _has_limit(node) and self._of_all([node.left, *node.comparators]) & _Flow.VALUE:
+                self.tests.add(node.lineno)
         elif is_root(node) and self._of(node.left) & _Flow.LEFT:
             self._uses[node] = _Flow.LEFT
 
@@ -170,9 +175,19 @@ class Flows:
         if name in _MEASURES and self._has_fixed_size:
             return returned
         is_method = self._is_in_array and (owned or name in vars(builtins))
-        if not (is_method or calls.keeps_numbers(call)):
+        is_of_text = name == "len" and self._buildup is Buildup.OF_NUMBER
+        if not (is_method or is_of_text or calls.keeps_numbers(call)):
             return returned
         kept = given & _Flow.VALUE
         if kept and name in ("max", "abs"):
             kept = kept & ~_Flow.LEFT | _Flow.NUMBER
         return returned | (kept | _Flow.ROUNDED if kept and calls.rounds(call) else kept)
+
+
+def _has_limit(test: ast.Compare) -> bool:
+    """`count > 0` asks only whether it has begun, though a remainder comes to 0 again."""
+    if isinstance(test.ops[0], (ast.In, ast.NotIn, ast.Is, ast.IsNot)):
+        return False
+    limit = test.comparators[0]
+    is_other = not isinstance(limit, ast.Constant) or (limit.value and not isinstance(limit.value, str))
+    return bool(is_other) or isinstance(test.left, ast.BinOp)

@@ -16,7 +16,7 @@ from ...probe import frames
 from ...probe.loops.iterators import Loop
 from .courses import LENGTHS, Course, Swings
 from .levels import ContentsReader, Level
-from .variables import Variables
+from .variables import Variables, has_tracked_items
 
 SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
 _FEWEST_TO_REST = 64
@@ -44,6 +44,7 @@ class Drifts:
         self._courses: dict[int, Course] = {}
         self._drifting: dict[int, Course] = {}
         self._unheard: list[Course] = []
+        self._untracked: set[int] = set()  # the paths to what is no plain number, so that its tests go unheard
         self._growing: set[str] = set()
         self._dicts: dict[str, bool] = {}  # by name: whether it has a default
         self._now = self._jumped = 0  # the iterations that have really run, and the others
@@ -78,7 +79,6 @@ class Drifts:
         dicts = ((name, type(each)) for each, name in snapshot.filled.values() if issubclass(type(each), dict))
         self._dicts = {name: hasattr(kind, "__missing__") for name, kind in dicts}
         self._left, self._unmoved, self._unheard = self._iterations_left(latest.loop_length), [], []
-        movers = self._movers()
         for path, level in self._levels_in(snapshot):
             course = self._courses.get(path) or Course(level, level.value, level.value, now, now, Swings(level.value))
             self._courses[path] = course
@@ -91,8 +91,7 @@ class Drifts:
                 self._unmoved.append(level)
             if has_moved:
                 self._growing.update([level.name] if level.buildup in LENGTHS else ())
-                is_foreseen = latest.is_announced and not (level.name in movers and movers[level.name].is_timed)
-                if is_next and not (is_foreseen or self._has_just_jumped or is_even):
+                if is_next and not (latest.is_announced or self._has_just_jumped or is_even):
                     course.uneven_moves[stride] += 1
             course.rises += latest.has_grown and bool(course.uneven_moves) and now - course.moved_at <= stride
             is_moved_by_jump = is_even and course.uneven_moves[stride] < _UNEVEN_MOVES
@@ -104,14 +103,23 @@ class Drifts:
                 if course.watched_moves < 2 and len(course.directions) < 2 and now - course.moved_at < self._rest:
                     self._unheard.append(course)
 
-    def obstacle(self, tested: dict[int, int]) -> str:
-        """Why the loop may not jump; or nothing. `tested` has the numbers with a limit ahead: see limits.py."""
-        movers = {name: mover.line for name, mover in self._movers().items() if not mover.is_timed}
-        dangers = (self._danger_of(course, tested.get(path)) for path, course in self._drifting.items())
-        return next(filter(None, dangers), "") or self._danger_of_unmoved(movers) or self._danger_of_unheard(movers)
+    def dangers(self, tested: dict[int, int]) -> dict[int, str]:
+        """By the path to what drifts. `tested` has the numbers with a limit ahead: see limits.py."""
+        found = ((path, tested.get(path) or self._unheard_test(path)) for path in self._drifting)
+        return {path: danger for path, line in found if (danger := self._danger_of(self._drifting[path], line))}
 
-    def _movers(self) -> dict[str, accumulators.Mover]:
-        return accumulators.moved_by_data(self._files, self._loop.site[:2], frozenset(self._counters))
+    def has_just_moved(self, path: int) -> bool:
+        return self._courses[path].moved_at == self._now
+
+    def danger_to_come(self) -> str:
+        """Of what has yet to show how it moves; or nothing."""
+        movers = accumulators.moved_by_data(self._files, self._loop.site[:2], frozenset(self._counters))
+        return self._danger_of_unmoved(movers) or self._danger_of_unheard(movers)
+
+    def _unheard_test(self, path: int) -> int | None:
+        level = self._courses[path].level
+        is_unheard = path in self._untracked and level.buildup in (Buildup.OF_NUMBER, Buildup.OF_CONTENTS)
+        return self._first_test(level.name, level.buildup) if is_unheard else None
 
     def _danger_of_unheard(self, movers: dict[str, int]) -> str:
         """A count of episodes, say, may be tested only when it moves."""
@@ -154,11 +162,17 @@ class Drifts:
 
     def _levels_in(self, snapshot: Variables) -> Iterator[tuple[int, Level]]:
         """Contents take time to read, so only those that matter are."""
+        self._untracked = snapshot.levels.keys() - snapshot.numbers.keys()
         yield from snapshot.levels.items()
         for path, (value, name) in snapshot.filled.items():
-            if self._uses(name, Buildup.OF_CONTENTS):
-                levels = self._contents.levels_of(value, name)
-                yield from ((hash((path, "contents", place)), level) for place, level in enumerate(levels))
+            is_untracked = not has_tracked_items(value) and self._first_test(name, Buildup.OF_CONTENTS)
+            if is_untracked or self._uses(name, Buildup.OF_CONTENTS):
+                for place, level in enumerate(self._contents.levels_of(value, name)):
+                    self._untracked.update([hash((path, "contents", place))] if is_untracked else ())
+                    yield hash((path, "contents", place)), level
+
+    def _first_test(self, name: str, buildup: Buildup) -> int | None:
+        return accumulators.first_test(self._files, self._loop.site[:2], name, buildup)
 
     def _uses(self, name: str, buildup: Buildup) -> frozenset[Use]:
         return accumulators.uses(self._files, self._loop.site[:2], name, buildup)

@@ -24,6 +24,7 @@ from .drifts import Drifts
 from .hidden_state import HiddenState
 from .limits import Limits
 from .listings import Listings
+from .revisits import Revisits
 from .tracker import ENDLESS_ITERATIONS, Gauges, Lasting, Tracker
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -84,7 +85,7 @@ class Jumper:
         self._first_collective = self._collectives = meter.collectives
         self._stride = 1
         drifts = Drifts(loop, jumps.job.contents, self._iterations_left)
-        self._lasting = Lasting(drifts, HiddenState(loop, jumps.job.inputs), Limits(), Listings())
+        self._lasting = Lasting(drifts, HiddenState(loop, jumps.job.inputs), Limits(), Revisits(), Listings())
         self._fruitless = self._hop = 0
         self._has_proposed = False
         self._novelties = jumps.job.novelties()

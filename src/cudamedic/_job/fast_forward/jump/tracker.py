@@ -26,6 +26,7 @@ from .listings import Listings
 from .milestones import Milestones
 from .picks import Picks
 from .rare_values import RareValues
+from .revisits import Revisits
 from .schedules import Schedules
 from .streams import Streams
 
@@ -57,6 +58,7 @@ class Lasting(NamedTuple):
     drifts: Drifts
     hidden_state: HiddenState
     limits: Limits
+    revisits: Revisits
     listings: Listings
 
 
@@ -65,7 +67,7 @@ class Tracker:
         self._job = job
         self._loop = loop
         self.stride = stride
-        self._drifts, self._hidden_state, limits, self._listings = lasting
+        self._drifts, self._hidden_state, limits, self._revisits, self._listings = lasting
         self.milestones = Milestones(limits)
         self.histories = histories.Histories(self._drifts.directions)
         self.schedules = Schedules()
@@ -150,7 +152,8 @@ class Tracker:
         to_end = self._iterations_left() - 1 - 3 * margin
         if self._job.rare_values.has_buffers and 2 * _SHORTEST_HALVING < to_end < math.inf:
             to_end //= 2  # a bad value that is stored near the end must have the time to be drawn
-        return max(min(to_milestone, to_end), 0)
+        to_revisit = self._revisits.iterations_to_spare(self._loop.position, self.stride, self.histories.even) - margin
+        return max(min(to_milestone, to_revisit, to_end), 0)
 
     def begin_iteration(self, snapshot: variables.Variables, jumped: int) -> None:
         milestones = self.milestones
@@ -191,7 +194,11 @@ class Tracker:
     def _find_drift(self, snapshot: variables.Variables, *, is_announced: bool, has_grown: bool) -> str:
         self._drifts.note(snapshot, self.histories.even, Round(self.stride, self._length(), is_announced, has_grown))
         tested = self.milestones.limits.end_round(self._drifts.value_at, is_announced=is_announced)
-        return self._drifts.obstacle(tested)
+        dangers = self._drifts.dangers(tested)
+        if is_announced:
+            moved = list(filter(self._drifts.has_just_moved, dangers))
+            self._revisits.note(moved, self._loop.position, self.stride, self.milestones.cycles_just_ended())
+        return next(iter(dangers.values()), "") or self._drifts.danger_to_come()
 
     def _find_unsettled_inputs(self, snapshot: variables.Variables, *, has_loader: bool) -> str:
         if self._job.inputs.has_more_sizes and not has_loader:

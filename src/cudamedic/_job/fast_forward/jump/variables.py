@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
 
 from ...._core.source import syntax
+from ...._core.source.buildups import Buildup
 from ...._core.tracebacks import is_ours
 from ... import private_torch
 from ...operators import host
@@ -104,7 +105,9 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
             for holder, key, member in _members(value, is_root=not depth):
                 kind, inner = type(member), hash((path, key))
                 name = own_name if own_name and isinstance(value, (dict, list, tuple)) else str(key)
-                if is_users and kind not in _LEAVES:
+                if is_users and kind is str:
+                    snapshot.levels[inner] = Level(len(member), name, Buildup.OF_NUMBER)  # it is built up as one is
+                elif is_users and kind not in _LEAVES:
                     level = level_of(member, name)
                     is_limited = key == "last_epoch" and _may_run_out(value)
                     snapshot.levels[inner] = level._replace(has_limit=True) if is_limited else level
@@ -129,6 +132,11 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                     else:
                         queue.append((member, inner, depth + 1, _holds_users(kind, is_users), name))
     return snapshot
+
+
+def has_tracked_items(value: Any) -> bool:
+    """Whether each number in it is found."""
+    return isinstance(value, (list, dict)) and length_of(value) <= _MAX_ITEMS
 
 
 def _holds_users(kind: type, is_in_users: bool) -> bool:
