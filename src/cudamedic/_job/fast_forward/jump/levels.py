@@ -62,6 +62,14 @@ class ContentsReader:
             has_fractions = bool((numbers % 1).any())
         return [Level(measure, name, Buildup.OF_CONTENTS, is_of_fractions=has_fractions) for measure in measures]
 
+    def knobs_in(self, arrays: dict[int, tuple[Any, str]]) -> dict[int, Knob]:
+        """A placeholder is none, though it may move as evenly."""
+        known = ((path, each) for path, each in arrays.items() if not self._is_skipped(each[0]))
+        return {path: knob for path, each in known if (knob := _knob_in(*each))}
+
+    def _is_skipped(self, value: Any) -> bool:
+        return type(value) is Tensor and can_be_read(value) and self._unknowns.get(value) is not None
+
     def _numbers_in(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             is_known = can_be_read(value) and not value.is_complex() and self._unknowns.get(value) is None
@@ -97,7 +105,7 @@ def level_of(value: Any, name: str) -> Level:
     return Level(id(value), name, Buildup.OF_NESTING)
 
 
-def knob_in(array: Any, name: str) -> Knob | None:
+def _knob_in(array: Any, name: str) -> Knob | None:
     if type(array) is Tensor:
         if not (array.is_floating_point() and not array.requires_grad and can_be_read(array)):
             return None

@@ -31,6 +31,7 @@ RELAYS_ERRORS = True  # see _core/patching.py
 
 _VISITS = 2
 _LONGEST_CYCLE_TO_RUN = 2000  # iterations
+_MOST_ITERATIONS_IN_A_CYCLE = 16_000  # of the loop's own, if it is watched in strides
 _MAX_ROUNDINGS = 200  # a quotient that changes more often than this is not followed to each change
 _MAX_KEYS = 100_000
 _FURTHEST_LOOK_AHEAD = 200_000  # iterations
@@ -50,8 +51,9 @@ class _Recurring:
 class Milestones:
     """Iterations are counted from the start of the tracking."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, stride: int = 1) -> None:
         self.limits = limits
+        self.longest_cycle = min(_LONGEST_CYCLE_TO_RUN, _MOST_ITERATIONS_IN_A_CYCLE // stride)
         self.now = 0
         self.iterations_left = math.inf
         self.single: set[int] = set()
@@ -230,7 +232,7 @@ class Iteration:
             return None if motion.period else motion
         self.questions += 1
         cycle = motion.period // math.gcd(int(motion.slope), motion.period)
-        if cycle <= _LONGEST_CYCLE_TO_RUN:
+        if cycle <= self._milestones.longest_cycle:
             self._milestones.periods.add(cycle)
             self._milestones.cycle_to_run = max(self._milestones.cycle_to_run, cycle)
             return None

@@ -68,9 +68,9 @@ class Tracker:
         self._loop = loop
         self.stride = stride
         self._drifts, self._hidden_state, limits, self._revisits, self._listings = lasting
-        self.milestones = Milestones(limits)
+        self.milestones = Milestones(limits, stride)
         self.histories = histories.Histories(self._drifts.directions)
-        self.schedules = Schedules()
+        self.schedules = Schedules(job.contents)
         self.milestones.growing = self.histories.growing
         self.steps_each = self.backward_passes_each = 0
         self._backward_passes = job.meter.steps

@@ -28,7 +28,7 @@ from ...probe import frames
 from ...probe.loops.endless import is_endless_generator
 from ..replay.executed_code import is_standard
 from .hidden_state import draws_unseen
-from .levels import CONTAINERS, NUMBERS, Knob, Level, can_be_read, knob_in, length_of, level_of
+from .levels import CONTAINERS, NUMBERS, Level, can_be_read, length_of, level_of
 from .streams import is_stream, parts_of
 
 _MAX_OBJECTS = 30_000
@@ -36,6 +36,7 @@ _MAX_DEPTH = 12
 _MAX_ITEMS = 128
 _LEAVES = frozenset({type(None), bool, str, bytes})
 _MODULES_OWN = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
+_COUNTS_OF_AVERAGES = "num_batches_tracked", "n_averaged"  # of BatchNorm and `AveragedModel`, which only weigh by them
 # What these count is of no concern to the job, or is true only of what has really run.
 _LEFT_ALONE = (
     *("tqdm", "rich", "logging", "threading", "queue", "multiprocessing", "tensorboard"),
@@ -72,7 +73,6 @@ class Variables(NamedTuple):
     positions: dict[int, tuple[Any, str]]  # of what counts but cannot be moved, such as an iterator, with its name
     arrays: list[tuple[str, Any]]  # torch's and NumPy's, with their names
     streams: list[Any]  # generators, cycles and open files
-    knobs: dict[int, Knob]  # those in arrays
     levels: dict[int, Level]
     filled: dict[int, tuple[Any, str]]  # the user's arrays and containers, with their names
     foreign: dict[str, bool]  # the user's names for libraries' objects, each with whether its draws go unseen
@@ -84,7 +84,7 @@ class _Within(NamedTuple):
 
 def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     """From a loop's frame outwards, and from the endless streams that it runs over."""
-    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {})
+    snapshot = Variables({}, {}, {}, [], [], {}, {}, {})
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
@@ -127,8 +127,6 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                         snapshot.positions[inner] = member.n, f"{key}.n"
                     elif issubclass(kind, arrays):
                         snapshot.arrays.append((str(key), member))
-                        if is_users and (knob := knob_in(member, str(key))):
-                            snapshot.knobs[inner] = knob
                     else:
                         queue.append((member, inner, depth + 1, _holds_users(kind, is_users), name))
     return snapshot
@@ -248,8 +246,8 @@ def _attributes(value: Any) -> Iterator[tuple[Any, Any, Any]]:
         own = object.__getattribute__(value, "__dict__")
         left_out = _MODULES_OWN if issubclass(kind, nn.Module) else ()
         for name, member in list(own.items()):
-            if name == "_buffers" and left_out:  # BatchNorm's count is its own affair
-                yield from ((None, key, each) for key, each in member.items() if key != "num_batches_tracked")
+            if name == "_buffers" and left_out:
+                yield from ((None, key, each) for key, each in member.items() if key not in _COUNTS_OF_AVERAGES)
             elif name not in left_out:
                 yield own, name, member
     for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():

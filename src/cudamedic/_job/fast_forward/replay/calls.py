@@ -170,7 +170,7 @@ class Replayer:
         if not family.is_replayable:
             return run(module, *args, **kwargs)
 
-        self._gear.rehearse(is_new=family.is_new(signature.sizes))
+        self._gear.rehearse(is_new=family.meet(signature.sizes))
         self.unlike_sizes += not family.is_resizable
         if torch.is_grad_enabled():
             self._passes.recorded.add(family)

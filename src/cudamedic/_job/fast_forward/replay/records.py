@@ -62,6 +62,7 @@ class Family:
         self._records: dict[tuple[int, ...], CallRecord] = {}
         self._inferred: dict[tuple[int, ...], CallRecord] = {}
         self._largest: list[CallRecord] = []  # of the latest generation, those that no other covers
+        self._met: list[tuple[int, ...]] = []  # the sizes that no others cover
         self.rehearsals = 0
         self.refusals = 0  # the recordings in a row that gave no record
         self.is_replayable = self.is_resizable = True
@@ -85,9 +86,12 @@ class Family:
             self._largest.append(record)
         return self.is_replayable
 
-    def is_new(self, sizes: tuple[int, ...]) -> bool:
-        """Whether it may need more memory than any call so far."""
-        return sizes not in self._records and not any(_covers(other, sizes) for other in self._records)
+    def meet(self, sizes: tuple[int, ...]) -> bool:
+        """Whether it may need more memory than any call so far, even one that gave no record."""
+        is_new = not any(_covers(other, sizes) for other in self._met)
+        if is_new:
+            self._met = [sizes, *(other for other in self._met if not _covers(sizes, other))]
+        return is_new
 
     def find(self, sizes: tuple[int, ...], generation: int) -> CallRecord | None:
         """One that can be replayed. A call at least as large must have been rehearsed in this generation."""
