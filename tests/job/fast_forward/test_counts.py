@@ -67,6 +67,7 @@ def test_the_last_epoch_of_a_phase_runs(tmp_path):
                 ("", f"if dice.random() < 0.02:\n  n += 1\n  if n % 4000 == 0: {FAULT}"),
                 ("rates = [1] * 500", "if i % 100 == 0 and dice.random() < 0.25:\n  n += 1\n  rates[n]"),
                 ("seen = np.zeros(9, int)", f"seen[i % 9] += 1\nif seen[3] > 30_000: {FAULT}"),
+                ("", f"n += dice.randint(1, 9)\nif n // 10**6 != mark: {FAULT}"),
                 ("text = ''", f"text += '.'\nif len(text) > 290_000: {FAULT}"),
                 ("rates = [1] * 200", "clock.ticks += dice.random() < 0.1\nrates[clock.hour]"),
             ]
@@ -80,7 +81,7 @@ def test_one_that_only_the_job_can_bring_there_is_no_pass(tmp_path, setup, body)
 
 @pytest.mark.slow
 def test_one_that_is_past_its_limit_stops_no_jump(tmp_path):
-    body = "mark -= 1\nif mark <= 0:\n  mark = dice.randint(30, 60)\n  n += 1\n  if n < 40 or n % 50 == 0: print(n)"
+    body = "if dice.random() < 0.05:\n  n += 1\n  if n < 40 or n % 50 == 0: print(n)"
     assert steps_of(counting(tmp_path, "", body, 60).passed())["jumped"] > 250_000
 
 

@@ -199,7 +199,10 @@ class Iteration:
                 milestones.add(other - value, steady.slope, ends_phase=is_users and not is_equality)
         elif frame.f_code.co_code[frame.f_lasti] == _COMPARES:
             milestones.obstacles.pop(site, None)
-            is_on_the_brink = not is_equality and test(value, other) != test(value + steady.slope, other)
+            is_quotient = abs(steady.slope) < 1  # as in `tokens // 1000 != saved`; a `phase == 1` may hold for good
+            is_on_the_brink = (is_quotient or not is_equality) and test(value, other) != test(
+                value + steady.slope, other
+            )
             is_ahead = (other - value) * steady.slope > 0 or is_on_the_brink
             milestones.limits.hear(site[:2], frame.f_lineno, steady, is_ahead=is_ahead)
             if is_ahead and not steady.sources:
