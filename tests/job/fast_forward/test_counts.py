@@ -18,6 +18,8 @@ for i in range(300_000):
 {body}
 """
 FAULT = "step(batch[0][:1], batch[1][:1])"
+# The loop is watched from its pause on.
+QUOTIENT = "time.sleep(1.2 * (i == {pause}))\nif i // 8 != mark:\n  mark = i // 8\n  n += 1\n  if n == 37_499: " + FAULT
 ONE_CYCLE = "scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=18_749)"
 
 
@@ -30,7 +32,8 @@ def counting(folder, setup, body, seconds):
     ("setup", "body"),
     [
         ("", f"if (i + 1) % 20_000 == 0:\n  n += 1\n  if n == 15: {FAULT}"),
-        ("", f"if i // 8 != mark:\n  mark = i // 8\n  n += 1\n  if n == 37_499: {FAULT}"),
+        ("", QUOTIENT.format(pause=71)),
+        *(pytest.param("", QUOTIENT.format(pause=pause), marks=EXHAUSTIVE) for pause in range(64, 71)),
         pytest.param(
             "", f"if i % 32 == 0:\n  n += 1\n  if n < 5000:\n    if 2 * n > 9997.5: {FAULT}", marks=EXHAUSTIVE
         ),

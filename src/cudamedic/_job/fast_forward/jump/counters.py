@@ -123,11 +123,13 @@ def _calculate(operation: Operation, left: Any, right: Any) -> Any:
     if observer is None:
         return value
     motions = [(motion := motion_of(each)) and observer.unwrapped(plain(each), motion) for each in (left, right)]
+    are_known = [motion and (motion.is_even or motion.ahead) for motion in motions]
+    if operation in (operator.add, operator.sub) and any(are_known):  # as in `step - last_saved`
+        motions = [motion if is_known else None for motion, is_known in zip(motions, are_known, strict=True)]
+        left, right = left if are_known[0] else a, right if are_known[1] else b
     is_remainder = operation is operator.mod and type(value) is int and b > 0  # whose tests would never stop changing
     if any(motion and motion.ahead for motion in motions) and not is_remainder:
         return _follow(operation, (left, right), value)
-    if operation in (operator.add, operator.sub) and any(motion and motion.is_even for motion in motions):
-        motions = [motion if motion and motion.is_even else None for motion in motions]  # as in `step - last_saved`
     of_left, of_right = motions
     da, db = (motion.slope if motion else 0 for motion in motions)
     moving = Motion(0, all(motion.is_even for motion in motions if motion), sources=_sources_of(motions))

@@ -14,8 +14,8 @@ from ...._core.source.buildups import Buildup
 from ...._core.source.number_flows import Use
 from ...probe import frames
 from ...probe.loops.iterators import Loop
-from .courses import LENGTHS, Course, Swings
 from .levels import ContentsReader, Level
+from .trails import LENGTHS, Swings, Trail
 from .variables import Variables, has_tracked_items
 
 SHARE_TO_REST = 1 / 100  # of the loop's iterations, which must really run with no new extreme
@@ -41,9 +41,9 @@ class Drifts:
         self._contents = contents
         self._iterations_left = iterations_left
         self._left = self._rest = 0.0
-        self._courses: dict[int, Course] = {}
-        self._drifting: dict[int, Course] = {}
-        self._unheard: list[Course] = []
+        self._trails: dict[int, Trail] = {}
+        self._drifting: dict[int, Trail] = {}
+        self._unheard: list[Trail] = []
         self._untracked: set[int] = set()  # the paths to what is no plain number, so that its tests go unheard
         self._growing: set[str] = set()
         self._dicts: dict[str, bool] = {}  # by name: whether it has a default
@@ -61,13 +61,15 @@ class Drifts:
     @property
     def directions(self) -> dict[int, int]:
         """Of the numbers that have moved unevenly, and only one way."""
-        uneven = ((path, each) for path, each in self._courses.items() if each.uneven_moves)
+        uneven = ((path, each) for path, each in self._trails.items() if each.uneven_moves)
         return {path: 1 if True in each.directions else -1 for path, each in uneven if len(each.directions) == 1}
 
     def value_at(self, path: int) -> float | None:
-        return self._courses[path].level.value if path in self._courses else None
+        return self._trails[path].level.value if path in self._trails else None
 
-    def note_jump(self, iterations: int) -> None:
+    def note_jump(self, iterations: int, even: Collection[int]) -> None:
+        for path, trail in self._trails.items() if iterations else ():
+            trail.is_left_behind |= bool(trail.directions) and path not in even
         self._jumped, self._has_just_jumped = self._jumped + iterations, bool(iterations)
 
     def note(self, snapshot: Variables, even: Collection[int], latest: Round) -> None:
@@ -80,28 +82,29 @@ class Drifts:
         self._dicts = {name: hasattr(kind, "__missing__") for name, kind in dicts}
         self._left, self._unmoved, self._unheard = self._iterations_left(latest.loop_length), [], []
         for path, level in self._levels_in(snapshot):
-            course = self._courses.get(path) or Course(level, level.value, level.value, now, now, Swings(level.value))
-            self._courses[path] = course
-            has_moved = course.has_new_extreme(level, now, self._loop.position, is_next=is_next)
-            is_even = path in even and not course.steps.are_random
-            if course.directions:
+            trail = self._trails.get(path) or Trail(level, level.value, level.value, now, now, Swings(level.value))
+            self._trails[path] = trail
+            has_moved = trail.has_new_extreme(level, now, self._loop.position, is_next=is_next)
+            is_even = path in even and not trail.steps.are_random
+            if trail.directions:
                 self._moved.add(level.name)
-                self._counters.update([level.name] if is_even and not course.uneven_moves else ())
+                self._counters.update([level.name] if is_even and not trail.uneven_moves else ())
             elif level.buildup is Buildup.OF_NUMBER or (level.buildup is Buildup.OF_CONTAINER and level.has_room):
                 self._unmoved.append(level)
             if has_moved:
                 self._growing.update([level.name] if level.buildup in LENGTHS else ())
                 if is_next and not (latest.is_announced or self._has_just_jumped or is_even):
-                    course.uneven_moves[stride] += 1
-            course.rises += latest.has_grown and bool(course.uneven_moves) and now - course.moved_at <= stride
-            is_moved_by_jump = is_even and course.uneven_moves[stride] < _UNEVEN_MOVES
-            is_restless = (has_moved and is_next) or (course.uneven_moves and not course.is_at_rest(now, self._rest))
-            if is_restless and not (course.starts_again or is_moved_by_jump):
-                self._drifting[path] = course
+                    trail.uneven_moves[stride] += 1
+                    trail.has_missed_moves |= trail.is_left_behind
+            trail.rises += latest.has_grown and bool(trail.uneven_moves) and now - trail.moved_at <= stride
+            is_moved_by_jump = is_even and trail.uneven_moves[stride] < _UNEVEN_MOVES and not trail.has_missed_moves
+            is_restless = (has_moved and is_next) or (trail.uneven_moves and not trail.is_at_rest(now, self._rest))
+            if is_restless and not (trail.starts_again or is_moved_by_jump):
+                self._drifting[path] = trail
             if (number := snapshot.numbers.get(path)) and type(level.value) is int and type(number.holder) is not list:
-                course.watched_moves += has_moved and is_next
-                if course.watched_moves < 2 and len(course.directions) < 2 and now - course.moved_at < self._rest:
-                    self._unheard.append(course)
+                trail.watched_moves += has_moved and is_next
+                if trail.watched_moves < 2 and len(trail.directions) < 2 and now - trail.moved_at < self._rest:
+                    self._unheard.append(trail)
 
     def dangers(self, tested: dict[int, int]) -> dict[int, str]:
         """By the path to what drifts. `tested` has the numbers with a limit ahead: see limits.py."""
@@ -109,7 +112,7 @@ class Drifts:
         return {path: danger for path, line in found if (danger := self._danger_of(self._drifting[path], line))}
 
     def has_just_moved(self, path: int) -> bool:
-        return self._courses[path].moved_at == self._now
+        return self._trails[path].moved_at == self._now
 
     def danger_to_come(self) -> str:
         """Of what has yet to show how it moves; or nothing."""
@@ -117,15 +120,15 @@ class Drifts:
         return self._danger_of_unmoved(movers) or self._danger_of_unheard(movers)
 
     def _unheard_test(self, path: int) -> int | None:
-        level = self._courses[path].level
+        level = self._trails[path].level
         is_unheard = path in self._untracked and level.buildup in (Buildup.OF_NUMBER, Buildup.OF_CONTENTS)
         return self._first_test(level.name, level.buildup) if is_unheard else None
 
     def _danger_of_unheard(self, movers: dict[str, int]) -> str:
         """A count of episodes, say, may be tested only when it moves."""
-        for course in self._unheard:
-            name = course.level.name
-            if name in movers and (course.directions or course.level.value):
+        for trail in self._unheard:
+            name = trail.level.name
+            if name in movers and (trail.directions or trail.level.value):
                 return f"line {movers[name]} counts in `{name}`, and what follows from that had not yet been seen"
         return ""
 
@@ -135,16 +138,16 @@ class Drifts:
                 return f"line {line} uses `{name}`, which line {movers[name]} may move on at any time"
         return ""
 
-    def _danger_of(self, course: Course, tested_at: int | None) -> str:
+    def _danger_of(self, trail: Trail, tested_at: int | None) -> str:
         """An index into what grows along with it, as into a replay buffer, is always good. So is a dict's new key."""
-        level = course.level
-        if course.is_running_out:
+        level = trail.level
+        if trail.is_running_out:
             return f"`{level.name}` keeps shrinking, and may run out"
-        if course.holds_memory:
+        if trail.holds_memory:
             return f"its GPU memory was still growing, with `{level.name}`"
         if level.has_limit:
             return "it steps its scheduler unevenly, and that may fail after some number of steps"
-        if tested_at and len(course.directions) == 1:
+        if tested_at and len(trail.directions) == 1:
             return f"line {tested_at} tests a number that moves unevenly, `{level.name}`"
         found = self._uses(level.name, level.buildup)
         harmless = self._growing | {
@@ -153,9 +156,9 @@ class Drifts:
             if use.container in self._dicts and (use.is_store or self._dicts[use.container])
         }
         uses = [use for use in found if use.container not in harmless]
-        if course.decay.log_each and not course.decay.vanishes(level.value, self._left):
+        if trail.decay.log_each and not trail.decay.vanishes(level.value, self._left):
             uses = [use for use in uses if use.is_rounded]  # otherwise it keeps its sign, and any size will do
-        if level.is_of_fractions and len(course.directions) > 1 and self._now - course.moved_at >= self._rest:
+        if level.is_of_fractions and len(trail.directions) > 1 and self._now - trail.moved_at >= self._rest:
             uses = [use for use in uses if not use.takes_any_fraction]  # it may wander, but does not blow up
         line = min((use.line for use in uses), default=None)
         return f"line {line} uses `{level.name}`, which only the job can move on" if line else ""

@@ -65,7 +65,7 @@ class Milestones:
         self._measuring_growth: dict[Any, Motion] = {}  # the calls of `len` that have met one
         self.recurring: dict[Any, _Recurring] = {}
         self._first_seen: dict[Any, int] = {}
-        self._foreseen: dict[Any, int] = {}  # for each test of a known function, until when its answer stays
+        self._foreseen: dict[Any, tuple[int, Any]] = {}  # for each test of a known function: until when, what answer
         self.branches: set[tuple[str, int]] = set()  # by chance, in functions that the loop has called
         self.iteration = Iteration(self)
 
@@ -106,14 +106,15 @@ class Milestones:
 
     def foresee(self, site: Any, answer: Callable[[int], Any]) -> None:
         """A milestone for when the answer to a test will change. Each iteration up to it is tried."""
-        if self._foreseen.get(site, 0) > self.now:
+        now, (until, foreseen) = answer(0), self._foreseen.get(site, (0, None))
+        if until > self.now and (type(now) is not bool or now is foreseen):  # or else the job has moved its limit
             return
-        count, now, deadline = 1, answer(0), time.monotonic() + _LOOK_AHEAD_SECONDS
+        count, deadline = 1, time.monotonic() + _LOOK_AHEAD_SECONDS
         furthest = min(self.iterations_left, _FURTHEST_LOOK_AHEAD)
         with contextlib.suppress(Exception):  # the job will meet that too
             while count < furthest and answer(count) == now and time.monotonic() < deadline:
                 count += 1
-        self._foreseen[site] = self.now + count
+        self._foreseen[site] = self.now + count, now
         self.add(count, 1)
 
     # The hooks that `rewrite` puts in the user's code.
@@ -200,10 +201,8 @@ class Iteration:
         elif frame.f_code.co_code[frame.f_lasti] == _COMPARES:
             milestones.obstacles.pop(site, None)
             is_quotient = abs(steady.slope) < 1  # as in `tokens // 1000 != saved`; a `phase == 1` may hold for good
-            is_on_the_brink = (is_quotient or not is_equality) and test(value, other) != test(
-                value + steady.slope, other
-            )
-            is_ahead = (other - value) * steady.slope > 0 or is_on_the_brink
+            is_on_the_brink = test(value, other) != test(value + steady.slope, other)
+            is_ahead = (other - value) * steady.slope > 0 or (is_on_the_brink and (is_quotient or not is_equality))
             milestones.limits.hear(site[:2], frame.f_lineno, steady, is_ahead=is_ahead)
             if is_ahead and not steady.sources:
                 milestones.obstacles[site] = f"line {frame.f_lineno} tests a number that moves unevenly"
