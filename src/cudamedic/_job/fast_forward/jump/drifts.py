@@ -67,9 +67,10 @@ class Drifts:
     def value_at(self, path: int) -> float | None:
         return self._trails[path].level.value if path in self._trails else None
 
-    def note_jump(self, iterations: int, even: Collection[int]) -> None:
+    def note_jump(self, iterations: int, stride: int, even: Collection[int]) -> None:
         for path, trail in self._trails.items() if iterations else ():
-            trail.is_left_behind |= bool(trail.directions) and path not in even
+            if trail.directions and path not in even:
+                trail.left_behind_in = stride
         self._jumped, self._has_just_jumped = self._jumped + iterations, bool(iterations)
 
     def note(self, snapshot: Variables, even: Collection[int], latest: Round) -> None:
@@ -95,7 +96,7 @@ class Drifts:
                 self._growing.update([level.name] if level.buildup in LENGTHS else ())
                 if is_next and not (latest.is_announced or self._has_just_jumped or is_even):
                     trail.uneven_moves[stride] += 1
-                    trail.has_missed_moves |= trail.is_left_behind
+                    trail.has_missed_moves |= trail.left_behind_in == stride
             trail.rises += latest.has_grown and bool(trail.uneven_moves) and now - trail.moved_at <= stride
             is_moved_by_jump = is_even and trail.uneven_moves[stride] < _UNEVEN_MOVES and not trail.has_missed_moves
             is_restless = (has_moved and is_next) or (trail.uneven_moves and not trail.is_at_rest(now, self._rest))

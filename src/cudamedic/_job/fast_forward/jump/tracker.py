@@ -161,7 +161,7 @@ class Tracker:
         milestones.iterations_left = self._iterations_left()
         self.histories.move_on(snapshot, jumped, milestones.iteration)
         self._steps, self._backward_passes = self._job.steps(), self._job.meter.steps
-        self._drifts.note_jump(jumped * self.stride, self.histories.even)
+        self._drifts.note_jump(jumped * self.stride, self.stride, self.histories.even)
         self._has_jumped = bool(jumped)
         if jumped:  # a whole cycle has been seen, or none is needed
             self._unbroken = max(self._unbroken, milestones.cycle_to_run)

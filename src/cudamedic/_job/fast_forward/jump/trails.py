@@ -84,8 +84,8 @@ class Trail:
     directions: set[bool] = field(default_factory=set)  # True for up
     rises: int = 0  # of GPU memory, with a move or just after it, when no variable holds the same tensor any more
     starts_again: bool = False  # it is a length that does
-    is_left_behind: bool = False  # by a jump
-    has_missed_moves: bool = False  # it has then moved unannounced, so no later jump can make it true
+    left_behind_in: int = 0  # the stride, by the latest jump that did so
+    has_missed_moves: bool = False  # it has moved unannounced in that stride, so no jump can make it true again
     watched_moves: int = 0  # after the first it is tracked, so that the tests which follow the second are heard
 
     def has_new_extreme(self, level: Level, now: int, position: int, *, is_next: bool) -> bool:
