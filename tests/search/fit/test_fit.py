@@ -160,3 +160,15 @@ def test_every_option_is_described():
     options = set(re.findall(r"--[a-z-]+", cudamedic("fit", "--help").stdout)) - {"--help"}
     pages = "".join((ROOT / "docs" / page).read_text() for page in ("fit.md", "rehearse.md", "settings.md"))
     assert options - set(re.findall(r"--[a-z-]+", pages)) == set()
+
+
+@pytest.mark.slow
+def test_the_server_keeps_to_one_thread_though_objects_are_frozen(tmp_path):
+    """Python 3.12 freezes some of its own. A trial would hang if the server had used OpenMP's threads."""
+    library = "import gc\ngc.freeze()\nimport torch\nthreads = torch.get_num_threads()"
+    write(tmp_path / "site-packages" / "freezing.py", library, preamble="")
+    job = "import freezing, sys, torch\nassert freezing.threads == 1\ntorch.empty(int(sys.argv[2]), device='cuda')"
+    write(tmp_path / "train.py", job, preamble="")
+    arguments = "fit", "--gpu", "t4", "--no-remedies", "--vary", "--size=8:8", "train.py", "--size", "8"
+    done = cudamedic(*arguments, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site-packages")})
+    assert done.returncode == 0, done.stderr

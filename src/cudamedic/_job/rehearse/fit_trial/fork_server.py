@@ -38,11 +38,13 @@ class Server:
         self._on_ready = on_ready
         self._on_fork = on_fork
         self._torch_threads = 0
+        self._is_trial = False
 
     def start(self, main: Callable[[], None]) -> None:
         """Runs `main`, the job's script or module, in each trial's process."""
         self._preload()
         order = self._serve()
+        self._is_trial = True
         arguments = order["command"]
         sys.argv[1:] = arguments[len(arguments) - len(sys.argv) + 1 :]
         if order["is_silent"]:
@@ -78,7 +80,7 @@ class Server:
 
     def _keep_to_one_thread(self, torch: Any) -> None:
         """OpenMP hangs in a child whose parent has used its threads."""
-        if gc.get_freeze_count() == 0:  # otherwise this is a trial, which has had to import torch itself
+        if not self._is_trial:  # which may have had to import torch itself
             self._torch_threads = torch.get_num_threads()
             torch.set_num_threads(1)
 
