@@ -3,9 +3,7 @@ import dataclasses
 import click
 
 from .._core.errors import ExitCode
-from .._diagnose.run.fixable import pointing_to_fix
-from .._render import files, terminal, tracebacks
-from .._render.report import show
+from .._render import files, terminal
 from .options import JOB_USAGE, JobCommand, Request, rehearsal_options
 from .output import (
     EXIT_CODES,
@@ -42,15 +40,20 @@ def rehearse(
     check_writable(snapshot_file, files.SNAPSHOT, request.words[:1])
     # These need Linux, which the other commands do not.
     from .._collect.launch import rehearsal
-    from .._diagnose.run.batch import for_whole_submission
-    from .._diagnose.run.verdict import diagnose
     from .._render.progress import status_line
 
     page = terminal.Page(stderr=True, is_verbose=verbose)
     page.write(f"rehearsing {request.target.name} on {request.machine}", label="cudamedic: ", label_style="bold")
     options = dataclasses.replace(request.options, keeps_snapshot=bool(snapshot_file), holds_tracebacks=not verbose)
     with status_line() as display:
-        run = rehearsal.rehearse(request.target, options, display)
+        run = rehearsal.rehearse(request.target, options, display, on_start=_load_rules)
+    # Only now, so that the job starts sooner.
+    from .._diagnose.run.batch import for_whole_submission
+    from .._diagnose.run.fixable import pointing_to_fix
+    from .._diagnose.run.verdict import diagnose
+    from .._render import tracebacks
+    from .._render.report import show
+
     report = None
     try:
         report = for_whole_submission(diagnose(run), run)
@@ -63,3 +66,9 @@ def rehearse(
     finally:
         show(pointing_to_fix(report, run), page)
     return EXIT_CODES[report.verdict]
+
+
+def _load_rules() -> None:
+    from .._diagnose.run.verdict import rules
+
+    rules("in_run")

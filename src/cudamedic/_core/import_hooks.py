@@ -1,13 +1,30 @@
 """Runs a callback as soon as the job has imported a module, without importing it any earlier."""
 
+import contextlib
 import gc
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 Callback = Callable[[Any], object]
+
+_LARGE_IMPORT_OBJECTS = 50_000
+
+
+@contextlib.contextmanager
+def _collecting_once() -> Iterator[None]:
+    """A quarter of a large library's import would go on looking through its objects for garbage, again and again."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            if gc.get_count()[0] > _LARGE_IMPORT_OBJECTS:
+                gc.collect(1)  # or they would be looked through in each of the two young generations
+            gc.enable()
 
 
 class _NotifyingLoader:
@@ -22,16 +39,10 @@ class _NotifyingLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
-        # These are large libraries, and a fifth of their import would go on looking for garbage that is not there.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
+        with _collecting_once():
             self._loader.exec_module(module)
-        finally:
-            if was_collecting:
-                gc.enable()
-        for callback in _waiting.pop(self._spec.name, []):
-            callback(module)
+            for callback in _waiting.pop(self._spec.name, []):
+                callback(module)
 
 
 class _Finder:

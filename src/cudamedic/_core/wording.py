@@ -4,13 +4,16 @@ import ast
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from .facts import Assertion, Failure, Module, Place, StackContext, Tensor
-from .facts.machine import Gpu
-from .findings import Coverage
 from .sizes import MIB, format_size
 from .source import syntax
 from .source.notebook import is_notebook
+
+if TYPE_CHECKING:  # each process of a job loads this module
+    from .facts.machine import Gpu
+    from .findings import Coverage
 
 _MAX_MESSAGE_CHARACTERS = 300
 _MAX_LANDMARK_CHARACTERS = 40
@@ -100,7 +103,7 @@ def roughly(size_bytes: int) -> str:
     return f"{float(f'{float(number):.3g}'):g} {unit}"
 
 
-def how_far(coverage: Coverage) -> str:
+def how_far(coverage: "Coverage") -> str:
     """Such as `30,000 of 30,000 steps, 60 validations, 12 checkpoints`."""
     steps = coverage.steps
     parts = [
@@ -195,7 +198,7 @@ def circumstances(context: StackContext) -> list[str]:
     return [*lines, f"reached from {' -> '.join(callers[-4:])}"] if callers else lines
 
 
-def holders(gpu: Gpu) -> list[str]:
+def holders(gpu: "Gpu") -> list[str]:
     """Who holds the card's memory, and how much of it no listed process explains."""
     known = gpu.holders or ()
     lines = []

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import os
 import subprocess
+from collections.abc import Callable
 from typing import Protocol
 
 from ..._core.facts import Process
@@ -30,9 +31,12 @@ class Display(Relay, Protocol):
     def show(self, process: Process | None, *, is_measuring: bool) -> None: ...
 
 
-def rehearse(target: Target, options: Options, display: Display | None = None) -> Run:
+def rehearse(
+    target: Target, options: Options, display: Display | None = None, on_start: Callable[[], object] = lambda: None
+) -> Run:
+    """`on_start` is for brief work that can be done while the job starts."""
     with catching_stop_signals() as interruptions:
-        run = _run_once(target, options, display, interruptions, only_measures=False)
+        run = _run_once(target, options, display, interruptions, on_start, only_measures=False)
         run = _with_extreme(run, target, options, interruptions)
         starved = run.starved_process
         fact = starved.fatal_out_of_memory if starved else None
@@ -63,7 +67,13 @@ def _with_extreme(run: Run, target: Target, options: Options, interruptions: lis
 
 
 def _run_once(
-    target: Target, options: Options, display: Display | None, interruptions: list[float], *, only_measures: bool
+    target: Target,
+    options: Options,
+    display: Display | None,
+    interruptions: list[float],
+    on_start: Callable[[], object] = lambda: None,
+    *,
+    only_measures: bool,
 ) -> Run:
     with scratch.scratch_folder() as folder:
         setup = JobSetup(folder, options)
@@ -76,6 +86,7 @@ def _run_once(
         silent = (subprocess.DEVNULL,) * 3
         streams = silent if only_measures else display.streams if display else (None, None, None)
         job = start(setup.job(target, streams, only_measures=only_measures))
+        on_start()
         run = setup.finish(supervise(job, options.seconds_allowed, interruptions, display, tick))
         run = dataclasses.replace(run, config_keys=_config_keys(target))
         return _with_suspects_tried(run, target, options, interruptions)

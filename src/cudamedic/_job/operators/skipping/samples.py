@@ -18,11 +18,11 @@ from ..intercept import Arguments, Keywords, Operator, map_values, tensors_in, w
 from . import rows
 from .placeholders import Unknowns
 
-_SECONDS = 0.8  # nominal: two images through a ResNet-50
+_SECONDS = 0.8  # nominal: an image through a ResNet-101
 _WHOLE_SECONDS = 0.02  # for an operator that may be working on a weight, as autocast's casts are
 _SAMPLES = 2
 _SHARE_OF_LARGE_BATCH = 32
-_INPUT_BYTES = costs.MIB  # more samples than the first two are taken only while they are small
+_INPUT_BYTES = costs.MIB  # more samples than the first are taken only while they are small
 _RELEASED_BYTES = costs.MIB // 8  # the samples of one tensor, from which it is worth giving their pages back
 _TRIMMED_BYTES = costs.MIB  # and those of the CPU's temporaries too
 
@@ -49,8 +49,8 @@ class FirstSamples:
     def __init__(self, unknowns: Unknowns, batch_size: int, sample_bytes: int) -> None:
         self._unknowns = unknowns
         self._batch_size = batch_size
-        affordable = min(batch_size // _SHARE_OF_LARGE_BATCH, _INPUT_BYTES // max(sample_bytes, 1))
-        self._count = min(max(_SAMPLES, affordable), batch_size)
+        wanted = max(_SAMPLES, batch_size // _SHARE_OF_LARGE_BATCH)
+        self._count = min(wanted, max(_INPUT_BYTES // max(sample_bytes, 1), 1), batch_size)
         self._seconds_left = _SECONDS
         # These go by storage. A wrong guess of a stride only means that other rows are computed.
         self._strides: dict[int, int] = {}  # from one sample to the next, in bytes

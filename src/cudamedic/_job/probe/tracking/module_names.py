@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -49,7 +50,8 @@ class Models:
 
     def __init__(self, variables: dict[int, str]) -> None:
         """`variables` gives the user's name for an object, by its id."""
-        found = [thing for thing in gc.get_objects() if issubclass(type(thing), nn.Module)]
+        everything = gc.get_objects()
+        found = itertools.compress(everything, map(issubclass, map(type, everything), itertools.repeat(nn.Module)))
         self.modules: list[nn.Module] = [module for module in found if "_modules" in vars(module)]
         self._paths: dict[int, str] = {}
         self._unregistered: dict[int, tuple[nn.Module, str]] = {}  # a listed module's owner, and the list's name
