@@ -69,6 +69,7 @@ def rehearse(
 
 
 def _load_rules() -> None:
-    from .._diagnose.run.verdict import rules
+    from .._diagnose import causes
+    from .._diagnose.run import verdict  # noqa: F401
 
-    rules("in_run")
+    causes.rules("in_run")

@@ -1,5 +1,6 @@
 """Before a loop jumps, it meets the extremes of the random numbers that it would have drawn."""
 
+import itertools
 import random
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from long_jobs import SETUP, long_job, steps_of
 from product import cudamedic, write
 
+from cudamedic._job.fast_forward.jump.coincidences import signs_of
 from cudamedic._job.fast_forward.jump.distributions import distribution_of
 from cudamedic._job.fast_forward.jump.generators import RandomCall
 
@@ -148,6 +150,31 @@ def test_sizes_that_overflow_only_together_are_no_pass(tmp_path):
     done = drawing(tmp_path, draw)
     assert done.report["verdict"] != "pass"
     assert done.report["findings"][0]["cause"] == "oom-huge-allocation"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "1 / (a - b)",
+        pytest.param("[0][max(a - b - 39_600, 0)]", marks=EXHAUSTIVE),
+        pytest.param("[0][max(400 - a - b, 0)]", marks=EXHAUSTIVE),
+    ],
+)
+def test_numbers_that_fail_only_together_are_no_pass(tmp_path, fault):
+    draw = f"a = randrange(40_000); luck = random.random(); b = randrange(40_000); {fault}"
+    assert [each["cause"] for each in drawing(tmp_path, draw).report["findings"]] == ["script-error"]
+
+
+@pytest.mark.slow
+def test_fractions_are_never_made_equal(tmp_path):
+    drawing(tmp_path, "1 / (random.random() - random.random())").passed()
+
+
+@pytest.mark.parametrize("count", range(2, 20))
+def test_each_two_numbers_meet_in_all_four_ways(count):
+    for one, other in itertools.combinations([signs_of(position, count) for position in range(count)], 2):
+        assert len(set(zip(one, other, strict=True))) == 4
 
 
 def test_drawing_ahead_gives_the_jobs_own_numbers_and_leaves_its_generator():

@@ -9,10 +9,16 @@ LIBRARY = """
 import numpy as np
 class Market:
     def __init__(self, growth):
-        self.rng, self.users, self.growth = np.random.default_rng(0), 100, growth
+        self.rng, self.users, self.growth = np.random.default_rng(0), [100], growth
     def visits(self):
-        self.users += int(self.rng.random(2).max() < self.growth ** 0.5)
-        return self.rng.integers(self.users, size=2000)[:16]
+        self.users[0] += int(self.rng.random(2).max() < self.growth ** 0.5)
+        return self.rng.integers(*self.users, size=2000)[:16]
+class Course:
+    def __init__(self, length):
+        self.rng, self.episodes, self.length = np.random.default_rng(0), 0, length
+    def ids(self):
+        self.episodes += int(self.rng.poisson(0.01))
+        return np.full(16, 5_000 * (self.episodes > self.length))
 def sizes(rarest):
     rng = np.random.default_rng(0)
     while True:
@@ -42,6 +48,13 @@ def run(folder, setup, body, limit, count=1_000_000):
     ("setup", "body", "reason"),
     [
         ("market = markets.Market(0.01)", "train(market.visits())", "is fed by a library"),
+        pytest.param("course = markets.Course(9_000)", "train(course.ids())", "its `episodes`", marks=pytest.mark.slow),
+        pytest.param(
+            "import pyarrow as pa; ids = pa.array(np.arange(10**6) // 200 + (np.arange(10**6) == 777) * 9_000)",
+            "train(ids.take(rng.integers(10**6, size=16)).to_pylist())",
+            "a compiled object",
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             "n = 0", "n += int(rng.poisson(0.01)); markets.check(n); step()", "only the job can move", marks=EXHAUSTIVE
         ),

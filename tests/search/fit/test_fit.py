@@ -170,5 +170,6 @@ def test_the_server_keeps_to_one_thread_though_objects_are_frozen(tmp_path):
     job = "import freezing, sys, torch\nassert freezing.threads == 1\ntorch.empty(int(sys.argv[2]), device='cuda')"
     write(tmp_path / "train.py", job, preamble="")
     arguments = "fit", "--gpu", "t4", "--no-remedies", "--vary", "--size=8:8", "train.py", "--size", "8"
-    done = cudamedic(*arguments, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site-packages")})
+    variables = {"PYTHONPATH": str(tmp_path / "site-packages"), "OMP_NUM_THREADS": "2"}
+    done = cudamedic(*arguments, cwd=tmp_path, env=variables)
     assert done.returncode == 0, done.stderr

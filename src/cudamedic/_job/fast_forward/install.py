@@ -53,8 +53,10 @@ class FastForward:
         self.counter = StepCounter(hooks.loops, loaders)
         self._deferred = DeferredMemory(self._allocated_bytes)
         self.gear: Gear | None = None
-        self.rare_values, self._contents, self._inputs = RareValues(), ContentsReader(), ModelInputs()
-        watchers = self.rare_values, self._contents, self._inputs, Picks(hooks), Streams()
+        picks = Picks(hooks)
+        self.rare_values, self._contents, self._inputs = RareValues(), ContentsReader(), ModelInputs(picks.tails)
+        picks.is_skipped = self._contents.is_skipped
+        watchers = self.rare_values, self._contents, self._inputs, picks, Streams()
         job = Gauges(meter, loaders, *watchers, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self.is_warm)
         self._batches = BatchReuse(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)

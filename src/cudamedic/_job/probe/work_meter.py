@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 class Memory(NamedTuple):
     allocated_bytes: int
     spare_bytes: int  # the room left above the peak so far
+    transient_bytes: int = 0  # by which that peak was higher
 
 
 class Peers(NamedTuple):

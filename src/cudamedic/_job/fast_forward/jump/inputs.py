@@ -11,6 +11,7 @@ from ...probe import events
 from ..replay.calls import Replayer
 from ..replay.signatures import Signature
 from .rounds import SURE_TO_HAVE_MET
+from .tails import Size, Tails
 
 _FEW_SIZES = 8  # as of a last batch, or of the stages of a schedule
 
@@ -45,7 +46,8 @@ class _Dimension:
 class ModelInputs:
     _replayer: Replayer
 
-    def __init__(self) -> None:
+    def __init__(self, tails: Tails) -> None:
+        self._tails = tails
         self._dimensions: dict[Any, _Dimension] = defaultdict(_Dimension)
         self._called: set[_Dimension] = set()  # in this round
         self._with_new_size: set[_Dimension] = set()
@@ -73,8 +75,11 @@ class ModelInputs:
     def _note_call(self, model: nn.Module, signature: Signature) -> None:
         sizes = signature.sizes
         self._rows += max((each.shape[0] for each in signature.tensors if each.shape), default=0)
-        for position, size in enumerate(sizes):
-            dimension = self._dimensions[type(model), model.training, len(sizes), position]
+        what = f"the input of {type(model).__name__}"
+        axes = (axis for each in signature.tensors for axis in range(each.dim()))
+        for position, (size, axis) in enumerate(zip(sizes, axes, strict=True)):
+            dimension = self._dimensions[key := (type(model), model.training, len(sizes), position)]
+            self._tails.note(Size(key, axis, what, goes_into_model=True), size)
             if (met := dimension.meetings) and size not in met:
                 self.records += not min(met) < size < max(met)
                 self._with_new_size.add(dimension)

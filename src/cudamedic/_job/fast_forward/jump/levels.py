@@ -64,15 +64,15 @@ class ContentsReader:
 
     def knobs_in(self, arrays: dict[int, tuple[Any, str]]) -> dict[int, Knob]:
         """A placeholder is none, though it may move as evenly."""
-        known = ((path, each) for path, each in arrays.items() if not self._is_skipped(each[0]))
+        known = ((path, each) for path, each in arrays.items() if not self.is_skipped(each[0]))
         return {path: knob for path, each in known if (knob := _knob_in(*each))}
 
-    def _is_skipped(self, value: Any) -> bool:
-        return type(value) is Tensor and can_be_read(value) and self._unknowns.get(value) is not None
+    def is_skipped(self, value: Any) -> bool:
+        return issubclass(type(value), Tensor) and can_be_read(value) and self._unknowns.get(value) is not None
 
     def _numbers_in(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            is_known = can_be_read(value) and not value.is_complex() and self._unknowns.get(value) is None
+            is_known = can_be_read(value) and not value.is_complex() and not self.is_skipped(value)
             return (
                 host.lower(value).detach().reshape(-1)[:: 1 + value.numel() // _MAX_ELEMENTS].double()
                 if is_known

@@ -6,6 +6,7 @@ data if it is the same in two iterations: what the loop changes, as it does a re
 
 import functools
 import itertools
+import numbers
 import operator
 import os
 import sys
@@ -34,6 +35,7 @@ from .picked import Picked
 from .pools import Pools
 from .stand_ins import plain
 from .streams import is_being_read
+from .tails import Size, Tails
 from .traits import is_instance
 from .weights import ChoiceWeights
 
@@ -48,6 +50,8 @@ class Picks:
     def __init__(self, hooks: Hooks) -> None:
         self._hooks = hooks
         self.draws = ExtremeDraws(hooks.loops)
+        self.tails = Tails()
+        self.is_skipped: Callable[[Any], bool] = lambda _value: False
         self._libraries = LibraryFinder()
         self._collections: dict[Any, Picked] = {}
         self._holders: dict[int, Picked] = {}  # of long lists, by their ids
@@ -62,6 +66,7 @@ class Picks:
     def watch(self) -> None:
         self._hooks.picks, self._began = self, self._began or time.time()
         self.draws.is_advancing = True
+        self.tails.begin_round()
         self._libraries.start()
         for module in filter(None, map(sys.modules.get, () if self._undo else _SHARED_GENERATORS)):
             functions = (name for name in module.__all__ if not isinstance(getattr(module, name), type))
@@ -71,7 +76,7 @@ class Picks:
     def rest(self) -> None:
         """Watching slows the job, so it goes on only while a jump waits for it."""
         self.draws.is_advancing = False
-        if not self._open:
+        if not self._open and not self.tails.is_waiting:
             self.stop()
 
     def stop(self) -> None:
@@ -126,6 +131,8 @@ class Picks:
         item = getter(index) if getter else container[index]
         if is_counted:
             return item
+        if not isinstance(index, numbers.Integral):
+            self._note_part(frame, container, index, item)
         if type(index) is not slice and may_hold_lengths(container, item):
             self._note_lengths(frame, container, _keys_in(index))
         elif type(container) is str and len(container) > _LONG_TEXT:
@@ -133,6 +140,16 @@ class Picks:
         elif not issubclass(type(container), Tensor):
             self._note_subscript(frame, container, index, item)
         return item
+
+    def _note_part(self, frame: FrameType, whole: Any, index: Any, part: Any) -> None:
+        """By the shape of the whole, so that only the index makes it vary."""
+        if not ((outer := traits.shape_of(whole)) and (shape := traits.shape_of(part))) or frames.is_in_loader(frame):
+            return
+        if not any(map(self.is_skipped, index if type(index) is tuple else [index])):
+            place = frames.instruction_of(frame), outer
+            what = f"what {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno} takes"
+            for axis, size in enumerate(shape):
+                self.tails.note(Size(place, axis, what, goes_into_model=False), size)
 
     def _note_lengths(self, frame: FrameType, source: Any, keys: list[Any]) -> None:
         """A mask gives keys too, which settle it at once."""

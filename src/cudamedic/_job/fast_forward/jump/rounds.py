@@ -1,6 +1,7 @@
 """Tells whether something that a loop has done may come again at any time. Rounds are watched iterations."""
 
 SURE_TO_HAVE_MET = 12  # expected meetings; the chance of none is then 6 in a million
+RUNS_AHEAD = 16  # so that what fails one real run in five is hardly ever missed
 
 
 class Rounds:

@@ -29,6 +29,7 @@ from .rare_values import RareValues
 from .revisits import Revisits
 from .schedules import Schedules
 from .streams import Streams
+from .tails import Outlook
 
 _STEPS_OF_A_LONG_ITERATION = 16
 _STEADY_ITERATIONS = 8
@@ -126,7 +127,8 @@ class Tracker:
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
         is_foretold = is_milestone or bool(cycles)
         unmet = self._find_drift(snapshot, is_announced=is_foretold, has_grown=has_grown) or unmet
-        unsettled = self._find_unsettled_inputs(snapshot, has_loader=has_loader)
+        tail = self._find_tail(is_announced=is_announced, has_loader=has_loader)
+        unsettled = self._find_unsettled_inputs(snapshot, has_loader=has_loader) or tail
         if line := job.picks.listed_at:
             unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
             job.picks.listed_at = 0
@@ -204,7 +206,13 @@ class Tracker:
         if self._job.inputs.has_more_sizes and not has_loader:
             return "its model may treat each size in its own way, and had not yet met them all"
         ran, rest = (self._drifts.iterations_run, self._job.meter.whole_steps), SHARE_TO_REST * self._length()
-        return self._hidden_state.obstacle(snapshot.foreign, ran, rest, has_loader=has_loader)
+        return self._hidden_state.obstacle(snapshot, self.histories.even, ran, rest, has_loader=has_loader)
+
+    def _find_tail(self, *, is_announced: bool, has_loader: bool) -> str:
+        picks, memory = self._job.picks, self._job.meter.read_memory()
+        left = min(self._iterations_left(), ENDLESS_ITERATIONS)
+        room = 1 + memory.spare_bytes / memory.transient_bytes if memory.transient_bytes else math.inf
+        return picks.tails.obstacle(Outlook(left, is_announced, has_loader, room, picks.draws.ends))
 
     def _length(self) -> float:
         loop = self._loop

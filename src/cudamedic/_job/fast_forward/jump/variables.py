@@ -27,7 +27,7 @@ from ...operators import host
 from ...probe import frames
 from ...probe.loops.endless import is_endless_generator
 from ..replay.executed_code import is_standard
-from .hidden_state import draws_unseen
+from .foreign import Visibility, visibility_of
 from .levels import CONTAINERS, NUMBERS, Level, can_be_read, length_of, level_of
 from .streams import is_stream, parts_of
 
@@ -65,6 +65,14 @@ class Number(NamedTuple):
             (type if isinstance(holder, type) else object).__setattr__(holder, self.key, value)
 
 
+class LibraryNumber(NamedTuple):
+    """An attribute of a library's object, or of one that it holds."""
+
+    owner: str  # the user's name for the outermost
+    kind: type
+    name: str
+
+
 class Variables(NamedTuple):
     """Each is keyed by the path to it, since an iteration may replace the object that holds it."""
 
@@ -75,7 +83,8 @@ class Variables(NamedTuple):
     streams: list[Any]  # generators, cycles and open files
     levels: dict[int, Level]
     filled: dict[int, tuple[Any, str]]  # the user's arrays and containers, with their names
-    foreign: dict[str, bool]  # the user's names for libraries' objects, each with whether its draws go unseen
+    foreign: dict[str, Visibility]  # by the user's names for libraries' objects
+    library_numbers: dict[int, LibraryNumber]
 
 
 class _Within(NamedTuple):
@@ -84,18 +93,18 @@ class _Within(NamedTuple):
 
 def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     """From a loop's frame outwards, and from the endless streams that it runs over."""
-    snapshot = Variables({}, {}, {}, [], [], {}, {}, {})
+    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {})
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
     roots += [each.f_globals for each in itertools.compress(stack, are_users)]
     roots.append(tuple(streams))
     owners = itertools.chain(are_users, itertools.repeat(True))
-    queue, seen = deque((root, path, 0, next(owners), "") for path, root in enumerate(roots)), set[int]()
+    queue, seen = deque((root, path, 0, next(owners), "", "") for path, root in enumerate(roots)), set[int]()
     arrays = Tensor, getattr(sys.modules.get("numpy"), "ndarray", Tensor)
     compared = _compared_names(frame.f_code.co_filename)
     while queue and len(seen) < _MAX_OBJECTS:
-        value, path, depth, is_users, own_name = queue.popleft()
+        value, path, depth, is_users, own_name, library = queue.popleft()
         if (identity := id(value.stream if type(value) is _Within else value)) in seen:
             continue
         seen.add(identity)
@@ -105,6 +114,7 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
             for holder, key, member in _members(value, is_root=not depth):
                 kind, inner = type(member), hash((path, key))
                 name = own_name if own_name and isinstance(value, (dict, list, tuple)) else str(key)
+                owner = library
                 if is_users and kind is str:
                     snapshot.levels[inner] = Level(len(member), name, Buildup.OF_NUMBER)  # it is built up as one is
                 elif is_users and kind not in _LEAVES:
@@ -113,14 +123,16 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                     snapshot.levels[inner] = level._replace(has_limit=True) if is_limited else level
                     if issubclass(kind, (*arrays, list, dict)):
                         snapshot.filled[inner] = member, name
-                    elif kind not in NUMBERS and (is_unseen := draws_unseen(member)) is not None:
-                        snapshot.foreign[name] = is_unseen
+                    elif kind not in NUMBERS and (visibility := visibility_of(member)):
+                        snapshot.foreign[name], owner = visibility, library or name
                 if kind in NUMBERS:
                     snapshot.numbers[inner] = Number(member, holder, key, is_users)
+                    if library and not is_users:
+                        snapshot.library_numbers[inner] = LibraryNumber(library, type(value), str(key))
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:
                     if is_stream(member):
                         snapshot.streams.append(member)
-                        queue.append((_Within(member), hash((inner, "within")), depth + 1, is_users, ""))
+                        queue.append((_Within(member), hash((inner, "within")), depth + 1, is_users, "", owner))
                     if (position := _position_of(member)) is not None:
                         snapshot.positions[inner] = position, str(key)
                     elif str(kind.__module__).startswith("tqdm") and f"{key}.n" in compared:
@@ -128,7 +140,7 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                     elif issubclass(kind, arrays):
                         snapshot.arrays.append((str(key), member))
                     else:
-                        queue.append((member, inner, depth + 1, _holds_users(kind, is_users), name))
+                        queue.append((member, inner, depth + 1, _holds_users(kind, is_users), name, owner))
     return snapshot
 
 

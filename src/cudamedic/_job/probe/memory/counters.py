@@ -47,7 +47,7 @@ class MemoryCounters:
             self._due = time.monotonic() + _FRESH_SECONDS
 
     def refresh(self) -> Memory:
-        allocated_bytes, spare = 0, []
+        allocated_bytes, transient_bytes, spare = 0, 0, []
         for index in range(len(self._driver.visible())):
             usage = self._driver.usage(index)
             if usage.context_bytes:
@@ -56,9 +56,9 @@ class MemoryCounters:
                 self._raise(index, peak_allocated_bytes=peak, peak_reserved_bytes=reserved)
                 self._raise(index, context_bytes=usage.context_bytes, does_arithmetic=index in self.arithmetic_gpus)
                 self._raise(index, nccl_bytes=usage.nccl_bytes, nccl_high_bytes=usage.nccl_high_bytes)
-                allocated_bytes += now
+                allocated_bytes, transient_bytes = allocated_bytes + now, max(transient_bytes, peak - now)
                 spare.append(usage.capacity_bytes - usage.others_bytes - usage.context_bytes - usage.nccl_bytes - peak)
-        return Memory(allocated_bytes, min(spare, default=0))
+        return Memory(allocated_bytes, min(spare, default=0), transient_bytes)
 
     def _raise(self, cuda_index: int, **figures: Any) -> None:
         use = self._uses[cuda_index]

@@ -1,0 +1,98 @@
+"""A loop does not jump while a size that varies by chance may yet fall to 1 or 0, or outgrow the GPU."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from long_jobs import long_job, steps_of
+
+from cudamedic._job.fast_forward.jump.tails import Outlook, Size, Tails
+
+EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
+ROWS = Size("model", 0, "its input", goes_into_model=True)
+
+
+def until_free(sizes, room=math.inf, drawn=()):
+    """The sizes that come before a jump is allowed, or None if 5,000 are not enough."""
+    tails, met, quiet = Tails(), [], 0
+    for size in itertools.islice(sizes, 5_000):
+        tails.note(ROWS, int(size))
+        met.append(size)
+        quiet = 0 if tails.obstacle(Outlook(10**6, False, False, room, drawn)) else quiet + 1
+        if quiet == 8:
+            return met
+    return None
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.binomial(20, 0.5, 5_000),
+        lambda rng: rng.binomial(8, 0.8, 5_000),
+        lambda rng: rng.poisson(12, 5_000),
+        lambda rng: abs(rng.integers(10**5, size=5_000) - rng.integers(10**5, size=5_000)),
+    ],
+)
+def test_no_jump_passes_over_a_size_of_one(draw, seed):
+    met = until_free(draw(np.random.default_rng(seed)))
+    assert met is None or min(met) <= 1
+
+
+@pytest.mark.parametrize(
+    ("draw", "most"),
+    [
+        (lambda rng: rng.binomial(512, 0.5, 5_000), 100),
+        (lambda rng: rng.integers(10, 21, 5_000) * 32, 500),
+        (lambda rng: rng.integers(2, 41, 5_000), 2_000),
+        (lambda rng: rng.poisson(1, 5_000), 30),
+        (lambda rng: itertools.cycle([256, 256, 7]), 8),
+        (lambda rng: itertools.cycle(range(2, 50)), 30),
+    ],
+)
+def test_one_that_is_large_bounded_or_regular_soon_stops_no_jump(draw, most):
+    assert len(until_free(draw(np.random.default_rng(0)))) <= most
+
+
+def test_one_that_is_a_tried_random_number_stops_no_jump():
+    sizes = [1, 5_000, *np.random.default_rng(0).integers(1, 5_001, 5_000)]
+    assert until_free(sizes) is None
+    assert len(until_free(sizes, drawn={(1, 5_000)})) == 8
+
+
+def test_a_large_size_matters_only_where_memory_is_short():
+    sizes = np.random.default_rng(0).poisson(400, 5_000)
+    assert until_free(sizes, room=1.05) is None
+    assert len(until_free(sizes, room=2)) < 100
+
+
+JOB = """
+torch.manual_seed(0)
+for i in range(10**7):
+    x, y = torch.randn({rows}, 8), torch.randint(3, ({rows},))
+    {body}
+"""
+FILTER = "kept = torch.stack([row for row in x if torch.empty(()).bernoulli_()])"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "kept = torch.rand_like(x[:, 0]) < 0.5; step(x[kept], y[kept])",
+        pytest.param("step(x, y); x[y > 0].cuda().max()", marks=pytest.mark.slow),
+        pytest.param("step(x, y); on = y.cuda() > 0; model(x.cuda())[on].max()", marks=EXHAUSTIVE),
+        pytest.param(f"{FILTER}; step(kept, kept[:, 0].gt(0).long())", marks=EXHAUSTIVE),
+    ],
+)
+def test_a_mask_that_may_keep_too_little_is_no_pass(tmp_path, body):
+    rows = 13 if ".max()" in body else 24
+    done = long_job(tmp_path, JOB.format(rows=rows, body=body), "--time-limit", 15)
+    assert done.report["verdict"] == "fail" or "may yet fall to" in " ".join(done.report["not_checked"])
+
+
+@pytest.mark.slow
+def test_a_mask_that_keeps_plenty_is_jumped_over(tmp_path):
+    body = "kept = torch.rand_like(x[:, 0]) < 0.5; step(x[kept], y[kept])"
+    done = long_job(tmp_path, JOB.format(rows=512, body=body), "--time-limit", 120)
+    assert steps_of(done.passed())["jumped"] > 9_000_000
