@@ -40,6 +40,10 @@ def test_no_jump_passes_over_a_size_of_one(draw, seed):
     assert met is None or min(met) <= 1
 
 
+def test_nor_if_a_small_batch_only_loses_a_sample_now_and_then():
+    assert until_free(itertools.cycle([4, 4, 4, 3, *[4] * 200])) is None
+
+
 @pytest.mark.parametrize(
     ("draw", "most"),
     [
@@ -48,6 +52,7 @@ def test_no_jump_passes_over_a_size_of_one(draw, seed):
         (lambda rng: rng.integers(2, 41, 5_000), 2_000),
         (lambda rng: rng.poisson(1, 5_000), 30),
         (lambda rng: itertools.cycle([256, 256, 7]), 8),
+        (lambda rng: itertools.cycle([32, 32, 32, 31]), 100),
         (lambda rng: itertools.cycle(range(2, 50)), 30),
     ],
 )

@@ -35,8 +35,11 @@ class Spread:
 
     @property
     def varies(self) -> bool:
+        """Most of the time, or by one now and then, as a batch does that loses its bad samples."""
         is_irregular = self._count < _MEETINGS_TO_JUDGE or self._turns >= _SHARE_OF_TURNS * self._count
-        return len(self.meetings) >= _FEWEST_SIZES and is_irregular
+        usual = max(self.meetings, key=self.meetings.__getitem__)
+        is_short_at_times = 0 < 2 * self.meetings[usual - 1] < self.meetings[usual]
+        return (len(self.meetings) >= _FEWEST_SIZES and is_irregular) or is_short_at_times
 
     @property
     def ends(self) -> tuple[int, int]:
