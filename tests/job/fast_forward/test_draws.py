@@ -1,5 +1,6 @@
 """Before a loop jumps, it meets the extremes of the random numbers that it would have drawn."""
 
+import copy
 import itertools
 import random
 
@@ -9,9 +10,10 @@ import torch
 from long_jobs import SETUP, long_job, steps_of
 from product import cudamedic, write
 
-from cudamedic._job.fast_forward.jump.coincidences import signs_of
 from cudamedic._job.fast_forward.jump.distributions import distribution_of
 from cudamedic._job.fast_forward.jump.generators import RandomCall
+from cudamedic._job.fast_forward.jump.torch_draws import as_sized
+from cudamedic._job.fast_forward.jump.turns import signs_of
 
 EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 JOB = """
@@ -30,6 +32,7 @@ def drawing(folder, draw, *options):
     return long_job(folder, JOB.format(draw=draw), "--time-limit", 120, *options)
 
 
+POISSON = "torch.distributions.Poisson(torch.tensor(11.4, device='cuda'))"
 # Each gives a batch of one in one step of 10,000 or fewer.
 BATCHES_OF_ONE = [
     "size = min(32, random.randint(1, 30_000))",
@@ -43,6 +46,11 @@ BATCHES_OF_ONE = [
     pytest.param("size = int((rng.random(2048) > 1e-8).all()) * 31 + 1", marks=EXHAUSTIVE),
     pytest.param("size = int((rng.random(1_100_000) > 1e-11).all()) * 31 + 1", marks=EXHAUSTIVE),
     pytest.param("size = 1 if torch.randn(4, 8, device='cuda').max() > 4.9 else 32", marks=EXHAUSTIVE),
+    pytest.param(f"size = min(32, 1 + int({POISSON}.sample()))", marks=pytest.mark.slow),
+    pytest.param("size = 1 if torch.empty(2, device='cuda').normal_(4, 1).min() < -0.5 else 32", marks=EXHAUSTIVE),
+    pytest.param("size = 1 if torch.rand_like(torch.ones(3)).min() < 3e-6 else 32", marks=EXHAUSTIVE),
+    pytest.param("size = 1 if torch.bernoulli(torch.full((3,), 3e-6)).any() else 32", marks=EXHAUSTIVE),
+    pytest.param("size = 1 if torch.distributions.Gamma(2.0, 1.0).sample() > 14 else 32", marks=EXHAUSTIVE),
     pytest.param("if i % 10 == 0: size = min(32, random.randint(1, 30_000))", marks=EXHAUSTIVE),
 ]
 
@@ -167,6 +175,24 @@ def test_numbers_that_fail_only_together_are_no_pass(tmp_path, fault):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("draw", "words"),
+    [
+        ("size = 32 if [at for at in range(6) if random.random() > 0.15] else 1", "the 6 random numbers"),
+        pytest.param("size = 1 if (torch.rand(16, device='cuda') > 0.5).all() else 32", "at least", marks=EXHAUSTIVE),
+    ],
+)
+def test_a_step_whose_numbers_all_lean_one_way_is_met(tmp_path, draw, words):
+    assert words in drawing(tmp_path, draw).failed("batchnorm-single-sample")["evidence"][-1]
+
+
+@pytest.mark.slow
+def test_numbers_that_never_all_lean_so_far_are_no_alarm(tmp_path):
+    draw = "some = [random.random() for _ in range(6)]; assert max(some) > 0.03 and len(set(some)) == 6"
+    drawing(tmp_path, draw).passed()
+
+
+@pytest.mark.slow
 def test_fractions_are_never_made_equal(tmp_path):
     drawing(tmp_path, "1 / (random.random() - random.random())").passed()
 
@@ -197,17 +223,41 @@ def small_draws():
     yield from [(old.uniform, (), {"high": 4}), (old.rand, (1,), {}), (old.randn, (), {})]
     yield from [(torch.randint, (9, (1,)), {}), (torch.randint, (2, 9, ()), {}), (torch.randint, (9,), {"size": ()})]
     yield from [(torch.randint, (), {"high": 9, "size": (1,)}), (torch.rand, (1,), {}), (torch.randn, ((),), {})]
+    one = torch.ones(1)
+    yield from [(one.uniform_, (2, 5), {}), (one.normal_, (), {"std": 3}), (one.random_, (2, 9), {})]
+    yield from [(one.random_, (9,), {}), (one.bernoulli_, (0.3,), {}), (torch.bernoulli, (one / 200,), {})]
+    yield from [(torch.normal, (one * 3, 2.0), {}), (torch.normal, (1, 2, (1,)), {}), (torch.bernoulli, (one, 0.0), {})]
+    yield from [as_sized(torch.rand_like, (one,), {}), as_sized(torch.randint_like, (one, 2, 9), {"device": "cpu"})]
 
 
 def test_a_distribution_is_what_its_function_draws():
     torch.manual_seed(0)
     for call in (RandomCall(*each) for each in small_draws()):
-        results = [call.function(*call.args, **call.kwargs) for _ in range(4000)]
+        results = [copy.deepcopy(call.function(*call.args, **call.kwargs)) for _ in range(4000)]
         known, drawn = distribution_of(call, results[0]), np.sort([np.asarray(each).item() for each in results])
         expected = [known.reached(-1, 0.02), known.reached(1, 0.02)]
         assert drawn[[80, -80]] == pytest.approx(expected, abs=0.03 * np.ptp(drawn)), call
         given = call.giving(expected[1])
         assert (type(given), np.asarray(given).item()) == (type(results[0]), pytest.approx(expected[1])), call
+
+
+def test_each_of_torchs_draws_is_repeated_in_its_own_shape_and_type():
+    rates, half, three = torch.rand(2, 3) + 0.5, torch.ones(3, 2, dtype=torch.half).T, torch.tensor(3)
+    calls = [(torch.rand, (2, 3), {}), (torch.randn, (three, 2), {}), (torch.randn, (), {"size": [2]})]
+    calls += [(torch.randint, (three, (three,)), {"dtype": torch.int8}), (torch.randn_like, (half,), {"dtype": None})]
+    calls += [(torch.poisson, (rates,), {}), (torch.binomial, (rates.ceil(), rates / 2), {})]
+    calls += [(torch._standard_gamma, (rates,), {"generator": None}), (torch._sample_dirichlet, (rates,), {})]
+    calls += [(torch.normal, (), {"mean": rates[0], "std": rates}), (torch.normal, (0, 1), {"size": (2,)})]
+    calls += [(half.exponential_, (2,), {}), (half.geometric_, (0.5,), {}), (half.log_normal_, (), {})]
+    calls += [(half.cauchy_, (), {}), (half.bool().bernoulli_, (rates / 2,), {}), (half.long().random_, (), {})]
+    for function, args, kwargs in calls:
+        result, call = function(*args, **kwargs), RandomCall(*as_sized(function, args, kwargs))
+        state = torch.get_rng_state()
+        assert call.affordable_draws, function
+        highest, lowest, given = call.farthest(1, 300, 2), call.farthest(-1, 1, 12), call.giving(1)
+        assert {(each.shape, each.dtype) for each in (*highest, *lowest, given)} == {(result.shape, result.dtype)}
+        assert highest[0].max() >= highest[1].max() >= lowest[0].min()
+        assert torch.equal(state, torch.get_rng_state())
 
 
 def test_the_rarest_fraction_is_below_one():
@@ -234,7 +284,9 @@ def test_only_what_does_nothing_but_draw_is_called_ahead():
     others = [
         (rng.shuffle, [1]),
         (rng.permutation, 9),
-        (torch.poisson, torch.ones(1)),
+        (torch.randperm, 9),
+        (torch.poisson, torch.ones(1, requires_grad=True)),
+        (torch.nn.init.normal_, torch.ones(1)),
         (random.SystemRandom().gauss, 1),
     ]
     assert not any(RandomCall(function, (argument,), {}).affordable_draws for function, argument in others)

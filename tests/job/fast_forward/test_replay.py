@@ -6,6 +6,8 @@ import pytest
 from long_jobs import long_job, steps_of
 from product import write
 
+from cudamedic._job.fast_forward.replay.records import Family
+
 
 def replayed(done, at_least=50):
     assert (steps_of(done)["replayed"] >= at_least, steps_of(done)["jumped"]) == (True, 0), steps_of(done)
@@ -489,3 +491,9 @@ def test_a_layer_that_is_given_known_and_unknown_ids_in_turn_stops_no_replay(tmp
             table(model(table(torch.randint(3, (32,)).cuda())).argmax(1).view(4, 8)).sum().backward()
     """
     assert steps_of(long_job(tmp_path, source).passed())["replayed"] > 250
+
+
+def test_a_call_is_new_only_if_no_earlier_one_is_as_large_in_every_dimension():
+    family = Family()
+    calls = [(8, 64), (8, 64), (4, 32), (2, 128), (8, 65), (2, 100), (8, 128), (7, 127)]
+    assert [sizes for sizes in calls if family.meet(sizes)] == [(8, 64), (2, 128), (8, 65), (8, 128)]

@@ -39,6 +39,7 @@ class Draw:
     place: Place
     value: float
     is_sure: bool  # a real run draws it, or one still further out, many times
+    streak: int = 0  # so many numbers of one step were all at least `value`; if it is negative, at most
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,9 @@ def with_draw(run: Run, finding: Finding) -> Finding:
 
 def _drawn(draw: Draw) -> str:
     value = f"{draw.value:,}" if isinstance(draw.value, int) else f"{draw.value:.3g}"
+    if draw.streak:
+        side = "at least" if draw.streak > 0 else "at most"
+        return f"the {abs(draw.streak)} random numbers of one step at {wording.at(draw.place)} were all {side} {value}"
     return f"the random number at {wording.at(draw.place)} was {value}"
 
 

@@ -1,4 +1,4 @@
-"""Works out from its arguments what a uniform or a normal draw gives, so that its rarest values need not be drawn."""
+"""Works out what a uniform, normal or Bernoulli draw gives, so that its rarest values need not be drawn."""
 
 import itertools
 import math
@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ... import private_torch
+from ...operators import host
 from .generators import RandomCall
 from .stand_ins import plain
 
-_INTEGERS = "randint", "randrange", "integers", "choice"
+_INTEGERS = "randint", "randrange", "integers", "choice", "random"  # the last is torch's `random_`
 _FRACTIONS = "rand", "random", "random_sample"
 _STANDARD_NORMALS = "randn", "standard_normal"
 _NORMALS = "gauss", "normalvariate", "normal"
 _PLAIN_OPTIONS = {"size", "dtype", "device", "generator", "endpoint"}
-_KEYWORDS = {"low": 0, "high": 1, "loc": 0, "scale": 1}  # with their positions
+_KEYWORDS = {"low": 0, "high": 1, "loc": 0, "scale": 1, "mean": 0, "std": 1, "p": 0}  # with their positions
 
 
 class Stretch(NamedTuple):
@@ -62,7 +64,7 @@ class Normal(NamedTuple):
     deviation: float
 
     def reached(self, sign: int, chance: float) -> float:
-        return self.mean - sign * abs(self.deviation) * statistics.NormalDist().inv_cdf(min(chance, 0.5))
+        return self.mean - sign * abs(self.deviation) * statistics.NormalDist().inv_cdf(min(chance, 0.999))
 
     def stretches(self, thresholds: Collection[float]) -> Iterator[Stretch]:
         """Its extremes stand for the two that have no end."""
@@ -71,10 +73,23 @@ class Normal(NamedTuple):
             yield Stretch(below(high) - below(low), (low + high) / 2, low, high)
 
 
-def distribution_of(call: RandomCall, result: Any) -> Uniform | Normal | None:
-    """None if it is another, or has arguments that are not known here."""
-    name = call.function.__name__
-    if name in _FRACTIONS:
+class Bernoulli(NamedTuple):
+    chance_of_one: float
+
+    def reached(self, sign: int, chance: float) -> float:
+        return int(self.chance_of_one >= chance if sign > 0 else 1 - self.chance_of_one < chance)
+
+    def stretches(self, _thresholds: Collection[float]) -> Iterator[Stretch]:
+        return iter(())
+
+
+Distribution = Uniform | Normal | Bernoulli
+
+
+def distribution_of(call: RandomCall, result: Any) -> Distribution | None:
+    """Of its first number. None if it is another, or has arguments that are not known here."""
+    name = call.function.__name__.removesuffix("_")
+    if name in _FRACTIONS and call.function.__name__ != "random_":
         return _between(0, 1, result)
     if name in _STANDARD_NORMALS:
         return Normal(0, 1)
@@ -82,9 +97,11 @@ def distribution_of(call: RandomCall, result: Any) -> Uniform | Normal | None:
         return None
     if name in _NORMALS:
         return Normal(given.get(0, 0), given.get(1, 1))
+    if name == "bernoulli":
+        return Bernoulli(given.get(1, given.get(0, 0.5)))
     if name == "uniform":
         return _between(given.get(0, 0), given.get(1, 1), result)
-    if name not in _INTEGERS:
+    if name not in _INTEGERS or not given:
         return None
     values = range(*(int(given[position]) for position in sorted(given)))
     is_closed = call.kwargs.get("endpoint") or (name == "randint" and _is_pythons(call))
@@ -96,7 +113,7 @@ def _parameters(call: RandomCall, result: Any) -> dict[int, Any] | None:
     """By their positions. NumPy and torch take the size after them."""
     args = call.args
     if isinstance(result, torch.Tensor):
-        count = len(args) - ("size" not in call.kwargs)
+        count = len(args) - (bool(args) and isinstance(args[-1], (tuple, list)))
     else:
         count = {"choice": 1, "randrange": 3}.get(call.function.__name__, 2)
     if len(args) > count + (not _is_pythons(call)) or not set(call.kwargs) <= {*_PLAIN_OPTIONS, *_KEYWORDS}:
@@ -104,8 +121,25 @@ def _parameters(call: RandomCall, result: Any) -> dict[int, Any] | None:
     given = dict(enumerate(args[:count])) | {
         at: call.kwargs[key] for key, at in _KEYWORDS.items() if key in call.kwargs
     }
+    if isinstance(result, torch.Tensor):
+        given = {position: _first_number(each) for position, each in given.items()}
+    elif "p" in call.kwargs:
+        return None
     are_numbers = all(isinstance(each, numbers.Real) for each in given.values())
     return {position: plain(each) for position, each in given.items()} if are_numbers else None
+
+
+def _first_number(parameter: Any) -> Any:
+    if not isinstance(parameter, torch.Tensor):
+        return parameter
+    with private_torch.no_torch_function(), host.plain_dispatch():
+        return host.lower(parameter)[(0,) * parameter.dim()].item()
+
+
+def is_alike_throughout(call: RandomCall) -> bool:
+    """Whether all of its numbers have one distribution."""
+    with private_torch.no_torch_function(), host.plain_dispatch():
+        return all(bool(each.min() == each.max()) for each in map(host.lower, call.parameters))
 
 
 def _is_pythons(call: RandomCall) -> bool:

@@ -87,6 +87,7 @@ class Jumper:
         drifts = Drifts(loop, jumps.job.contents, self._iterations_left)
         self._lasting = Lasting(drifts, HiddenState(loop, jumps.job.inputs), Limits(), Revisits(), Listings())
         self._fruitless = self._hop = 0
+        self._draws = meter.extreme_draws
         self._has_proposed = False
         self._novelties = jumps.job.novelties()
 
@@ -175,7 +176,9 @@ class Jumper:
             self._jump(tracker, iterations)
         tracker.begin_iteration(snapshot, iterations)
         self._jumps.obstacle = tracker.obstacle or self._jumps.obstacle
-        self._fruitless = 0 if iterations >= _USEFUL_JUMP or (iterations and tracker.is_long) else self._fruitless + 1
+        has_tried_draw, self._draws = self._draws != self._meter.extreme_draws, self._meter.extreme_draws
+        is_fruitful = has_tried_draw or iterations >= _USEFUL_JUMP or (iterations and tracker.is_long)
+        self._fruitless = 0 if is_fruitful else self._fruitless + 1
         patience = _FRUITLESS_ITERATIONS + 2 * tracker.milestones.cycle_to_run
         if loop.length is not None and loop.length - loop.position <= tracker.stride:
             self.close(frame)

@@ -61,7 +61,9 @@ class LibraryFinder:
 
 def _may_pick(frame: FrameType) -> bool:
     code = frame.f_code
-    if frames.is_users[code.co_filename] or is_ours(code.co_filename) or frames.package(frame) in _WATCHED_FROM_OUTSIDE:
+    is_distribution = str(frame.f_globals.get("__name__")).startswith("torch.distributions.")
+    is_watched = frames.package(frame) in _WATCHED_FROM_OUTSIDE and not is_distribution
+    if is_watched or frames.is_users[code.co_filename] or is_ours(code.co_filename):
         return False
     callers = itertools.takewhile(lambda each: not frames.is_users[each.f_code.co_filename], frames.upwards(frame))
     if frames.is_in_loader(frame) or any(each.f_code.co_filename.startswith("<frozen importlib") for each in callers):

@@ -8,24 +8,20 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from .counters import Motion
-from .rounds import SURE_TO_HAVE_MET
+from .rounds import Rounds
 
 
 @dataclass
 class _Limit:
     line: int
-    first_heard: int
-    last_heard: int = -1
-    hearings: int = 0
+    heard: Rounds
     is_announced: bool = False  # a counter says when the test is made, so its silence means nothing
     distance: float | None = None  # that the number must go for a test of its remainder to hold
     start: float | None = None
 
     def is_given_up(self, now: int) -> bool:
         """The job may have passed it during a pause, and test it no more."""
-        if self.is_announced or self.distance is not None or self.hearings < 2:
-            return False
-        return now - self.last_heard > SURE_TO_HAVE_MET * (self.last_heard - self.first_heard) / (self.hearings - 1)
+        return not self.is_announced and self.distance is None and self.heard.is_overdue(now)
 
 
 class Limits:
@@ -40,19 +36,20 @@ class Limits:
         for key in ((test, path) for path in motion.sources):
             if not is_ahead:
                 self._ahead.pop(key, None)
-            elif (limit := self._ahead.setdefault(key, _Limit(line, self._round))).last_heard != self._round:
-                limit.last_heard, limit.hearings = self._round, limit.hearings + 1
+            else:
+                self._ahead.setdefault(key, _Limit(line, Rounds(self._round))).heard.last = self._round
 
     def hear_remainder(self, test: Hashable, line: int, motion: Motion, distance: float) -> None:
         """It need hold only once, and may do so unheard."""
         for key in {(test, path) for path in motion.sources} - self._passed:
-            self._ahead.setdefault(key, _Limit(line, self._round, distance=distance))
+            self._ahead.setdefault(key, _Limit(line, Rounds(self._round), distance=distance))
 
     def end_round(self, value_at: Callable[[int], float | None], *, is_announced: bool) -> dict[int, int]:
         """The paths to the numbers that have a limit ahead, each with a line that tests it."""
         now, self._round = self._round, self._round + 1
         for key, limit in list(self._ahead.items()):
-            limit.is_announced |= is_announced and limit.last_heard == now and limit.hearings == 1
+            limit.is_announced |= is_announced and limit.heard.first == now
+            limit.heard.end(now, is_announced=False)
             if limit.distance is not None and (value := value_at(key[1])) is not None:
                 limit.start = value if limit.start is None else limit.start
                 if abs(value - limit.start) >= limit.distance:

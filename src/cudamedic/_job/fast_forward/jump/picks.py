@@ -6,7 +6,6 @@ data if it is the same in two iterations: what the loop changes, as it does a re
 
 import functools
 import itertools
-import numbers
 import operator
 import os
 import sys
@@ -24,18 +23,19 @@ from ...probe import frames
 from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import length_of
 from ...probe.loops.rewrite import CHOOSES, CONVERTS, DRAWS, LISTS, SEARCHES, SEEDS, TAKES
-from . import traits
+from . import torch_draws, traits
 from .counters import is_tracked
 from .draws import ExtremeDraws
 from .generators import RandomCall
 from .holdings import BUILTINS, SMALL, may_hold_data
 from .lengths import extremes_of, may_hold_lengths
 from .libraries import LibraryFinder
+from .parts import note_part
 from .picked import Picked
 from .pools import Pools
 from .stand_ins import plain
 from .streams import is_being_read
-from .tails import Size, Tails
+from .tails import Tails
 from .traits import is_instance
 from .weights import ChoiceWeights
 
@@ -131,8 +131,7 @@ class Picks:
         item = getter(index) if getter else container[index]
         if is_counted:
             return item
-        if not isinstance(index, numbers.Integral):
-            self._note_part(frame, container, index, item)
+        note_part(self.tails, frame, container, index, item, self.is_skipped)
         if type(index) is not slice and may_hold_lengths(container, item):
             self._note_lengths(frame, container, _keys_in(index))
         elif type(container) is str and len(container) > _LONG_TEXT:
@@ -140,16 +139,6 @@ class Picks:
         elif not issubclass(type(container), Tensor):
             self._note_subscript(frame, container, index, item)
         return item
-
-    def _note_part(self, frame: FrameType, whole: Any, index: Any, part: Any) -> None:
-        """By the shape of the whole, so that only the index makes it vary."""
-        if not ((outer := traits.shape_of(whole)) and (shape := traits.shape_of(part))) or frames.is_in_loader(frame):
-            return
-        if not any(map(self.is_skipped, index if type(index) is tuple else [index])):
-            place = frames.instruction_of(frame), outer
-            what = f"what {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno} takes"
-            for axis, size in enumerate(shape):
-                self.tails.note(Size(place, axis, what, goes_into_model=False), size)
 
     def _note_lengths(self, frame: FrameType, source: Any, keys: list[Any]) -> None:
         """A mask gives keys too, which settle it at once."""
@@ -214,7 +203,9 @@ class Picks:
             return self._take(frame, function, args, kwargs)
         if LISTS.fullmatch(name) and frames.is_users[frame.f_code.co_filename]:
             self.listed_at = frame.f_lineno
-        result = self.draws.note(frame, RandomCall(function, args, kwargs), function(*args, **kwargs))
+        result, call = function(*args, **kwargs), RandomCall(*torch_draws.as_sized(function, args, kwargs))
+        if not any(map(self.is_skipped, call.parameters)):
+            result = self.draws.note(frame, call, result)
         first, owner = next(iter([*args, *kwargs.values()]), None), getattr(function, "__self__", None)
         if SEEDS.fullmatch(name) and not frames.is_in_loader(frame):
             self.draws.may_repeat = True

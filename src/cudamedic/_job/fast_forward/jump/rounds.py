@@ -8,11 +8,15 @@ class Rounds:
     """Those in which one thing has happened."""
 
     def __init__(self, now: int) -> None:
-        self._first = self.last = now
+        self.first = self.last = now
         self._unannounced = 0
 
     def end(self, now: int, *, is_announced: bool) -> bool:
         """Whether it has happened in this round, or is due by chance. A round is announced if a counter foretold it."""
         self._unannounced += self.last == now and not is_announced
-        usual_gap = (self.last - self._first) / max(self._unannounced, 1)
-        return self.last == now or (self._unannounced > 1 and now - self.last < SURE_TO_HAVE_MET * usual_gap)
+        return self.last == now or (self._unannounced > 1 and not self.is_overdue(now))
+
+    def is_overdue(self, now: int) -> bool:
+        """Whether it has a usual gap, and would surely have come again by now."""
+        gaps = self._unannounced - 1
+        return gaps > 0 and now - self.last > SURE_TO_HAVE_MET * (self.last - self.first) / gaps

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from .distributions import Normal, Stretch, Uniform
+from .distributions import Distribution, Stretch
 from .stand_ins import Operation, StandIn, both_ways, plain
 from .traits import is_instance
 
@@ -29,7 +29,7 @@ class Thresholds:
     def watching(self, value: float) -> Any:
         return _drawn(value, self._found, value, 1.0)
 
-    def next_unmet(self, known: Uniform | Normal, met: Collection[float], rarest: float) -> Stretch | None:
+    def next_unmet(self, known: Distribution, met: Collection[float], rarest: float) -> Stretch | None:
         """The likeliest come first, and none whose chance is below `rarest`."""
         if self._left is None:
             unmet = (each for each in known.stretches(self._found) if not any(each.low <= x < each.high for x in met))

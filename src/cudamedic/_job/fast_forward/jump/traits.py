@@ -40,13 +40,6 @@ def is_readable(collection: Any) -> bool:
     return is_builtin or is_array or is_instance(collection, "pandas", "DataFrame", "Series")
 
 
-def shape_of(value: Any) -> tuple[int, ...]:
-    """Of an array, a list or a text; otherwise empty."""
-    if type(value) in (list, str):
-        return (len(value),)
-    return tuple(value.shape) if is_plain(value) or is_instance(value, "numpy", "ndarray") else ()
-
-
 def builtin_items(collection: Any) -> Any:
     if issubclass(type(collection), dict):
         return dict.values(collection)

@@ -42,7 +42,10 @@ _OPERATORS |= {ast.Mod: "mod", ast.Pow: "pow"}
 _NUMERIC = re.compile(r"(math|np|numpy)\.\w+|int|float|round|abs|pow|cos|sin|exp|log|sqrt|floor|ceil")
 DRAWS = re.compile(
     r"rand(n|int|range|om|om_sample)?|integers|uniform|triangular|gauss|\w+variate|(standard_|log)?normal|poisson"
-    r"|geometric|exponential|(negative_)?binomial|beta|gamma|zipf|pareto"
+    r"|geometric|(standard_)?(exponential|gamma|cauchy)|(negative_)?binomial|beta|zipf|pareto|bernoulli|laplace"
+    r"|logistic|gumbel|weibull|chisquare|rayleigh|standard_t|wald|vonmises|hypergeometric|dirichlet"
+    r"|rand(n|int)?_like|(random|uniform|(log_)?normal|exponential|geometric|cauchy|bernoulli)_"
+    r"|_standard_gamma|_sample_dirichlet"
 )
 CHOOSES = re.compile(r"choices?|sample|multinomial")
 CONVERTS = re.compile(r"item|int|float")
