@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 from long_jobs import long_job, steps_of
+from product import rehearse
 
 from cudamedic._job.fast_forward.jump.tails import Outlook, Size, Tails
 
@@ -37,7 +38,11 @@ def until_free(sizes, room=math.inf, drawn=()):
 )
 def test_no_jump_passes_over_a_size_of_one(draw, seed):
     met = until_free(draw(np.random.default_rng(seed)))
-    assert met is None or min(met) <= 1
+    assert met is None or {0, 1} <= set(met)
+
+
+def test_nor_if_only_a_size_of_zero_has_been_met():
+    assert until_free([0, *np.random.default_rng(0).binomial(24, 0.5, 5_000)]) is None
 
 
 def test_nor_if_a_small_batch_only_loses_a_sample_now_and_then():
@@ -93,7 +98,7 @@ FILTER = "kept = torch.stack([row for row in x if torch.empty(()).bernoulli_()])
 def test_a_mask_that_may_keep_too_little_is_no_pass(tmp_path, body):
     rows = 13 if ".max()" in body else 24
     done = long_job(tmp_path, JOB.format(rows=rows, body=body), "--time-limit", 15)
-    assert done.report["verdict"] == "fail" or "may yet fall to" in " ".join(done.report["not_checked"])
+    assert done.report["verdict"] == "fail" or "may yet be" in " ".join(done.report["not_checked"])
 
 
 @pytest.mark.slow
@@ -101,3 +106,16 @@ def test_a_mask_that_keeps_plenty_is_jumped_over(tmp_path):
     body = "kept = torch.rand_like(x[:, 0]) < 0.5; step(x[kept], y[kept])"
     done = long_job(tmp_path, JOB.format(rows=512, body=body), "--time-limit", 120)
     assert steps_of(done.passed())["jumped"] > 9_000_000
+
+
+@pytest.mark.slow
+def test_the_inputs_of_a_job_that_is_too_small_to_be_replayed_are_watched(tmp_path):
+    source = """
+        import time
+        model = nn.Sequential(nn.BatchNorm1d(8)).cuda()
+        for i in range(10**6):
+            time.sleep(0.02)
+            model(torch.randn(int(torch.randperm(40)[:20].lt(20).sum()), 8).cuda()).sum().backward()
+    """
+    done = rehearse(tmp_path, source, "--time-limit", 15).inconclusive("time limit")
+    assert "the input of `Sequential` varies in size" in " ".join(done.report["not_checked"])

@@ -15,6 +15,7 @@ from ..probe.loops.iterators import Site
 from ..probe.loops.loaders import Loaders
 from ..probe.progress import StepCounter
 from ..probe.recorder import Recorder
+from ..probe.tracking.modules import Activity
 from .jump.inputs import ModelInputs
 from .jump.jumper import Jumper, Jumps
 from .jump.levels import ContentsReader
@@ -64,7 +65,7 @@ class FastForward:
         self._gpus: list[int] = []
         self._optimizer_steps_before = 0
 
-    def install_gears(self, executor: Executor, recorders: list[Any]) -> None:
+    def install_gears(self, executor: Executor, recorders: list[Any], activity: Activity) -> None:
         """Before the rest of the probe subscribes to calls and batches, so that it sees the replayed ones too."""
         if not self._settings.fast_forwards:
             return
@@ -72,7 +73,7 @@ class FastForward:
         self.gear = gear = Gear(self._meter, executor, self._deferred, first_step)
         replayer = Replayer(self._meter, gear, self._deferred, executor.unknowns, recorders)
         replayer.install()
-        self._inputs.install(replayer)
+        self._inputs.install(replayer, activity)
         events.unrehearsed_work.append(gear.rehearse)
         OptimizerReplayer(self._meter, gear, executor.unknowns).install()
         annotations.install(self._meter)

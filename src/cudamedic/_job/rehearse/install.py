@@ -158,7 +158,9 @@ class _Probe:
         from ..probe import events
 
         fast_forward = FastForward(self._settings, self._recorder, self._hooks, listener.loaders)
-        events.executor_made.append(lambda: fast_forward.install_gears(listener.executor, listener.recorders))
+        events.executor_made.append(
+            lambda: fast_forward.install_gears(listener.executor, listener.recorders, listener.activity)
+        )
         listener.install()
         fast_forward.install()
         listener.activity.after_model.append(fast_forward.counter.note_call)

@@ -5,11 +5,13 @@ from typing import Any
 
 from torch import nn
 
+from ... import private_torch
 from ...operators import host
 from ...operators.assertions import Rule
 from ...probe import events
+from ...probe.tracking.modules import Activity, CallSite
 from ..replay.calls import Replayer
-from ..replay.signatures import Signature
+from ..replay.signatures import Signature, signature
 from .rounds import SURE_TO_HAVE_MET
 from .tails import Size, Tails
 
@@ -45,6 +47,7 @@ class _Dimension:
 
 class ModelInputs:
     _replayer: Replayer
+    _activity: Activity
 
     def __init__(self, tails: Tails) -> None:
         self._tails = tails
@@ -60,26 +63,40 @@ class ModelInputs:
         self.rows = 0
         self.has_more_sizes = self.has_unbounded_sizes = False
 
-    def install(self, replayer: Replayer) -> None:
-        self._replayer = replayer
+    def install(self, replayer: Replayer, activity: Activity) -> None:
+        self._replayer, self._activity = replayer, activity
 
     def watch(self) -> None:
         """Until the job ends, since the tracking of a loop has pauses."""
-        self._replayer.on_model_call = self._note_call
+        if self._note_call not in self._activity.before_call:
+            self._activity.before_call.append(self._note_call)
+            events.compiled_call.before(self._note_compiled_call)
         self._rows = 0
 
     def watch_indices(self) -> None:
         if self._note_check not in events.rule_held:
             events.rule_held.append(self._note_check)
 
-    def _note_call(self, model: nn.Module, signature: Signature) -> None:
-        sizes = signature.sizes
-        self._rows += max((each.shape[0] for each in signature.tensors if each.shape), default=0)
-        what = f"the input of {type(model).__name__}"
-        axes = (axis for each in signature.tensors for axis in range(each.dim()))
-        for position, (size, axis) in enumerate(zip(sizes, axes, strict=True)):
-            dimension = self._dimensions[key := (type(model), model.training, len(sizes), position)]
-            self._tails.note(Size(key, axis, what, goes_into_model=True), size)
+    def _note_compiled_call(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
+        """The models that it calls are not seen."""
+        self._note_tails(function.__name__, function.__name__, args, kwargs)
+
+    def _note_tails(self, place: object, name: str, args: Any, kwargs: Any) -> Signature:
+        with private_torch.no_torch_function():
+            found = signature(args, kwargs)
+            axes = [axis for each in found.tensors for axis in range(each.dim())]
+        for position, (size, axis) in enumerate(zip(found.sizes, axes, strict=True)):
+            self._tails.note(Size((place, len(axes), position), axis, f"the input of `{name}`", True), size)
+        return found
+
+    def _note_call(self, model: nn.Module, _site: CallSite, args: Any, kwargs: Any) -> None:
+        if not (model._modules or model._parameters) or private_torch.is_in_backward():
+            return
+        found = self._note_tails((type(model), model.training), type(model).__name__, args, kwargs)
+        with private_torch.no_torch_function():
+            self._rows += max((each.shape[0] for each in found.tensors if each.shape), default=0)
+        for position, size in enumerate(found.sizes):
+            dimension = self._dimensions[type(model), model.training, len(found.sizes), position]
             if (met := dimension.meetings) and size not in met:
                 self.records += not min(met) < size < max(met)
                 self._with_new_size.add(dimension)

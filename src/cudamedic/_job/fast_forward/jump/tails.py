@@ -4,10 +4,11 @@ Each tail is taken to be exponential beyond its most extreme values, which overs
 the size has a hard limit, those values come to be all the same, and the tail ends there.
 """
 
+import bisect
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from .rounds import RUNS_AHEAD, Rounds
@@ -22,37 +23,55 @@ _MOST_SPREADS = 20_000
 class Spread:
     """The values that one size has had."""
 
-    def __init__(self) -> None:
-        self.meetings: Counter[int] = Counter()
-        self._count = self._turns = self._latest = self._direction = 0
+    def __init__(self, first: int) -> None:
+        self._meetings = Counter([first])
+        self._sizes = [first]  # in order
+        self._latest, self._count = first, 1
+        self._turns = self._direction = self._spacing = 0
 
     def note(self, size: int) -> None:
-        if self._count and size != self._latest:
-            direction = 1 if size > self._latest else -1
+        if change := size - self._latest:
+            direction = 1 if change > 0 else -1
             self._turns, self._direction = self._turns + (direction == -self._direction), direction
+            self._spacing = math.gcd(self._spacing, change)
+        if size not in self._meetings:
+            bisect.insort(self._sizes, size)
         self._latest, self._count = size, self._count + 1
-        self.meetings[size] += 1
+        self._meetings[size] += 1
 
     @property
     def varies(self) -> bool:
         """Most of the time, or by one now and then, as a batch does that loses its bad samples."""
         is_irregular = self._count < _MEETINGS_TO_JUDGE or self._turns >= _SHARE_OF_TURNS * self._count
-        usual = max(self.meetings, key=self.meetings.__getitem__)
-        is_short_at_times = 0 < 2 * self.meetings[usual - 1] < self.meetings[usual]
-        return (len(self.meetings) >= _FEWEST_SIZES and is_irregular) or is_short_at_times
+        if len(self._sizes) >= _FEWEST_SIZES and is_irregular:
+            return True
+        usual, meetings = self._meetings.most_common(1)[0]
+        return 0 < 2 * self._meetings[usual - 1] < meetings
 
     @property
     def ends(self) -> tuple[int, int]:
-        return min(self.meetings), max(self.meetings)
+        return self._sizes[0], self._sizes[-1]
 
-    def reach(self, sign: int, to_come: float) -> float:
+    def smallest_to_come(self, to_come: float) -> int | None:
+        """One of the two smallest that it could be, as a rule 1 or 0, if that is within reach and has not been met."""
+        least = self._sizes[0] % self._spacing
+        for size in (least + self._spacing, least):
+            larger = self._sizes[bisect.bisect(self._sizes, size) :]
+            if size not in self._meetings and self._reach(larger, -1, to_come) <= size:
+                return size
+        return None
+
+    def largest_to_come(self, to_come: float) -> float:
+        return self._reach(reversed(self._sizes), 1, to_come)
+
+    def _reach(self, inwards: Iterable[int], sign: int, to_come: float) -> float:
         """The farthest in that direction that so many more may go, in any of several real runs."""
-        if self._count <= 2 * _TAIL:
+        tail = list(itertools.islice((size for size in inwards for _ in range(self._meetings[size])), _TAIL + 1))
+        if len(tail) <= _TAIL or self._count <= 2 * _TAIL:
             return sign * math.inf
-        ordered = sorted(self.meetings.items(), reverse=sign > 0)
-        *tail, start = itertools.islice((size for size, count in ordered for _ in range(count)), _TAIL + 1)
-        excess, spacing = abs(sum(tail) / _TAIL - start), math.gcd(*(size - start for size in self.meetings))
-        scale = excess and spacing / math.log(1 + spacing / excess)  # of a geometric distribution with that mean
+        start = tail.pop()
+        excess = abs(sum(tail) / _TAIL - start)
+        scale = excess and self._spacing / math.log(1 + self._spacing / excess)  # of a geometric one with that mean
         return start + sign * scale * math.log(max(RUNS_AHEAD * _TAIL * to_come / self._count, 1))
 
 
@@ -87,11 +106,11 @@ class Tails:
         return bool(self._open)
 
     def note(self, size: Size, value: int) -> None:
-        if size not in self._spreads and len(self._spreads) < _MOST_SPREADS:
-            self._spreads[size] = Spread()
         if spread := self._spreads.get(size):
             spread.note(value)
             self._calls[size] += 1
+        elif size.goes_into_model or len(self._spreads) < _MOST_SPREADS:
+            self._spreads[size] = Spread(value)
 
     def begin_round(self) -> None:
         self._calls.clear()
@@ -116,8 +135,8 @@ class Tails:
         if ends in outlook.drawn:
             return
         varies = f"{size.what} varies in size, from {lowest:,} to {highest:,} so far"
-        if lowest and spread.reach(-1, to_come) <= (smaller := min(lowest - 1, 1)):
-            yield f"{varies}, and may yet fall to {smaller}"
+        if (smallest := spread.smallest_to_come(to_come)) is not None:
+            yield f"{varies}, and may yet be {smallest}"
         power = 2 if size.axis else 1  # as attention's memory grows with a length
-        if size.goes_into_model and (spread.reach(1, to_come) / highest) ** power > outlook.room:
+        if size.goes_into_model and (spread.largest_to_come(to_come) / highest) ** power > outlook.room:
             yield f"{varies}, and may yet outgrow the GPU"

@@ -71,7 +71,6 @@ class Replayer:
         self._hooks = JobHooks()
         self._passes = BackwardReplayer(meter, gear, unknowns, self._hooks)
         self._compiled_calls = 0
-        self.on_model_call: Callable[[nn.Module, Signature], None] | None = None  # for an outermost one
         self.unlike_sizes = 0  # the calls that were rehearsed since no other size could stand for theirs
 
     def install(self) -> None:
@@ -97,8 +96,6 @@ class Replayer:
             return self._replay_or_run(run, module, model, mode, args, kwargs)
         with private_torch.no_torch_function():
             signature = signatures.signature(args, kwargs)
-            if self.on_model_call:
-                self.on_model_call(module, signature)
         if signature.is_whole and not signature.tensors:
             return run(module, *args, **kwargs)
         if not signature.tensors and not any(weight.is_cuda for weight in module.parameters()):  # a transform, say

@@ -13,7 +13,10 @@ from .rewrite import PickRewriter
 def hook_picks(files: Collection[str]) -> None:
     """A function keeps its code if that is not what its source gives, as after an import hook."""
     hooked = {plain: code for file in files for plain, code in _versions(file)}
-    for function in gc.get_objects() if hooked else ():
+    if not hooked:
+        return
+    gc.unfreeze()  # or what a fork server or the job has frozen would not be listed
+    for function in gc.get_objects():
         if type(function) is FunctionType and function.__code__.co_filename in files:
             function.__code__ = hooked.get((function.__code__.co_filename, function.__code__), function.__code__)
 
