@@ -8,10 +8,10 @@ import pytest
 from long_jobs import long_job, steps_of
 from product import rehearse
 
-from cudamedic._job.fast_forward.jump.tails import Outlook, Size, Tails
+from cudamedic._job.fast_forward.jump.tails import Kind, Outlook, Size, Tails
 
 EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
-ROWS = Size("model", 0, "its input", goes_into_model=True)
+ROWS = Size("model", 0, "its input", Kind.INPUT)
 
 
 def until_free(sizes, room=math.inf, drawn=()):
@@ -119,3 +119,40 @@ def test_the_inputs_of_a_job_that_is_too_small_to_be_replayed_are_watched(tmp_pa
     """
     done = rehearse(tmp_path, source, "--time-limit", 15).inconclusive("time limit")
     assert "the input of `Sequential` varies in size" in " ".join(done.report["not_checked"])
+
+
+TRYING = """
+import numpy as np
+fixed = torch.arange(64) % 5
+def shuffled(tries):
+    for _ in range(tries):
+        order = torch.randperm(32)
+        if (order != torch.arange(32)).all():
+            return order
+for i in range(10**7):
+    step()
+    {body}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("shuffled(26).cuda()", "may yet run out"),
+        ("np.unique(np.random.randint(10**7, size=6)).reshape(6)", "has kept its size of 6"),
+        pytest.param("[*set(torch.randint(10**7, (6,)).tolist())][5]", "has kept its size of 6", marks=EXHAUSTIVE),
+        pytest.param("(torch.randperm(900)[:120] % 9).cuda().bincount().view(9)", "has kept its", marks=EXHAUSTIVE),
+        pytest.param("ids = torch.randint(10**7, (6,)); ids[ids != 777].view(6)", "has kept its", marks=EXHAUSTIVE),
+    ],
+)
+def test_what_changing_values_may_cut_short_is_no_pass(tmp_path, body, reason):
+    done = long_job(tmp_path, TRYING.format(body=body), "--time-limit", 15)
+    assert done.report["verdict"] == "fail" or reason in " ".join(done.report["not_checked"])
+
+
+@pytest.mark.slow
+def test_plenty_of_tries_and_sizes_that_are_given_stop_no_jump(tmp_path):
+    sized = "y = torch.randint(3, (99,)); F.one_hot(y, 3); y.bincount(minlength=3); fixed.unique(); y[fixed[:1] * 0]"
+    done = long_job(tmp_path, TRYING.format(body=f"shuffled(200).cuda(); {sized}"), "--time-limit", 120)
+    assert steps_of(done.passed())["jumped"] > 9_000_000

@@ -56,7 +56,7 @@ class FastForward:
         self.gear: Gear | None = None
         picks = Picks(hooks)
         self.rare_values, self._contents, self._inputs = RareValues(), ContentsReader(), ModelInputs(picks.tails)
-        picks.is_skipped = self._contents.is_skipped
+        picks.sizes.is_skipped = self._contents.is_skipped
         watchers = self.rare_values, self._contents, self._inputs, picks, Streams()
         job = Gauges(meter, loaders, *watchers, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self.is_warm)

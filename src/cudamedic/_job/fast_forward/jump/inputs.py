@@ -13,7 +13,7 @@ from ...probe.tracking.modules import Activity, CallSite
 from ..replay.calls import Replayer
 from ..replay.signatures import Signature, signature
 from .rounds import SURE_TO_HAVE_MET
-from .tails import Size, Tails
+from .tails import Kind, Size, Tails
 
 _FEW_SIZES = 8  # as of a last batch, or of the stages of a schedule
 
@@ -86,7 +86,7 @@ class ModelInputs:
             found = signature(args, kwargs)
             axes = [axis for each in found.tensors for axis in range(each.dim())]
         for position, (size, axis) in enumerate(zip(found.sizes, axes, strict=True)):
-            self._tails.note(Size((place, len(axes), position), axis, f"the input of `{name}`", True), size)
+            self._tails.note(Size((place, len(axes), position), axis, f"the input of `{name}`", Kind.INPUT), size)
         return found
 
     def _note_call(self, model: nn.Module, _site: CallSite, args: Any, kwargs: Any) -> None:

@@ -22,7 +22,7 @@ from ...._core.tracebacks import is_ours
 from ...probe import frames
 from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import length_of
-from ...probe.loops.rewrite import CHOOSES, CONVERTS, DRAWS, LISTS, SEARCHES, SEEDS, TAKES
+from ...probe.loops.rewrite import CHOOSES, CONVERTS, DISTINGUISHES, DRAWS, LISTS, SEARCHES, SEEDS, TAKES
 from . import torch_draws, traits
 from .counters import is_tracked
 from .draws import ExtremeDraws
@@ -30,13 +30,13 @@ from .generators import RandomCall
 from .holdings import BUILTINS, SMALL, may_hold_data
 from .lengths import extremes_of, may_hold_lengths
 from .libraries import LibraryFinder
-from .parts import note_part
 from .picked import Picked
 from .pools import Pools
 from .stand_ins import plain
 from .streams import is_being_read
 from .tails import Tails
 from .traits import is_instance
+from .varying_sizes import VaryingSizes
 from .weights import ChoiceWeights
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -51,7 +51,7 @@ class Picks:
         self._hooks = hooks
         self.draws = ExtremeDraws(hooks.loops)
         self.tails = Tails()
-        self.is_skipped: Callable[[Any], bool] = lambda _value: False
+        self.sizes = VaryingSizes(self.tails)
         self._libraries = LibraryFinder()
         self._collections: dict[Any, Picked] = {}
         self._holders: dict[int, Picked] = {}  # of long lists, by their ids
@@ -67,6 +67,7 @@ class Picks:
         self._hooks.picks, self._began = self, self._began or time.time()
         self.draws.is_advancing = True
         self.tails.begin_round()
+        self._hooks.loops.hear_tries = self.sizes.note_tries
         self._libraries.start()
         for module in filter(None, map(sys.modules.get, () if self._undo else _SHARED_GENERATORS)):
             functions = (name for name in module.__all__ if not isinstance(getattr(module, name), type))
@@ -80,7 +81,7 @@ class Picks:
             self.stop()
 
     def stop(self) -> None:
-        self._hooks.picks = None
+        self._hooks.picks = self._hooks.loops.hear_tries = None
         self._libraries.stop()
         while self._undo:
             self._undo.pop()()
@@ -131,7 +132,7 @@ class Picks:
         item = getter(index) if getter else container[index]
         if is_counted:
             return item
-        note_part(self.tails, frame, container, index, item, self.is_skipped)
+        self.sizes.note_part(frame, container, index, item)
         if type(index) is not slice and may_hold_lengths(container, item):
             self._note_lengths(frame, container, _keys_in(index))
         elif type(container) is str and len(container) > _LONG_TEXT:
@@ -201,10 +202,15 @@ class Picks:
             return self.draws.note_conversion(function(*args, **kwargs))
         if TAKES.fullmatch(name):
             return self._take(frame, function, args, kwargs)
+        if DISTINGUISHES.fullmatch(name):
+            result = function(*args, **kwargs)
+            if frames.is_users[frame.f_code.co_filename]:
+                self.sizes.note_distinct(frame, function, args, kwargs, result)
+            return result
         if LISTS.fullmatch(name) and frames.is_users[frame.f_code.co_filename]:
             self.listed_at = frame.f_lineno
         result, call = function(*args, **kwargs), RandomCall(*torch_draws.as_sized(function, args, kwargs))
-        if not any(map(self.is_skipped, call.parameters)):
+        if not any(map(self.sizes.is_skipped, call.parameters)):
             result = self.draws.note(frame, call, result)
         first, owner = next(iter([*args, *kwargs.values()]), None), getattr(function, "__self__", None)
         if SEEDS.fullmatch(name) and not frames.is_in_loader(frame):

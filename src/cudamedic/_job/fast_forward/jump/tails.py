@@ -5,6 +5,7 @@ the size has a hard limit, those values come to be all the same, and the tail en
 """
 
 import bisect
+import enum
 import itertools
 import math
 from collections import Counter
@@ -15,6 +16,7 @@ from .rounds import RUNS_AHEAD, Rounds
 
 _TAIL = 32  # values
 _FEWEST_SIZES = 3  # a last batch makes two
+_FEWEST_CONTENTS = 3  # training and validation make two
 _MEETINGS_TO_JUDGE = 16
 _SHARE_OF_TURNS = 1 / 4  # independent values turn two times in three, and a length that grows in a loop hardly ever
 _MOST_SPREADS = 20_000
@@ -27,12 +29,13 @@ class Spread:
         self._meetings = Counter([first])
         self._sizes = [first]  # in order
         self._latest, self._count = first, 1
-        self._turns = self._direction = self._spacing = 0
+        self.turns = self._direction = self._spacing = 0
+        self.contents: set[int] = set()  # the first few
 
     def note(self, size: int) -> None:
         if change := size - self._latest:
             direction = 1 if change > 0 else -1
-            self._turns, self._direction = self._turns + (direction == -self._direction), direction
+            self.turns, self._direction = self.turns + (direction == -self._direction), direction
             self._spacing = math.gcd(self._spacing, change)
         if size not in self._meetings:
             bisect.insort(self._sizes, size)
@@ -42,7 +45,7 @@ class Spread:
     @property
     def varies(self) -> bool:
         """Most of the time, or by one now and then, as a batch does that loses its bad samples."""
-        is_irregular = self._count < _MEETINGS_TO_JUDGE or self._turns >= _SHARE_OF_TURNS * self._count
+        is_irregular = self._count < _MEETINGS_TO_JUDGE or self.turns >= _SHARE_OF_TURNS * self._count
         if len(self._sizes) >= _FEWEST_SIZES and is_irregular:
             return True
         usual, meetings = self._meetings.most_common(1)[0]
@@ -85,13 +88,20 @@ class Outlook(NamedTuple):
     drawn: Collection[tuple[float, float]]  # the ends of each random number, which draws.py sees to
 
 
+class Kind(enum.Enum):
+    INPUT = enum.auto()  # of a model
+    PART = enum.auto()
+    TRIES = enum.auto()  # of a loop that is left early
+
+
 class Size(NamedTuple):
-    """One dimension of an array, at one place."""
+    """One dimension of an array, or one loop's iterations, at one place."""
 
     place: object
     axis: int
     what: str
-    goes_into_model: bool
+    kind: Kind
+    most: int = 0  # tries
 
 
 class Tails:
@@ -105,12 +115,15 @@ class Tails:
     def is_waiting(self) -> bool:
         return bool(self._open)
 
-    def note(self, size: Size, value: int) -> None:
+    def note(self, size: Size, value: int, contents: int | None = None) -> None:
+        """`contents` is a hash of the values that have decided it, if nothing else has."""
         if spread := self._spreads.get(size):
             spread.note(value)
             self._calls[size] += 1
-        elif size.goes_into_model or len(self._spreads) < _MOST_SPREADS:
-            self._spreads[size] = Spread(value)
+        elif size.kind is Kind.INPUT or len(self._spreads) < _MOST_SPREADS:
+            spread = self._spreads[size] = Spread(value)
+        if spread and contents is not None and len(spread.contents) < _FEWEST_CONTENTS:
+            spread.contents.add(contents)
 
     def begin_round(self) -> None:
         self._calls.clear()
@@ -128,15 +141,17 @@ class Tails:
 
     def _doubts(self, size: Size, to_come: float, outlook: Outlook) -> Iterator[str]:
         """Code fails on a size of 1 or 0, and a card on a large one. The scan has read the sizes of samples."""
-        spread = self._spreads[size]
-        if not spread.varies or (size.goes_into_model and size.axis and outlook.has_loader):
-            return
+        spread, is_input = self._spreads[size], size.kind is Kind.INPUT
         lowest, highest = ends = spread.ends
-        if ends in outlook.drawn:
-            return
-        varies = f"{size.what} varies in size, from {lowest:,} to {highest:,} so far"
-        if (smallest := spread.smallest_to_come(to_come)) is not None:
-            yield f"{varies}, and may yet be {smallest}"
-        power = 2 if size.axis else 1  # as attention's memory grows with a length
-        if size.goes_into_model and (spread.largest_to_come(to_come) / highest) ** power > outlook.room:
-            yield f"{varies}, and may yet outgrow the GPU"
+        if size.kind is Kind.TRIES:
+            if spread.turns and highest <= size.most < spread.largest_to_come(to_come):
+                yield f"{size.what} has needed up to {highest:,} of its {size.most:,} tries, and may yet run out"
+        elif lowest == highest and len(spread.contents) == _FEWEST_CONTENTS:
+            yield f"{size.what} has kept its size of {lowest:,} so far, but changing values decide that"
+        elif spread.varies and ends not in outlook.drawn and not (is_input and size.axis and outlook.has_loader):
+            varies = f"{size.what} varies in size, from {lowest:,} to {highest:,} so far"
+            if (smallest := spread.smallest_to_come(to_come)) is not None:
+                yield f"{varies}, and may yet be {smallest}"
+            power = 2 if size.axis else 1  # as attention's memory grows with a length
+            if is_input and (spread.largest_to_come(to_come) / highest) ** power > outlook.room:
+                yield f"{varies}, and may yet outgrow the GPU"

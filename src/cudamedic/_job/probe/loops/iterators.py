@@ -59,6 +59,7 @@ class Loop:
         self.first_steps = self.steps_at_head = steps
         self.position_at_head = 0
         self.head_number = 0  # when it was last at its head, by a count that all loops share
+        self.tries = 0  # its length, if it runs over a range
         self.is_pass = False
         self.only_feeds = False  # another loop takes its items, and says how many
         self.first_collective = collectives
@@ -66,7 +67,7 @@ class Loop:
         self.skip: Callable[[int], None] | None = None  # drops so many items, if they are only numbers
         self.streams: tuple[Any, ...] = ()  # what it runs over that never ends
         self.source_id = 0  # of what it runs over
-        self.has_used_gpu = False
+        self.has_used_gpu = self.has_run_out = False
         self.follower: JumpFollower | None = None
 
 
@@ -82,6 +83,7 @@ class Loops:
         self.on_close: list[Callable[[Loop, FrameType | None], None]] = []
         self.on_iteration: list[Callable[[Loop], None]] = []  # after one that used a GPU
         self.on_jump: list[Callable[[Loop, int], None]] = []  # before it moves on by so many iterations
+        self.hear_tries: Callable[[Loop], None] | None = None  # of any loop that can be left early
         self.in_libraries: dict[tuple[str, int], LibraryLoop] = {}
         self._heads = itertools.count()
         self._runs: Counter[tuple[str, int, bool]] = Counter()
@@ -98,6 +100,8 @@ class Loops:
             if loop.position < (loop.length or 0) and self.steps() > max(loop.first_steps, self._unfinished[0]):
                 self._unfinished = self.steps(), self.steps_left()
             self.running.remove(loop)
+            if self.hear_tries and loop.site.can_leave and loop.tries:
+                self.hear_tries(loop)
             loop.find_length, loop.skip, loop.streams = None, None, ()
             if loop.follower:
                 loop.follower.close(frame)
@@ -127,7 +131,7 @@ class Loops:
 
     def _is_idle(self, site: tuple[str, int, bool]) -> bool:
         self._runs[site] += 1
-        return self._runs[site] > _IDLE_RUNS and site not in self.gpu_sites
+        return self._runs[site] > _IDLE_RUNS and site not in self.gpu_sites and not (self.hear_tries and site[2])
 
     def each(self, site: tuple[str, int, bool], items: Iterable[Any]) -> Iterable[Any]:
         return items if self._is_idle(site) else _Items(self, Site(*site), items)
@@ -175,7 +179,7 @@ class _Items:
         self.loop = loop = loops.open(site, lambda: length_of(source.range if type(source) is Counted else items))
         loop.source_id = id(source)
         if isinstance(source, range):
-            self._step = source.step
+            self._step, loop.tries = source.step, length_of(source) or 0
             if source is items:
                 loop.skip = _mover(self._iterator, loop)
             elif (length_of(source) or sys.maxsize) <= MAX_ITEMS_TO_DRAIN:
@@ -198,8 +202,9 @@ class _Items:
         elif loop.follower and loop.follower.is_tracking:  # it counts iterations, with a GPU or without
             loop.follower.begin_iteration(sys._getframe(1))
         self._operators_seen = self._meter.operators
+        loop.has_run_out = True
         item = next(self._iterator)
-        loop.position += 1
+        loop.position, loop.has_run_out = loop.position + 1, False
         if self._step and loop.follower:
             if (at := self._number_at) is None:
                 item = loop.follower.counter(item, self._step)

@@ -49,6 +49,7 @@ DRAWS = re.compile(
 )
 CHOOSES = re.compile(r"choices?|sample|multinomial")
 CONVERTS = re.compile(r"item|int|float")
+DISTINGUISHES = re.compile(r"unique(_consecutive)?|bincount|one_hot|(frozen)?set|Counter|fromkeys")
 SEARCHES = re.compile(r"bisect(_left|_right)?|searchsorted")  # as among the running sums of weights
 TAKES = re.compile(r"get(_nowait)?|pop(left)?|rotate|seek|execute")
 SEEDS = re.compile(r"(manual_)?seed|set_?(rng_)?state|default_rng|Random(State)?")
@@ -137,6 +138,13 @@ def _names_a_setting(call: ast.Call) -> bool:
     """As in `config.get("rate")`."""
     keys = (each.value for each in call.args[:1] if isinstance(each, ast.Constant))
     return any(isinstance(key, str) for key in keys) and name_of(call.func) != "execute"
+
+
+def _distinguishes(call: ast.Call) -> bool:
+    """Not `set()`, nor a method of that name."""
+    if (name := name_of(call.func)).endswith("set") and (isinstance(call.func, ast.Attribute) or not call.args):
+        return False
+    return bool(DISTINGUISHES.fullmatch(name))
 
 
 def _is_picker(value: ast.expr) -> bool:
@@ -257,7 +265,7 @@ class PickRewriter(ast.NodeTransformer):
         name, is_method = name_of(node.func), isinstance(node.func, ast.Attribute)
         is_taking = is_method and TAKES.fullmatch(name) and not _names_a_setting(node)
         is_picking = PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_taking or self._picks(node.func)
-        is_picking = is_picking or self._converts_draw(node)
+        is_picking = is_picking or self._converts_draw(node) or _distinguishes(node)
         is_mapping = name == "map" and node.args and (self._picks(node.args[0]) or _is_picker(node.args[0]))
         self.generic_visit(node)
         if is_picking and node.func.lineno == node.func.end_lineno:

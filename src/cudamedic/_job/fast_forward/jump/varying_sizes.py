@@ -1,0 +1,85 @@
+"""Tells tails.py of the sizes in the job's code: of a part of an array, of its distinct values, of a loop's tries."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ... import private_torch
+from ...operators import host
+from ...probe import frames
+from ...probe.loops.iterators import Loop
+from ...probe.tracking.tensor_origins import is_plain
+from .tails import Kind, Size, Tails
+from .traits import is_instance
+
+_MOST_NUMBERS = 4096  # of an array, by which to tell whether it has changed
+_GIVE_SIZE = {"bincount": "minlength", "one_hot": "num_classes"}
+
+
+class VaryingSizes:
+    def __init__(self, tails: Tails) -> None:
+        self._tails = tails
+        self.is_skipped: Callable[[Any], bool] = lambda _value: False
+
+    def note_part(self, frame: FrameType, whole: Any, index: Any, part: Any) -> None:
+        """By a mask, a slice or indices. Each shape of the whole counts apart, so that only the index moves a size."""
+        outer, shape = _shape_of(whole), _shape_of(part)
+        if issubclass(type(index), numbers.Integral) or not (outer and shape):
+            return
+        if frames.is_in_loader(frame) or any(map(self.is_skipped, index if type(index) is tuple else [index])):
+            return
+        place, what = (frames.instruction_of(frame), outer), f"what {_line_of(frame)} takes"
+        keeps_all = _is_mask(index) and shape[0] == math.prod(index.shape)
+        for axis, size in enumerate(shape):
+            contents = self._mark_of(whole) if keeps_all and not axis and frames.is_users[_file_of(frame)] else None
+            self._tails.note(Size(place, axis, what, Kind.PART), size, contents)
+
+    def note_distinct(self, frame: FrameType, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        """A call of `unique`, `set` or their like, whose result's size goes by the values that it is given."""
+        name, owner = function.__name__, getattr(function, "__self__", None)
+        operands = (owner, *args) if _shape_of(owner) else args
+        is_told = name in _GIVE_SIZE and (_GIVE_SIZE[name] in kwargs or int in map(type, operands))
+        if not operands or is_told or self.is_skipped(operands[0]) or frames.is_in_loader(frame):
+            return
+        contents: int | None
+        found = result[0] if type(result) is tuple else result
+        if issubclass(type(found), (set, frozenset, dict)):
+            size, contents = len(found), hash(frozenset(key for key in found if type(key) in (int, str)))
+        elif shape := _shape_of(found):
+            size, contents = shape[-1 if name == "one_hot" else 0], self._mark_of(operands[0])
+        else:
+            return
+        what = f"what `{name}` gives at {_line_of(frame)}"
+        self._tails.note(Size(frames.instruction_of(frame), 0, what, Kind.PART), size, contents)
+
+    def note_tries(self, loop: Loop) -> None:
+        """A loop that may be left early has ended. To run out counts as one try more."""
+        what = f"the loop at {os.path.basename(loop.site.file)}:{loop.site.line}"
+        self._tails.note(Size(loop.site, 0, what, Kind.TRIES, loop.tries), loop.position + loop.has_run_out)
+
+    def _mark_of(self, array: Any) -> int | None:
+        if is_plain(array) and not array.is_meta and not self.is_skipped(array):
+            with private_torch.no_torch_function(), host.plain_dispatch():
+                return hash(str(host.lower(array).reshape(-1)[:_MOST_NUMBERS].tolist()))
+        return hash(array.flat[:_MOST_NUMBERS].tobytes()) if is_instance(array, "numpy", "ndarray") else None
+
+
+def _shape_of(value: Any) -> tuple[int, ...]:
+    if type(value) in (list, str):
+        return (len(value),)
+    return tuple(value.shape) if is_plain(value) or is_instance(value, "numpy", "ndarray") else ()
+
+
+def _is_mask(index: Any) -> bool:
+    return (is_plain(index) or is_instance(index, "numpy", "ndarray")) and str(index.dtype).endswith("bool")
+
+
+def _file_of(frame: FrameType) -> str:
+    return frame.f_code.co_filename
+
+
+def _line_of(frame: FrameType) -> str:
+    return f"{os.path.basename(_file_of(frame))}:{frame.f_lineno}"
