@@ -52,6 +52,11 @@ class Spread:
         return 0 < 2 * self._meetings[usual - 1] < meetings
 
     @property
+    def is_young(self) -> bool:
+        """Whether it has too few values for two tails."""
+        return self._count <= 2 * _TAIL
+
+    @property
     def ends(self) -> tuple[int, int]:
         return self._sizes[0], self._sizes[-1]
 
@@ -70,7 +75,7 @@ class Spread:
     def _reach(self, inwards: Iterable[int], sign: int, to_come: float) -> float:
         """The farthest in that direction that so many more may go, in any of several real runs."""
         tail = list(itertools.islice((size for size in inwards for _ in range(self._meetings[size])), _TAIL + 1))
-        if len(tail) <= _TAIL or self._count <= 2 * _TAIL:
+        if len(tail) <= _TAIL or self.is_young:
             return sign * math.inf
         start = tail.pop()
         excess = abs(sum(tail) / _TAIL - start)
@@ -150,6 +155,8 @@ class Tails:
             yield f"{size.what} has kept its size of {lowest:,} so far, but changing values decide that"
         elif spread.varies and ends not in outlook.drawn and not (is_input and size.axis and outlook.has_loader):
             varies = f"{size.what} varies in size, from {lowest:,} to {highest:,} so far"
+            if spread.is_young:
+                yield varies
             if (smallest := spread.smallest_to_come(to_come)) is not None:
                 yield f"{varies}, and may yet be {smallest}"
             power = 2 if size.axis else 1  # as attention's memory grows with a length
