@@ -129,6 +129,11 @@ def shuffled(tries):
         order = torch.randperm(32)
         if (order != torch.arange(32)).all():
             return order
+def episode():
+    rewards, t = np.zeros(20), 0
+    while torch.randperm(2)[0]:
+        rewards[t] = 1
+        t += 1
 for i in range(10**7):
     step()
     {body}
@@ -140,6 +145,7 @@ for i in range(10**7):
     ("body", "reason"),
     [
         ("shuffled(26).cuda()", "may yet run out"),
+        ("episode()", "may yet outrun"),
         ("np.unique(np.random.randint(10**7, size=6)).reshape(6)", "has kept its size of 6"),
         pytest.param("[*set(torch.randint(10**7, (6,)).tolist())][5]", "has kept its size of 6", marks=EXHAUSTIVE),
         pytest.param("(torch.randperm(900)[:120] % 9).cuda().bincount().view(9)", "has kept its", marks=EXHAUSTIVE),

@@ -106,7 +106,7 @@ class Size(NamedTuple):
     axis: int
     what: str
     kind: Kind
-    most: int = 0  # tries
+    most: int = 0  # tries, if the loop has a length
 
 
 class Tails:
@@ -149,8 +149,9 @@ class Tails:
         spread, is_input = self._spreads[size], size.kind is Kind.INPUT
         lowest, highest = ends = spread.ends
         if size.kind is Kind.TRIES:
-            if spread.turns and highest <= size.most < spread.largest_to_come(to_come):
-                yield f"{size.what} has needed up to {highest:,} of its {size.most:,} tries, and may yet run out"
+            if spread.turns and highest <= (size.most or highest) < spread.largest_to_come(to_come):
+                ending = f"run out of its {size.most:,}" if size.most else "outrun what it indexes"
+                yield f"{size.what} has taken up to {highest:,} iterations, and may yet {ending}"
         elif lowest == highest and len(spread.contents) == _FEWEST_CONTENTS:
             yield f"{size.what} has kept its size of {lowest:,} so far, but changing values decide that"
         elif spread.varies and ends not in outlook.drawn and not (is_input and size.axis and outlook.has_loader):

@@ -1,5 +1,7 @@
 """Tells tails.py of the sizes in the job's code: of a part of an array, of its distinct values, of a loop's tries."""
 
+import ast
+import functools
 import math
 import numbers
 import os
@@ -7,6 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ...._core.source import syntax
 from ... import private_torch
 from ...operators import host
 from ...probe import frames
@@ -57,14 +60,25 @@ class VaryingSizes:
 
     def note_tries(self, loop: Loop) -> None:
         """A loop that may be left early has ended. To run out counts as one try more."""
-        what = f"the loop at {os.path.basename(loop.site.file)}:{loop.site.line}"
-        self._tails.note(Size(loop.site, 0, what, Kind.TRIES, loop.tries), loop.position + loop.has_run_out)
+        file, line, _ = loop.site
+        if loop.tries or _indexes_by_its_count(file, line):
+            size = Size(loop.site, 0, f"the loop at {os.path.basename(file)}:{line}", Kind.TRIES, loop.tries)
+            self._tails.note(size, loop.position + loop.has_run_out)
 
     def _mark_of(self, array: Any) -> int | None:
         if is_plain(array) and not array.is_meta and not self.is_skipped(array):
             with private_torch.no_torch_function(), host.plain_dispatch():
                 return hash(str(host.lower(array).reshape(-1)[:_MOST_NUMBERS].tolist()))
         return hash(array.flat[:_MOST_NUMBERS].tobytes()) if is_instance(array, "numpy", "ndarray") else None
+
+
+@functools.cache
+def _indexes_by_its_count(file: str, line: int) -> bool:
+    """As an episode does that fills a buffer."""
+    nodes = [node for loop in syntax.enclosing(file, line)[-1:] for node in ast.walk(loop)]
+    counts = {syntax.dotted_name(node.target) for node in nodes if isinstance(node, (ast.AugAssign, ast.For))}
+    indices = (part for node in nodes if isinstance(node, ast.Subscript) for part in ast.walk(node.slice))
+    return any(counts.intersection(filter(None, map(syntax.dotted_name, indices))))
 
 
 def _shape_of(value: Any) -> tuple[int, ...]:

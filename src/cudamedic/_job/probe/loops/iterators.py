@@ -100,7 +100,7 @@ class Loops:
             if loop.position < (loop.length or 0) and self.steps() > max(loop.first_steps, self._unfinished[0]):
                 self._unfinished = self.steps(), self.steps_left()
             self.running.remove(loop)
-            if self.hear_tries and loop.site.can_leave and loop.tries:
+            if self.hear_tries and loop.site.can_leave and not loop.is_pass:
                 self.hear_tries(loop)
             loop.find_length, loop.skip, loop.streams = None, None, ()
             if loop.follower:
