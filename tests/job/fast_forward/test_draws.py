@@ -266,6 +266,14 @@ def test_the_rarest_fraction_is_below_one():
         assert 0 == call.giving(known.reached(-1, 1e-30)) < 0.99 < call.giving(known.reached(1, 1e-30)) < 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("low", "high"), [(5, 6), (0, 1000), (-1.5, -1), (-1, 1), (100, 128)])
+def test_the_highest_uniform_number_is_below_its_bound(low, high, dtype):
+    call = RandomCall(torch.empty(1, dtype=dtype).uniform_, (low, high), {})
+    highest = call.giving(distribution_of(call, call.function(low, high)).reached(1, 1e-30))
+    assert high - (high - low) / 20 < highest < high
+
+
 def test_other_arguments_give_no_distribution():
     rng = np.random.default_rng()
     for call in (

@@ -150,5 +150,5 @@ def _between(low: float, high: float, result: Any) -> Uniform:
     """A generator fills a fraction's bits, so it gives exactly 0 once in 16 million draws of float32."""
     library = torch if isinstance(result, torch.Tensor) else sys.modules.get("numpy")
     epsilon = library.finfo(result.dtype).eps if library and hasattr(result, "dtype") else sys.float_info.epsilon
-    size = int(2 / float(epsilon))
+    size = max(int(2 / float(epsilon) * abs(high - low) / (max(abs(low), abs(high)) or 1)), 1)  # none rounds to `high`
     return Uniform(min(low, high), abs(high - low) / size, size)
