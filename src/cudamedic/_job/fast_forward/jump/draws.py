@@ -18,7 +18,7 @@ from . import generators
 from .distributions import distribution_of
 from .generators import RandomCall
 from .thresholds import Thresholds
-from .turns import JOINT, Expression, Turn, learns_thresholds, share_rounds
+from .turns import JOINT, RandomExpression, Turn, learns_thresholds, share_rounds
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -37,8 +37,8 @@ class _Handed(NamedTuple):
 class ExtremeDraws:
     def __init__(self, loops: Loops) -> None:
         self._loops = loops
-        self._expressions: dict[object, Expression] = {}
-        self._open: dict[Expression, None] = {}  # those that stand in the way of a jump
+        self._expressions: dict[object, RandomExpression] = {}
+        self._open: dict[RandomExpression, None] = {}  # those that stand in the way of a jump
         self._loop: Loop | None = None
         self._round = 0
         self._progress = 0.0  # the iterations that have been watched, each as a share of those that were left
@@ -96,7 +96,9 @@ class ExtremeDraws:
         if (expression := self._expressions.get(key)) is None:
             if not call.affordable_draws:
                 return result
-            expression = self._expressions[key] = Expression(caller, self._round, self._progress, is_scalar=size == 1)
+            expression = self._expressions[key] = RandomExpression(
+                caller, self._round, self._progress, is_scalar=size == 1
+            )
         else:
             expression.calls += self.is_advancing
         expression.streak.note_call((self._loops.steps(), loop.position), size)
@@ -130,7 +132,7 @@ class ExtremeDraws:
             return handed.thresholds.watching(number)
         return number
 
-    def _is_turn_of(self, expression: Expression) -> bool:
+    def _is_turn_of(self, expression: RandomExpression) -> bool:
         if self._handed is None:
             self._begin_joint_round()
         if not expression.turns or expression.turns[0] is JOINT:
@@ -148,7 +150,7 @@ class ExtremeDraws:
         rounds = (each.turns[0].joint_round for each in waiting if each.turns and each.turns[0].joint_round)
         self._joint_round = max(min(rounds, default=0), self._joint_round)
 
-    def _describe(self, expression: Expression, turn: Turn, value: Any) -> Draw:
+    def _describe(self, expression: RandomExpression, turn: Turn, value: Any) -> Draw:
         """Ranks may count on drawing the same numbers, so in their case nothing is sure."""
         peers, place, sign = self._loops.meter.peers, syntax.place(*expression.line), turn.sign or 1
         is_sure = turn.is_sure and not self.may_repeat and (peers is None or peers.store is None)

@@ -156,10 +156,8 @@ class Tails:
             yield f"{size.what} has kept its size of {lowest:,} so far, but changing values decide that"
         elif spread.varies and ends not in outlook.drawn and not (is_input and size.axis and outlook.has_loader):
             varies = f"{size.what} varies in size, from {lowest:,} to {highest:,} so far"
-            if spread.is_young:
-                yield varies
             if (smallest := spread.smallest_to_come(to_come)) is not None:
-                yield f"{varies}, and may yet be {smallest}"
+                yield varies if spread.is_young else f"{varies}, and may yet be {smallest}"
             power = 2 if size.axis else 1  # as attention's memory grows with a length
             if is_input and (spread.largest_to_come(to_come) / highest) ** power > outlook.room:
-                yield f"{varies}, and may yet outgrow the GPU"
+                yield varies if spread.is_young else f"{varies}, and may yet outgrow the GPU"

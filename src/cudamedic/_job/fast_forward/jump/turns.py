@@ -45,7 +45,7 @@ _SURE_TURNS = Turn(-1, True), Turn(1, True), _BETWEEN, Turn(-1, True, is_streak=
 _TURNS = *_SURE_TURNS, *(turn._replace(is_sure=False) for turn in _SURE_TURNS if turn.sign)
 
 
-class Expression:
+class RandomExpression:
     """One that draws."""
 
     def __init__(self, frame: FrameType, now: int, progress: float, *, is_scalar: bool) -> None:
@@ -149,7 +149,7 @@ def learns_thresholds(turn: Turn, call: RandomCall, result: Any) -> bool:
     return known is not None and not (isinstance(known, Uniform) and known.size <= _FEW_VALUES)
 
 
-def share_rounds(expressions: list[Expression], first_round: int) -> None:
+def share_rounds(expressions: list[RandomExpression], first_round: int) -> None:
     """Gives them their joint turns. Two of the numbers are together as rare as one extreme."""
     chance = (RUNS_AHEAD * max(1, *(each.to_come for each in expressions))) ** -0.5
     for position, each in enumerate(expressions):
