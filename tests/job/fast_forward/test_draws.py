@@ -101,9 +101,14 @@ def test_a_librarys_random_size_is_met_and_named(tmp_path):
 
 @pytest.mark.slow
 def test_the_forked_trials_of_fix_meet_it_too(tmp_path):
-    write(tmp_path / "train.py", SETUP + JOB.format(draw=BATCHES_OF_ONE[0]))
-    done = cudamedic("fix", "--gpu", "t4", "train.py", cwd=tmp_path, is_cold=True)
-    assert "batchnorm-single-sample" in done.stderr
+    write(tmp_path / "train.py", SETUP + JOB.format(draw="size = min(32, random.randint(1, 300_000))"))
+    done = cudamedic("fix", "-v", "--time-limit", 120, "--gpu", "t4", "train.py", cwd=tmp_path, is_cold=True)
+    assert "was 1, which a real run is sure to get" in " ".join(done.stderr.split())
+    assert (done.returncode, done.stdout) == (1, "")  # neither a second draw nor evaluation mode is a remedy
+
+
+def test_a_branch_that_chance_seldom_takes_is_met(tmp_path):
+    drawing(tmp_path, "if random.random() < 3e-6:\n        size = 1").failed("batchnorm-single-sample")
 
 
 def test_sound_draws_are_jumped_over(tmp_path):

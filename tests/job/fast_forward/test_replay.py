@@ -403,6 +403,31 @@ def test_a_producer_thread_ends_with_its_consumer(tmp_path):
     assert steps_of(replayed(long_job(tmp_path, source).passed()))["total"] == 300
 
 
+def test_a_slow_thread_that_ends_replay_in_mid_step_does_not_keep_that_steps_graph(tmp_path):
+    source = """
+        import sys, threading
+        deep = nn.Sequential(*(nn.Tanh() for _ in range(16))).cuda()
+        x = torch.empty(2**27, device="cuda", requires_grad=True)  # a graph of 8 GiB
+        may_upload, is_allocating = threading.Event(), threading.Event()
+        def dawdle(frame, event, function):
+            if event == "c_return" and function is torch.empty and torch.cuda.memory_allocated() > 7 << 30:
+                is_allocating.set()
+                time.sleep(0.5)
+        def upload():
+            may_upload.wait()
+            sys.setprofile(dawdle)
+            torch.ones(2**20).cuda()
+        threading.Thread(target=upload).start()
+        for i in range(110):
+            loss = deep(x).sum()
+            if i == 100:
+                may_upload.set()
+                assert is_allocating.wait(60)
+            loss.backward()
+    """
+    replayed(long_job(tmp_path, source).passed())
+
+
 def test_validations_after_few_steps_are_counted_and_a_teachers_calls_are_not(tmp_path):
     source = """
         import copy

@@ -77,6 +77,7 @@ def expression_at(code: CodeType, instruction: int, line: int | None) -> Running
 
 
 def main_frame() -> FrameType | None:
+    """For when the main thread waits. Otherwise see threads.py."""
     return sys._current_frames().get(threading.main_thread().ident or 0)
 
 

@@ -17,7 +17,7 @@ from ..._core.facts.limits import LimitKind
 from ..._core.import_hooks import when_imported
 from ..._core.patching import replace
 from ..._core.source import syntax
-from . import frames
+from . import frames, threads
 
 _HEARTBEAT_SECONDS = 0.5
 _MAX_LIMITS = 20  # of each kind
@@ -58,7 +58,7 @@ class Recorder:
             if not self._is_worth_saving:
                 return
             fields = {name: value for collect in self.collectors for name, value in collect().items()}
-            if line := frames.user_line(frames.main_frame()):
+            if line := threads.users_line(threads.main_stack()):
                 fields["place"] = syntax.place(*line)
             self.facts = dataclasses.replace(self.facts, **fields)
             if not self._folder:

@@ -12,7 +12,7 @@ from types import FrameType
 
 from ..._core.facts.watching import Wait
 from ..._core.tracebacks import is_ours, runs_library
-from ..probe import frames
+from ..probe import frames, threads
 from ..probe.work_meter import Meter
 
 _MAX_THREADS = 32
@@ -37,7 +37,7 @@ class StallTimer:
     def take(self) -> tuple[float, tuple[Wait, ...]]:
         earlier, self._time = self._time, time.monotonic()
         self._still_seconds += min(self._time - earlier, _MAX_GAP_SECONDS)
-        position = [(frame.f_code, frame.f_lineno) for frame in frames.upwards(frames.main_frame())]
+        position = threads.main_stack()
         counters = self._meter.steps, self._meter.operators
         # A loop that polls is now and then caught between two waits, so it takes two readings to count as moving.
         has_moved = position != self._position and self._was_elsewhere

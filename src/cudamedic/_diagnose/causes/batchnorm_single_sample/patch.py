@@ -6,6 +6,9 @@ import libcst as cst
 
 from ...edits import Candidate, Code, Fault, devices, edits, loaders, settings
 
+_CONVERSIONS = {"tensor", "as_tensor", "from_numpy", "Tensor", "FloatTensor", "stack", "float", "half", "to", "cuda"}
+_CONVERSIONS |= {"view", "reshape", "flatten", "unsqueeze", "permute", "transpose", "size"}
+
 
 def candidates(fault: Fault) -> Iterator[Candidate]:
     context, described = fault.failure.context, fault.failure.loader
@@ -71,7 +74,7 @@ def _evaluating(fault: Fault, call: Code) -> Iterator[Candidate]:
     model = (_model_of(call) or call).text
     passes = [code for code in call.ancestors() if code.scope == call.scope and code.is_a(cst.For, cst.While, cst.With)]
     block = [call.statement, *(code for code in passes if not code.calls("backward", "step"))][-1]
-    if call.loops and call.loops[0].calls("backward") and fault.failure.context.has_grad_enabled and _is_trained(call):
+    if fault.failure.context.has_grad_enabled and _is_trained(call):
         return
     # A function that only predicts may be called in either mode.
     is_mode_known = not call.function_name or call.function_name == "__init__" or call.scope.calls("backward", "train")
@@ -91,7 +94,8 @@ def _evaluating(fault: Fault, call: Code) -> Iterator[Candidate]:
 def _is_trained(call: Code) -> bool:
     """Whether the statement's result leads to a backward pass in the same block."""
     names = {code.name for target in call.statement.find(cst.AssignTarget) for code in target.find(cst.Name)}
-    for statement in (code for code in call.loops[0].find(cst.SimpleStatementLine) if code.line >= call.line):
+    block = next(iter(call.loops), call.scope)
+    for statement in (code for code in block.find(cst.SimpleStatementLine) if code.line >= call.line):
         if statement == call.statement or names & {code.name for code in statement.find(cst.Name)}:
             if statement.calls("backward"):
                 return True
@@ -112,6 +116,8 @@ def _skipping(fault: Fault, model: Code | None) -> Iterator[Candidate]:
         if starts and starts.callee == "range" and len(starts.arguments) == 3:
             yield Candidate(description, [edits.replace(starts.arguments[1], "{} - 1")], changes_results=True)
         batch = batches[0].receiver if devices.is_move(batches[0]) and batches[0].receiver else batches[0]
+        if any(call.callee not in _CONVERSIONS for call in batch.find(cst.Call)):  # the guard would call it again
+            return
         guard = f"if {f'{model.text}.training and ' if model else ''}len({batch.text}) < 2:\n    continue"
         yield Candidate(description, [edits.insert_before(failing, guard)], changes_results=True)
         return

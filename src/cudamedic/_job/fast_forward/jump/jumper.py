@@ -207,8 +207,8 @@ class Jumper:
             tracker.obstacle = "no counter says when its loop ends"
             return 0
         length = self._length(tracker)
-        if tracker.waits_only_for_inputs and self._is_late(length):
-            self._must_try_draws()  # whose extremes would unsettle them again
+        if tracker.waits_only_for_chance and self._is_late(length):
+            self._must_try_draws()  # whose extremes may take a rare branch, and would unsettle the inputs again
         if not spare or not (loop.site in jumps.made or self._is_late(length)):
             return 0
         jumps.is_behind = True

@@ -9,7 +9,7 @@ import enum
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from .rounds import RUNS_AHEAD, Rounds
@@ -120,15 +120,15 @@ class Tails:
     def is_waiting(self) -> bool:
         return bool(self._open)
 
-    def note(self, size: Size, value: int, contents: int | None = None) -> None:
-        """`contents` is a hash of the values that have decided it, if nothing else has."""
+    def note(self, size: Size, value: int, contents: Callable[[], int | None] | None = None) -> None:
+        """`contents` gives a hash of the values that have decided it, if nothing else has."""
         if spread := self._spreads.get(size):
             spread.note(value)
             self._calls[size] += 1
         elif size.kind is Kind.INPUT or len(self._spreads) < _MOST_SPREADS:
             spread = self._spreads[size] = Spread(value)
-        if spread and contents is not None and len(spread.contents) < _FEWEST_CONTENTS:
-            spread.contents.add(contents)
+        if spread and contents and len(spread.contents) < _FEWEST_CONTENTS and (found := contents()) is not None:
+            spread.contents.add(found)
 
     def begin_round(self) -> None:
         self._calls.clear()

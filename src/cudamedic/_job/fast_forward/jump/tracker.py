@@ -4,14 +4,12 @@ An iteration here may be several of the loop's own, its stride, so that what cou
 """
 
 import math
-import sys
-import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import NamedTuple
 
 from ...operators.costs import MIB
-from ...probe import frames
+from ...probe import threads
 from ...probe.loops import untaken_branches
 from ...probe.loops.iterators import Loop
 from ...probe.loops.loaders import Loaders
@@ -78,7 +76,7 @@ class Tracker:
         self._rises: list[float] = []  # the latest harmless ones, in bytes for each iteration
         self._heads_since_rise = 0
         self.obstacle = ""
-        self.waits_only_for_inputs = False
+        self.waits_only_for_chance = False
         self._has_jumped = False  # at the latest head
         self._quiet = -1  # the iterations in a row that have shown nothing new
         self._unbroken = 0  # and those with no jump between them
@@ -138,7 +136,8 @@ class Tracker:
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
         if not self.obstacle and not has_loader:
             self.obstacle = job.rare_values.obstacle(snapshot, self._loop.site[:2], has_jumped=self._has_jumped)
-        self.waits_only_for_inputs, self.obstacle = bool(unsettled and not self.obstacle), self.obstacle or unsettled
+        awaited = "" if self.obstacle else self._find_untaken_branch() or unsettled
+        self.waits_only_for_chance, self.obstacle = bool(awaited), self.obstacle or awaited
         self._novelties, self._unread, self._batches = novelties, unread, job.loaders.batches
         self._quiet = 0 if is_new or self.obstacle or not is_even else self._quiet + 1
         self._unbroken = 0 if is_new else self._unbroken + 1
@@ -214,6 +213,11 @@ class Tracker:
         room = 1 + memory.spare_bytes / memory.transient_bytes if memory.transient_bytes else math.inf
         return picks.tails.obstacle(Outlook(left, is_announced, has_loader, room, picks.draws.ends))
 
+    def _find_untaken_branch(self) -> str:
+        untaken = untaken_branches.never_taken({self._loop.site}, only_by_chance=True, called=self.milestones.branches)
+        lines = (line for _, line, *_ in untaken)
+        return next((f"chance or the clock decides the branch at line {n}, which had not yet run" for n in lines), "")
+
     def _length(self) -> float:
         loop = self._loop
         return loop.length or loop.position + max(self.milestones.single, default=0) * self.stride
@@ -226,10 +230,6 @@ class Tracker:
         stepped, gap = self.schedules.latest
         if name := self.histories.unmovable or (gap == 1 and stepped):
             return f"`{name}` moves on in each iteration, and only the job can move it"
-        untaken = untaken_branches.never_taken({self._loop.site}, only_by_chance=True, called=self.milestones.branches)
-        if branch := next(untaken, None):
-            return f"chance or the clock decides the branch at line {branch[1]}, which had not yet run"
-        others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
-        if any(map(frames.user_line, others)):
+        if any(map(threads.users_line, threads.stacks(but_this=True))):
             return "another thread of the job runs beside it"
         return next(iter(self.milestones.obstacles.values()), "")

@@ -4,11 +4,11 @@ import ast
 import functools
 import math
 import numbers
-import os
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ...._core import wording
 from ...._core.source import syntax
 from ... import private_torch
 from ...operators import host
@@ -29,43 +29,47 @@ class VaryingSizes:
 
     def note_part(self, frame: FrameType, whole: Any, index: Any, part: Any) -> None:
         """By a mask, a slice or indices. Each shape of the whole counts apart, so that only the index moves a size."""
-        outer, shape = _shape_of(whole), _shape_of(part)
-        if issubclass(type(index), numbers.Integral) or not (outer and shape):
+        if issubclass(type(index), numbers.Integral):
+            return
+        if not ((outer := _shape_of(whole)) and (shape := _shape_of(part))):
             return
         if frames.is_in_loader(frame) or any(map(self.is_skipped, index if type(index) is tuple else [index])):
             return
         place, what = (frames.instruction_of(frame), outer), f"what {_line_of(frame)} takes"
         keeps_all = _is_mask(index) and shape[0] == math.prod(index.shape)
+        is_by_values = keeps_all and frames.is_users[frame.f_code.co_filename]
         for axis, size in enumerate(shape):
-            contents = self._mark_of(whole) if keeps_all and not axis and frames.is_users[_file_of(frame)] else None
+            contents = functools.partial(self._hash_of, whole) if is_by_values and not axis else None
             self._tails.note(Size(place, axis, what, Kind.PART), size, contents)
 
     def note_distinct(self, frame: FrameType, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         """A call of `unique`, `set` or their like, whose result's size goes by the values that it is given."""
         name, owner = function.__name__, getattr(function, "__self__", None)
         operands = (owner, *args) if _shape_of(owner) else args
-        is_told = name in _GIVE_SIZE and (_GIVE_SIZE[name] in kwargs or int in map(type, operands))
-        if not operands or is_told or self.is_skipped(operands[0]) or frames.is_in_loader(frame):
+        if not operands or self.is_skipped(operands[0]) or frames.is_in_loader(frame):
             return
-        contents: int | None
         found = result[0] if type(result) is tuple else result
         if issubclass(type(found), (set, frozenset, dict)):
-            size, contents = len(found), hash(frozenset(key for key in found if type(key) in (int, str)))
+            size, values = len(found), found
         elif shape := _shape_of(found):
-            size, contents = shape[-1 if name == "one_hot" else 0], self._mark_of(operands[0])
+            size, values = shape[-1 if name == "one_hot" else 0], operands[0]
         else:
             return
-        what = f"what `{name}` gives at {_line_of(frame)}"
-        self._tails.note(Size(frames.instruction_of(frame), 0, what, Kind.PART), size, contents)
+        asked = (*operands[1:], kwargs.get(_GIVE_SIZE[name])) if name in _GIVE_SIZE else ()
+        if not any(isinstance(each, numbers.Integral) and each == size for each in asked):
+            distinct = Size(frames.instruction_of(frame), 0, f"what `{name}` gives at {_line_of(frame)}", Kind.PART)
+            self._tails.note(distinct, size, functools.partial(self._hash_of, values))
 
     def note_tries(self, loop: Loop) -> None:
         """A loop that may be left early has ended. To run out counts as one try more."""
         file, line, _ = loop.site
         if loop.tries or _indexes_by_its_count(file, line):
-            size = Size(loop.site, 0, f"the loop at {os.path.basename(file)}:{line}", Kind.TRIES, loop.tries)
+            size = Size(loop.site, 0, f"the loop at {_at(file, line)}", Kind.TRIES, loop.tries)
             self._tails.note(size, loop.position + loop.has_run_out)
 
-    def _mark_of(self, array: Any) -> int | None:
+    def _hash_of(self, array: Any) -> int | None:
+        if issubclass(type(array), (set, frozenset, dict)):
+            return hash(frozenset(key for key in array if type(key) in (int, str)))
         if is_plain(array) and not array.is_meta and not self.is_skipped(array):
             with private_torch.no_torch_function(), host.plain_dispatch():
                 return hash(str(host.lower(array).reshape(-1)[:_MOST_NUMBERS].tolist()))
@@ -91,9 +95,10 @@ def _is_mask(index: Any) -> bool:
     return (is_plain(index) or is_instance(index, "numpy", "ndarray")) and str(index.dtype).endswith("bool")
 
 
-def _file_of(frame: FrameType) -> str:
-    return frame.f_code.co_filename
-
-
 def _line_of(frame: FrameType) -> str:
-    return f"{os.path.basename(_file_of(frame))}:{frame.f_lineno}"
+    return _at(frame.f_code.co_filename, frame.f_lineno)
+
+
+@functools.cache
+def _at(file: str, line: int) -> str:
+    return wording.at(syntax.place(file, line))

@@ -75,8 +75,9 @@ class Gradients:
             hollow = set(map(id, filter(torch.is_tensor, self.tensors)))
             for weight in self._find_weights():
                 if weight.is_leaf and id(weight.grad) in hollow:
-                    weight.grad = torch.empty_like(weight)
-                    self._unknowns.mark(weight.grad, ORDINARY)
+                    gradient = torch.empty_like(weight)
+                    self._unknowns.mark(gradient, ORDINARY)
+                    weight.grad = gradient
 
 
 def _hollow_like(weight: Tensor) -> Tensor:

@@ -3,7 +3,9 @@
 One gear holds for all models, since a peak is true only if all that is alive at the time is really allocated.
 """
 
+import os
 import sys
+import threading
 from typing import Any
 
 from torch import Tensor
@@ -40,17 +42,25 @@ class Gear:
         self._next_check = _FIRST_CHECK
         self._slack_bytes = 0
         self._largest_outputs: dict[Any, int] = {}
+        self._make_lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._make_lock)
+
+    def _make_lock(self) -> None:
+        """A thread keeps a graph alive while it allocates it, so no other may go on to the next step meanwhile."""
+        self._lock = threading.RLock()
 
     def rehearse(self, *, is_new: bool) -> None:
         """The rest of this step, and after something new the next one too."""
-        self.generation += is_new
-        self.novelties += is_new
-        self._steps_to_rehearse = max(self._steps_to_rehearse, _STEPS_AFTER_NOVELTY if is_new else 1)
-        self._meter.is_replaying, self._meter.is_restoring_graphs = False, True
-        try:
-            self._deferred.allocate()
-        finally:
-            self._meter.is_restoring_graphs = False
+        with self._lock:
+            self.generation += is_new
+            self.novelties += is_new
+            self._steps_to_rehearse = max(self._steps_to_rehearse, _STEPS_AFTER_NOVELTY if is_new else 1)
+            self._meter.is_replaying, self._meter.is_restoring_graphs = False, True
+            try:
+                self._deferred.allocate()
+            finally:
+                self._meter.is_restoring_graphs = False
 
     def may_begin(self) -> bool:
         meter, budget = self._meter, self._executor.budget
@@ -67,12 +77,13 @@ class Gear:
         if self._calls == self._next_check:
             self._next_check *= 2
             self.generation += 1
-        in_use_bytes = self._deferred.in_use_bytes()
-        if in_use_bytes > rehearsed_at_bytes + self._slack_bytes:
-            self.rehearse(is_new=True)
-        if self._steps_to_rehearse <= 0:
-            self._meter.is_replaying = self._meter.has_replayed = True
-            return rehearsed_at_bytes
+        with self._lock:
+            in_use_bytes = self._deferred.in_use_bytes()
+            if in_use_bytes > rehearsed_at_bytes + self._slack_bytes:
+                self.rehearse(is_new=True)
+            if self._steps_to_rehearse <= 0:
+                self._meter.is_replaying = self._meter.has_replayed = True
+                return rehearsed_at_bytes
         spare_bytes = self._meter.read_memory().spare_bytes
         self._slack_bytes = max(min(spare_bytes // 4, max(in_use_bytes // 50, 32 * MIB)), MIB // 16)
         return max(rehearsed_at_bytes, in_use_bytes)
@@ -83,8 +94,9 @@ class Gear:
             self.end_step()
 
     def end_step(self) -> None:
-        self._steps_to_rehearse -= 1
-        self._graph_calls = 0
+        with self._lock:
+            self._steps_to_rehearse -= 1
+            self._graph_calls = 0
 
     def note_large_output(self, operator: str, output: Tensor) -> None:
         """Of an operator outside the replayed calls. A new one must meet the memory that their graphs would hold."""

@@ -7,7 +7,6 @@ are left out, since they give way. Blind spots: a peak between two samples, and 
 import ctypes
 import dataclasses
 import os
-import sys
 import threading
 import time
 import weakref
@@ -26,7 +25,7 @@ from ...._core.source import syntax
 from ...operators import host
 from ...operators.intercept import tensors_in
 from ...virtual_gpu.driver import VirtualDriver
-from .. import events, frames
+from .. import events, threads
 from ..work_meter import Meter
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -162,7 +161,7 @@ class HostMeter:
             unsure_bytes,
             max(own_bytes - virtual_bytes - in_use_bytes, 0),
             len(workers),
-            syntax.place_at(frames.user_line(frames.main_frame())),
+            syntax.place_at(threads.users_line(threads.main_stack())),
         )
 
     def _loaders(self) -> tuple[list[int], int, int]:
@@ -198,9 +197,7 @@ def _is_notable(change_bytes: int, size_bytes: int) -> bool:
 
 
 def _is_in_kernel(*, spares_this_thread: bool) -> bool:
-    spared = threading.get_ident() if spares_this_thread else None
-    stacks = (frames.upwards(frame) for thread, frame in sys._current_frames().items() if thread != spared)
-    files = {frame.f_code.co_filename for stack in stacks for frame in stack}
+    files = {code.co_filename for stack in threads.stacks(but_this=spares_this_thread) for code, _ in stack}
     return VIRTUAL_GPU in map(os.path.dirname, files)
 
 
