@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import subprocess
 import sys
 
 import pytest
@@ -32,3 +33,20 @@ def test_a_large_imports_garbage_is_freed_only_if_the_job_collects(tmp_path, mon
         gc.enable()
         stop_waiting("large_library", heard.append)
         del sys.modules["large_library"]
+
+
+def test_an_import_at_top_level_leaves_its_objects_old_and_frees_the_jobs_garbage(tmp_path):
+    (tmp_path / "large_library.py").write_text(LIBRARY)
+    source = """
+import gc, weakref
+from cudamedic._core.import_hooks import when_imported
+when_imported("large_library", id)
+class Batch: pass
+batch = Batch()
+batch.me, garbage = batch, weakref.ref(batch)
+del batch
+import large_library
+print(garbage() is None, len(gc.get_objects(0) + gc.get_objects(1)) < 1000, len(gc.get_objects()) > 60_000)
+"""
+    done = subprocess.run([sys.executable, "-c", source], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == ["True"] * 3, done.stderr

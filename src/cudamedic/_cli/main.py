@@ -1,5 +1,7 @@
 """The `cudamedic` command, and the one place where an error becomes a line and an exit code."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -39,6 +41,7 @@ def cli() -> None:
 
 def main() -> NoReturn:
     _make_streams_safe()
+    atexit.register(gc.freeze)  # or Python would end by looking through all that was imported for garbage
     if "_CUDAMEDIC_COMPLETE" in os.environ:
         from . import completion
 

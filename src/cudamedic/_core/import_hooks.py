@@ -8,23 +8,42 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .tracebacks import is_ours, upwards
+
 Callback = Callable[[Any], object]
 
 _LARGE_IMPORT_OBJECTS = 50_000
 
 
 @contextlib.contextmanager
-def _collecting_once() -> Iterator[None]:
+def _collecting_once(*, is_at_top_level: bool) -> Iterator[None]:
     """A quarter of a large library's import would go on looking through its objects for garbage, again and again."""
     was_collecting = gc.isenabled()
+    if was_collecting and is_at_top_level:
+        gc.collect(1)  # the job's own garbage must not grow old
     gc.disable()
     try:
         yield
     finally:
         if was_collecting:
             if gc.get_count()[0] > _LARGE_IMPORT_OBJECTS:
-                gc.collect(1)  # or they would be looked through in each of the two young generations
+                _make_old(may_keep_garbage=is_at_top_level and not gc.get_freeze_count())
             gc.enable()
+
+
+def _make_old(*, may_keep_garbage: bool) -> None:
+    """Or the new objects would be looked through in each of the two young generations."""
+    if may_keep_garbage:
+        gc.freeze()
+        gc.unfreeze()
+    else:
+        gc.collect(1)
+
+
+def _is_at_top_level() -> bool:
+    """An import's garbage may hold the frames that have called it. Those of modules keep no tensor alive."""
+    calls = (frame.f_code for frame in upwards(sys._getframe()) if frame.f_code.co_name != "<module>")
+    return all(is_ours(code.co_filename) or code.co_filename.startswith("<frozen ") for code in calls)
 
 
 class _NotifyingLoader:
@@ -39,7 +58,7 @@ class _NotifyingLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
-        with _collecting_once():
+        with _collecting_once(is_at_top_level=_is_at_top_level()):
             self._loader.exec_module(module)
             for callback in _waiting.pop(self._spec.name, []):
                 callback(module)

@@ -12,7 +12,6 @@ from ..._core.facts import Process
 from ..._core.facts.context import CONFIG_SUFFIXES, ConfigNumber
 from ..._core.facts.run import Run
 from ..._core.facts.trials import TrialSettings
-from ..config_keys import keys_in
 from . import gather, scratch
 from .extremes import with_extreme
 from .job_setup import JobSetup, Options, start
@@ -96,6 +95,10 @@ def _config_keys(target: Target) -> tuple[ConfigNumber, ...]:
     """Of the files that stand in the command, alone or as in `cfg=train.yaml`."""
     names = (word.rpartition("=")[2] for word in target.command)
     files = [os.path.abspath(name) for name in names if name.lower().endswith(CONFIG_SUFFIXES) and os.path.isfile(name)]
+    if not files:
+        return ()
+    from ..config_keys import keys_in  # PyYAML is slow to import
+
     return tuple(keys_in(files))
 
 
