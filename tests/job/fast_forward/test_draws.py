@@ -111,6 +111,39 @@ def test_a_branch_that_chance_seldom_takes_is_met(tmp_path):
     drawing(tmp_path, "if random.random() < 3e-6:\n        size = 1").failed("batchnorm-single-sample")
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "size = len({random.randrange(300_000): 0 for _ in range(2)})",
+        pytest.param("size = len({key: 0 for key in rng.integers(300_000, size=2).tolist()})", marks=EXHAUSTIVE),
+        pytest.param("size = 1 + int(torch.randint(300_000, (2,)).cuda().diff().ne(0).sum())", marks=EXHAUSTIVE),
+    ],
+)
+def test_random_keys_that_collide_are_met(tmp_path, draw):
+    assert "was 150,000 twice in a row" in drawing(tmp_path, draw).failed("batchnorm-single-sample")["evidence"][-1]
+
+
+@pytest.mark.slow
+def test_a_key_that_comes_again_much_later_is_no_pass(tmp_path):
+    source = JOB.format(draw="key = random.randrange(10**13); assert key not in seen; seen.add(key)")
+    done = long_job(tmp_path, "seen = set()" + source, "--time-limit", 120).inconclusive("may be the rehearsal's doing")
+    assert "twice in a row, which a real run may get" in done.report["findings"][0]["evidence"][-1]
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        pytest.param("table[random.randrange(300_000)]", marks=pytest.mark.slow),
+        pytest.param("1 / (random.randrange(300_000) - 70_001)", marks=EXHAUSTIVE),
+        pytest.param("assert random.randrange(300_000) % 100_000 != 70_001", marks=EXHAUSTIVE),
+    ],
+)
+def test_one_value_that_a_table_lacks_or_arithmetic_singles_out_is_met(tmp_path, draw):
+    source = "table = {key: 0 for key in range(300_000) if key != 70_001}" + JOB.format(draw=draw)
+    finding = long_job(tmp_path, source, "--time-limit", 120).failed("script-error")
+    assert "70,001, which a real run is sure to get" in finding["evidence"][-1]
+
+
 def test_sound_draws_are_jumped_over(tmp_path):
     draw = "size = random.randint(2, 40) if rng.random() < 0.9 else 2 + np.random.poisson(3)"
     assert steps_of(drawing(tmp_path, draw).passed())["jumped"] > 9_000_000

@@ -40,6 +40,7 @@ class Draw:
     value: float
     is_sure: bool  # a real run draws it, or one still further out, many times
     streak: int = 0  # so many numbers of one step were all at least `value`; if it is negative, at most
+    is_repeated: bool = False  # it came twice in a row
 
 
 @dataclass(frozen=True)

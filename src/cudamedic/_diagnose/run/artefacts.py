@@ -119,7 +119,7 @@ def _drawn(draw: Draw) -> str:
     if draw.streak:
         side = "at least" if draw.streak > 0 else "at most"
         return f"the {abs(draw.streak)} random numbers of one step at {wording.at(draw.place)} were all {side} {value}"
-    return f"the random number at {wording.at(draw.place)} was {value}"
+    return f"the random number at {wording.at(draw.place)} was {value}{' twice in a row' if draw.is_repeated else ''}"
 
 
 def _short_uploads(jump: Jump) -> Iterator[Place]:

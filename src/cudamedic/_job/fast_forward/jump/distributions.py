@@ -40,6 +40,10 @@ class Uniform(NamedTuple):
     spacing: float
     size: int
 
+    @property
+    def is_whole(self) -> bool:
+        return type(self.lowest) is type(self.spacing) is int
+
     def value(self, rank: int) -> float:
         return self.lowest + rank * self.spacing
 
@@ -50,7 +54,7 @@ class Uniform(NamedTuple):
 
     def stretches(self, thresholds: Collection[float]) -> Iterator[Stretch]:
         """An integer that is itself a threshold makes a stretch."""
-        lowest, end, is_whole = self.lowest, self.value(self.size), type(self.lowest) is type(self.spacing) is int
+        lowest, end, is_whole = self.lowest, self.value(self.size), self.is_whole
         if is_whole:
             ranks = [(each - lowest) / self.spacing for each in thresholds]
             thresholds = {self.value(rank) for each in ranks for rank in (math.ceil(each), math.floor(each) + 1)}

@@ -137,10 +137,10 @@ class ExtremeDraws:
             self._begin_joint_round()
         if not expression.turns or expression.turns[0] is JOINT:
             return False
-        if expression.turns[0].is_streak and not expression.streak.is_at_first_call:
+        turn = expression.turns[0]
+        if (turn.is_streak or turn.repeat == 1) and not expression.streak.is_at_first_call:
             return False
-        joint_round = expression.turns[0].joint_round
-        return joint_round <= self._joint_round if joint_round else self._handed is None
+        return turn.joint_round <= self._joint_round if turn.joint_round else turn.repeat == 2 or self._handed is None
 
     def _begin_joint_round(self) -> None:
         """If no other turn is left."""
@@ -151,11 +151,14 @@ class ExtremeDraws:
         self._joint_round = max(min(rounds, default=0), self._joint_round)
 
     def _describe(self, expression: RandomExpression, turn: Turn, value: Any) -> Draw:
-        """Ranks may count on drawing the same numbers, so in their case nothing is sure."""
+        """Nothing is sure beside another expression's number, nor for ranks, which may count on drawing the same."""
         peers, place, sign = self._loops.meter.peers, syntax.place(*expression.line), turn.sign or 1
         is_sure = turn.is_sure and not self.may_repeat and (peers is None or peers.store is None)
+        is_sure &= self._handed is None or self._handed.draw.place == place
         if turn.is_streak:
             return Draw(place, expression.streak.bound, is_sure, sign * expression.streak.length)
+        if turn.repeat:
+            return Draw(place, generators.reach(generators.first_of(value), 1), is_sure, is_repeated=True)
         return Draw(place, sign * generators.reach(value, sign), is_sure)
 
     def _note_iteration(self, loop: Loop) -> None:

@@ -149,6 +149,10 @@ def reach(result: Any, sign: int) -> float:
     return sign * (result.max() if sign > 0 else result.min()).item()
 
 
+def first_of(result: Any) -> Any:
+    return result if isinstance(result, (int, float)) else result.reshape(-1)[0]
+
+
 def in_place_of(result: Any, value: Any) -> Any:
     """A tensor keeps its device."""
     if isinstance(result, Tensor):

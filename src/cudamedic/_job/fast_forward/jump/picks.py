@@ -35,6 +35,7 @@ from .pools import Pools
 from .stand_ins import plain
 from .streams import is_being_read
 from .tails import Tails
+from .thresholds import DrawnInt
 from .traits import is_instance
 from .varying_sizes import VaryingSizes
 from .weights import ChoiceWeights
@@ -132,6 +133,8 @@ class Picks:
         item = getter(index) if getter else container[index]
         if is_counted:
             return item
+        if type(index) is DrawnInt and type(container) is dict:
+            index.note_keys(container)
         self.sizes.note_part(frame, container, index, item)
         if type(index) is not slice and may_hold_lengths(container, item):
             self._note_lengths(frame, container, _keys_in(index))

@@ -3,7 +3,9 @@
 Between two thresholds any value stands for the others, so the job need meet only one of each stretch.
 """
 
+import itertools
 import math
+import numbers
 import operator
 import sys
 from collections.abc import Collection
@@ -17,6 +19,8 @@ RELAYS_ERRORS = True  # see _core/patching.py
 
 _ORDERS = {"less", "less_equal", "greater", "greater_equal"}  # among NumPy's functions
 _LINEAR = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
+_DIVISIONS = operator.truediv, operator.floordiv, operator.mod
+_MOST_GAPS = 8
 
 
 class Thresholds:
@@ -55,9 +59,14 @@ def _is_constant(value: Any) -> bool:
 def _calculate(operation: Operation, left: Any, right: Any) -> Any:
     number, other = (left, right) if isinstance(left, _Drawn) else (right, left)
     value = operation(plain(left), right) if number is left else operation(left, plain(right))
-    if not (_is_constant(other) and vars(number)) or (operation is operator.truediv and number is right):
+    if number is right and operation in _DIVISIONS:
+        number.note(0)
         return value
-    if operation in (operator.add, operator.sub):
+    if not (_is_constant(other) and vars(number)) or operation is operator.floordiv:
+        return value
+    if operation is operator.mod:
+        number.note(plain(number) - value)
+    if operation in (operator.add, operator.sub, operator.mod):
         factor = -1.0 if operation is operator.sub and number is right else 1.0
     else:
         factor = operation(1.0, float(other) or math.nan)
@@ -81,6 +90,8 @@ class _Drawn(StandIn):
     __sub__, __rsub__ = both_ways(_calculate, operator.sub)
     __mul__, __rmul__ = both_ways(_calculate, operator.mul)
     __truediv__, __rtruediv__ = both_ways(_calculate, operator.truediv)
+    __floordiv__, __rfloordiv__ = both_ways(_calculate, operator.floordiv)
+    __mod__, __rmod__ = both_ways(_calculate, operator.mod)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
     __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
 
@@ -90,12 +101,6 @@ class _Drawn(StandIn):
 
     def __hash__(self) -> int:
         return hash(plain(self))
-
-    def __mod__(self, other: Any) -> Any:
-        remainder = plain(self) % other
-        if _is_constant(remainder):
-            self.note(plain(self) - remainder)
-        return remainder
 
     def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and len(args) == 2 and not kwargs:
@@ -115,7 +120,12 @@ class _Drawn(StandIn):
 
 
 class DrawnInt(_Drawn, int):
-    pass
+    def note_keys(self, table: dict[Any, Any]) -> None:
+        """It is looked up there, which is to compare it with each key. So the gaps between them make thresholds."""
+        keys = sorted(int(key) for key in tuple(table) if isinstance(key, numbers.Integral))
+        gaps = (low + 1 for low, high in itertools.pairwise(keys) if high > low + 1)
+        for missing in itertools.islice(gaps, _MOST_GAPS):
+            self.note(missing)
 
 
 class DrawnFloat(_Drawn, float):

@@ -3,7 +3,7 @@
 They are worked out if the distribution is known, and else drawn from a copy of the job's generator. First come values
 that the real run is sure to reach, so that an error is the job's. After a rarer one, an error is only possible. Of a
 few equally likely integers, it is handed each; of other uniform or normal numbers, one from between each two with
-which it compares them.
+which it compares them. Of many integers, it is handed one twice, since keys that collide are a fault of their own.
 """
 
 import math
@@ -29,6 +29,7 @@ class Turn(NamedTuple):
     sign: int
     is_sure: bool
     is_streak: bool = False
+    repeat: int = 0  # 1 and 2 in the two calls that give the same integer
     joint_round: int = 0  # in which other expressions get theirs too
     chance: float = 0.0  # of one draw's going as far, in such a round
     offset: float = 0.0  # the share by which that is raised, where two numbers would hardly ever be equal
@@ -42,7 +43,8 @@ class Turn(NamedTuple):
 JOINT = Turn(0, is_sure=False)  # it waits for the other expressions, and then gives way to its rounds
 _BETWEEN = Turn(0, is_sure=True)  # it lasts while there are values left
 _SURE_TURNS = Turn(-1, True), Turn(1, True), _BETWEEN, Turn(-1, True, is_streak=True), Turn(1, True, is_streak=True)
-_TURNS = *_SURE_TURNS, *(turn._replace(is_sure=False) for turn in _SURE_TURNS if turn.sign)
+_RARE_TURNS = [turn._replace(is_sure=False) for turn in _SURE_TURNS if turn.sign]
+_TURNS = *_SURE_TURNS, Turn(0, True, repeat=1), Turn(0, True, repeat=2), *_RARE_TURNS
 
 
 class RandomExpression:
@@ -77,6 +79,8 @@ class RandomExpression:
             value, is_sure = self._between(call, result)
         elif turn.is_streak:
             value, is_sure = self._begin_streak(turn, call, result), turn.is_sure
+        elif turn.repeat:
+            value, is_sure = self._repeated(call, result)
         elif turn.joint_round:
             value, is_sure = _jointly(turn, call, result), turn.is_sure
         else:
@@ -124,6 +128,16 @@ class RandomExpression:
             return None
         return next((each for each in map(known.value, range(known.size)) if each not in self._met), None)
 
+    def _repeated(self, call: RandomCall, result: Any) -> tuple[Any, bool]:
+        """If any two of a real run may be equal; and whether two in a row are sure to be. An array has it twice."""
+        known, size = distribution_of(call, result), generators.count_numbers(result)
+        if not (isinstance(known, Uniform) and known.is_whole and known.size > _FEW_VALUES):
+            return None, False
+        if RUNS_AHEAD * (self.to_come * size) ** 2 / 2 < known.size:
+            return None, False
+        middle = known.value(known.size // 2)
+        return call.giving(*[middle] * min(size, 2)), self.to_come / known.size >= SURE_TO_HAVE_MET
+
     def _begin_streak(self, turn: Turn, call: RandomCall, result: Any) -> Any:
         """The first of its results."""
         streak, size = self.streak, generators.count_numbers(result)
@@ -154,7 +168,8 @@ def share_rounds(expressions: list[RandomExpression], first_round: int) -> None:
     chance = (RUNS_AHEAD * max(1, *(each.to_come for each in expressions))) ** -0.5
     for position, each in enumerate(expressions):
         signs = enumerate(signs_of(position, len(expressions)), first_round)
-        each.turns = [Turn(sign, False, False, number, chance, position / len(expressions)) for number, sign in signs]
+        turn = Turn(0, is_sure=False, chance=chance, offset=position / len(expressions))
+        each.turns = [turn._replace(sign=sign, joint_round=number) for number, sign in signs]
 
 
 def signs_of(position: int, count: int) -> list[int]:
