@@ -16,6 +16,7 @@ from ..probe.loops.loaders import Loaders
 from ..probe.progress import StepCounter
 from ..probe.recorder import Recorder
 from ..probe.tracking.modules import Activity
+from .jump.exhaustion import Exhaustion
 from .jump.inputs import ModelInputs
 from .jump.jumper import Jumper, Jumps
 from .jump.levels import ContentsReader
@@ -57,7 +58,7 @@ class FastForward:
         picks = Picks(hooks)
         self.rare_values, self._contents, self._inputs = RareValues(), ContentsReader(), ModelInputs(picks.tails)
         picks.sizes.is_skipped = self._contents.is_skipped
-        watchers = self.rare_values, self._contents, self._inputs, picks, Streams()
+        watchers = self.rare_values, self._contents, self._inputs, picks, Streams(), Exhaustion()
         job = Gauges(meter, loaders, *watchers, self.counter.steps, self._novelties, self._deferred.in_use_bytes)
         self._jumps = Jumps(job, hooks, settings.seconds_allowed, self.is_warm)
         self._batches = BatchReuse(meter, lambda: self._jumps.is_behind or self._jumps.seconds_to_spare() < 0)

@@ -134,7 +134,7 @@ def parts_of(stream: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
 
 
 def _pass_of(part: Any, *, has_loader: bool) -> _Pass | None:
-    if (left := _left_in(part)) is not None:
+    if (left := left_in(part)) is not None:
         return _Pass(None, -left)
     if is_being_read(part):
         with contextlib.suppress(OSError):
@@ -145,12 +145,12 @@ def _pass_of(part: Any, *, has_loader: bool) -> _Pass | None:
 
 def _position_in(part: Any) -> Any:
     try:
-        return part.tell() if is_being_read(part) else _left_in(part)
+        return part.tell() if is_being_read(part) else left_in(part)
     except OSError:  # a text file does not tell while it is iterated over
         return object()
 
 
-def _left_in(iterator: Any) -> int | None:
+def left_in(iterator: Any) -> int | None:
     """For those of Python's own collections."""
     kind = type(iterator)
     if kind.__module__ in ("builtins", "collections", "_collections") and hasattr(kind, "__length_hint__"):
@@ -170,7 +170,7 @@ def _is_of_library(part: Any) -> bool:
 
 def _picked_unseen(parts: list[Any]) -> Iterator[Any]:
     """The collections that a library's endless generator holds, and does not go through in order."""
-    in_order = {id(items) for each in parts if _left_in(each) is not None for items in gc.get_referents(each)}
+    in_order = {id(items) for each in parts if left_in(each) is not None for items in gc.get_referents(each)}
     for frame in (each.gi_frame for each in parts if is_endless_generator(each) and _is_of_library(each)):
         yield from (items for items in held_by(frame, frames.variables(frame)) if id(items) not in in_order)
 

@@ -16,6 +16,7 @@ from ...probe.loops.loaders import Loaders
 from ...probe.work_meter import Meter
 from . import histories, variables
 from .drifts import SHARE_TO_REST, Drifts, Round
+from .exhaustion import Exhaustion
 from .hidden_state import HiddenState
 from .inputs import ModelInputs
 from .levels import ContentsReader
@@ -46,6 +47,7 @@ class Gauges(NamedTuple):
     inputs: ModelInputs
     picks: Picks
     streams: Streams
+    exhaustion: Exhaustion
     steps: Callable[[], int]
     novelties: Callable[[], int]
     in_use_bytes: Callable[[], int]
@@ -163,6 +165,7 @@ class Tracker:
         self.histories.move_on(snapshot, jumped, milestones.iteration)
         self._steps, self._backward_passes = self._job.steps(), self._job.meter.steps
         self._drifts.note_jump(jumped * self.stride, self.stride, self.histories.even)
+        self._job.exhaustion.note_jump(self._loop.site, jumped)
         self._has_jumped = bool(jumped)
         if jumped:  # a whole cycle has been seen, or none is needed
             self._unbroken = max(self._unbroken, milestones.cycle_to_run)
@@ -177,6 +180,11 @@ class Tracker:
         loop = self._loop
         return math.inf if loop.length is None else (loop.length - loop.position) // self.stride
 
+    def _ahead(self) -> float:
+        """The iterations that are left. If the loop does not say, as far as its last milestone."""
+        now, left = self.milestones.now, self._iterations_left()
+        return left if left < math.inf else max(self.milestones.single, default=now + ENDLESS_ITERATIONS) - now
+
     def _has_grown(self) -> bool:
         """By more than could go on to the loop's end unnoticed."""
         now, in_use_bytes = self.milestones.now, self._job.in_use_bytes()
@@ -186,8 +194,7 @@ class Tracker:
             return False
         each_bytes = rise_bytes / max(now - self._last_rise, 1)
         self._highest_bytes, self._last_rise = in_use_bytes, now
-        left = min(self._iterations_left(), max(self.milestones.single, default=now + ENDLESS_ITERATIONS) - now)
-        left = self._iterations_left() if self._loop.length is not None else left
+        left = self._ahead()
         is_harmless = each_bytes * left <= min(self._job.meter.read_memory().spare_bytes / 4, _HARMLESS_GROWTH_BYTES)
         self._rises = [*self._rises[-2:], each_bytes] if is_harmless else []
         return not is_harmless
@@ -196,10 +203,13 @@ class Tracker:
         self._drifts.note(snapshot, self.histories.even, Round(self.stride, self._length(), is_announced, has_grown))
         tested = self.milestones.limits.end_round(self._drifts.value_at, is_announced=is_announced)
         dangers = self._drifts.dangers(tested)
+        drawn_on = self._job.exhaustion.dangers(
+            self._loop.site, snapshot.iterators, self._ahead(), is_next=self._quiet >= 0, is_announced=is_announced
+        )
         if is_announced:
-            moved = list(filter(self._drifts.has_just_moved, dangers))
+            moved = [*filter(self._drifts.has_just_moved, dangers), *drawn_on]
             self._revisits.note(moved, self._loop.position, self.stride, self.milestones.cycles_just_ended())
-        return next(iter(dangers.values()), "") or self._drifts.danger_to_come()
+        return next(iter((dangers | drawn_on).values()), "") or self._drifts.danger_to_come()
 
     def _find_unsettled_inputs(self, snapshot: variables.Variables, *, has_loader: bool) -> str:
         if self._job.inputs.has_more_sizes and not has_loader:

@@ -27,6 +27,7 @@ from ...operators import host
 from ...probe import frames
 from ...probe.loops.endless import is_endless_generator
 from ..replay.executed_code import is_standard
+from .exhaustion import may_end
 from .foreign import Visibility, visibility_of
 from .levels import CONTAINERS, NUMBERS, Level, can_be_read, length_of, level_of
 from .streams import is_stream, parts_of
@@ -81,6 +82,7 @@ class Variables(NamedTuple):
     positions: dict[int, tuple[Any, str]]  # of what counts but cannot be moved, such as an iterator, with its name
     arrays: list[tuple[str, Any]]  # torch's and NumPy's, with their names
     streams: list[Any]  # generators, cycles and open files
+    iterators: dict[int, tuple[Any, str]]  # the user's that may end, with their names
     levels: dict[int, Level]
     filled: dict[int, tuple[Any, str]]  # the user's arrays and containers, with their names
     foreign: dict[str, Visibility]  # by the user's names for libraries' objects
@@ -93,7 +95,7 @@ class _Within(NamedTuple):
 
 def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     """From a loop's frame outwards, and from the endless streams that it runs over."""
-    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {})
+    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {}, {})
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
@@ -130,6 +132,8 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                     if library and not is_users:
                         snapshot.library_numbers[inner] = LibraryNumber(library, type(value), str(key))
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:
+                    if is_users and hasattr(kind, "__next__") and may_end(member):
+                        snapshot.iterators[inner] = member, name
                     if is_stream(member):
                         snapshot.streams.append(member)
                         queue.append((_Within(member), hash((inner, "within")), depth + 1, is_users, "", owner))

@@ -68,6 +68,10 @@ class Borrower:
         return len(self.known.loader)
 
 
+def is_loaders_iterator(value: Any) -> bool:
+    return issubclass(type(value), dataloader._BaseDataLoaderIter) and "_cudamedic_pass" in vars(value)
+
+
 def pass_of(iterator: Any) -> Pass:
     return iterator._cudamedic_pass
 

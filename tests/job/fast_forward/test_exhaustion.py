@@ -1,0 +1,77 @@
+"""A jump takes nothing from the job's iterators, so it must not pass over the end of one."""
+
+import pytest
+from long_jobs import long_job, steps_of
+
+EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
+JOB = """
+def generate(count):
+    for batch in DataLoader(data(32 * count), 32):
+        yield batch
+make = lambda count: {source}
+batches, loader = make({count}), DataLoader(data(32 * 60), 32)
+for i in range(10**6):
+    step()
+    if {when}:
+        {take}
+"""
+LOADER = "iter(DataLoader(data(32 * count), 32))"
+SOURCES = [
+    LOADER,
+    pytest.param("iter([(None,)] * count)", marks=EXHAUSTIVE),
+    pytest.param("generate(count)", marks=EXHAUSTIVE),
+    pytest.param("map(tuple, DataLoader(data(32 * count), 32))", marks=EXHAUSTIVE),
+]
+TAKE = "step(*next(batches))"
+RESTART = f"try: {TAKE}\n        except StopIteration: batches = iter(loader)"
+
+
+def taking(folder, source=LOADER, count=60, when="i % 5000 == 0", take=TAKE):
+    return long_job(folder, JOB.format(source=source, count=count, when=when, take=take), "--time-limit", 120)
+
+
+def met_its_end(done):
+    (finding,) = done.report["findings"]
+    return done.report["verdict"] != "pass" and "StopIteration" in finding["headline"]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_one_that_gives_an_item_now_and_then_runs_out(tmp_path, source):
+    assert met_its_end(taking(tmp_path, source))
+
+
+@pytest.mark.parametrize(
+    ("count", "when"),
+    [pytest.param(4000, "True", marks=EXHAUSTIVE), pytest.param(150, "torch.rand(()) < 0.03", marks=EXHAUSTIVE)],
+)
+def test_so_does_one_that_is_drawn_on_in_each_step_or_by_chance(tmp_path, count, when):
+    assert met_its_end(taking(tmp_path, count=count, when=when))
+
+
+@pytest.mark.parametrize("when", ["i % 5000 == 0", pytest.param("True", marks=EXHAUSTIVE)])
+def test_one_that_starts_again_is_jumped_over(tmp_path, when):
+    assert steps_of(taking(tmp_path, when=when, take=RESTART).passed())["jumped"] > 900_000
+
+
+@pytest.mark.slow
+def test_so_is_one_that_lasts_to_the_end(tmp_path):
+    assert steps_of(taking(tmp_path, count=200).passed())["jumped"] > 900_000
+
+
+EPOCHS = """
+samples = data(64)
+loader = DataLoader(samples, 2, sampler=torch.utils.data.RandomSampler(samples, True, 2 * 30_000))
+batches = iter(loader)
+for epoch in range(2):
+    {renew}
+    for i in range(30_000):
+        step(*next(batches))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("renew", "passes"), [("pass", False), ("batches = iter(loader)", True)])
+def test_what_a_jump_would_have_taken_counts_in_the_loops_next_run(tmp_path, renew, passes):
+    done = long_job(tmp_path, EPOCHS.format(renew=renew), "--time-limit", 40)
+    assert (done.report["verdict"] == "pass") == passes, done.process.stderr
