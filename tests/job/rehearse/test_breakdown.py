@@ -183,3 +183,14 @@ def test_a_late_peak_is_broken_down_as_if_every_step_had_been_read(tmp_path, lat
     for key in ("parts", "modules", "lines", "step"):
         assert skimmed[key] == read[key]
     assert round(read["parts"]["optimizer_state"] / MIB) == 2 * round(read["parts"]["gradients"] / MIB) == 256
+
+
+def test_no_batch_size_is_advised_from_a_need_that_is_only_a_lower_bound(tmp_path):
+    source = """
+        model = nn.Sequential(nn.Linear(8, 4096), nn.ReLU(), nn.Linear(4096, 4096), nn.ReLU()).cuda()
+        hidden = model(torch.randn(70_000, 8).cuda())
+        raise SystemExit(1)
+    """
+    finding = rehearse(tmp_path, source, "--gpu", "2GiB").failed("oom-capacity", says=["at least"])
+    assert "cannot say by how much" in finding["fixes"][0]["text"]
+    assert not any("cut the batch" in fix["text"] for fix in finding["fixes"])

@@ -40,6 +40,7 @@ def _name_of(stage: Stage) -> str:
 def fixes(short: Shortfall) -> list[Fix]:
     stage, *others = overflowing(short)
     found = _for_stage(short, stage)
+    found[:1] = [dataclasses.replace(fix, text=fix.text.removeprefix("or ")) for fix in found[:1]]
     if (layer := short.fact.dominant_layer) and stage.fixed_bytes > stage.needed_bytes / 2:
         hint = ", by pooling before it" if layer.kind == "Linear" else ""
         if not stage.recipe.is_from_transformers:
@@ -62,7 +63,7 @@ def _for_stage(short: Shortfall, stage: Stage) -> list[Fix]:
             return [Fix(f"{_NO_SMALLER_BATCH}, since the model takes the room: choose a smaller one")]
         return [dataclasses.replace(by_part[0], text=f"{_NO_SMALLER_BATCH}, since {by_part[0].text}"), *by_part[1:]]
     batch, share = short.fact.batch, min(stage.input_share, USABLE_SHARE)
-    if short.inventory:
+    if short.inventory or not short.is_need_known:
         what = "the batch or the sequences" if batch and batch.is_sequence else "the batch"
         text = f"make {what} smaller. The run stopped here, so it cannot say by how much, but this does, with no GPU"
         return [Fix(text, "cudamedic fit SCRIPT"), *(by_part if batch else ())]
