@@ -7,6 +7,7 @@ from product import write
 
 from cudamedic._core.source import accumulators
 from cudamedic._core.source.buildups import Buildup
+from cudamedic._core.source.loop_bodies import body_of
 
 NUMBER, CONTAINER, ARRAY, CONTENTS, NESTING = Buildup
 CASES = [
@@ -114,6 +115,7 @@ def test_a_use_may_be_rounded(tmp_path, use, is_rounded):
 
 
 LOOP = "for step in range(9):\n    "
+CLASSES = "class Root:\n    def __init__(s): state.n += draw()\nclass Base(Root): pass\n"
 
 
 @pytest.mark.parametrize(
@@ -123,6 +125,13 @@ LOOP = "for step in range(9):\n    "
         (LOOP + "x = read()\n    if x > 5: n += 1", True),
         ("def grow():\n    state.n = state.n + 1\n" + LOOP + "if env.is_new(): grow()", True),
         ("class Task:\n    def training_step(self, x):\n        if x[0]: self.n.append(1)", True),
+        ("def grow():\n    global n\n    n += draw()\n" + LOOP + "grow()", True),
+        ("def grow(n):\n    n += draw()\n" + LOOP + "grow(n)", True),
+        ("def sizes():\n    n += draw()\n    yield n\n" + LOOP + "next(sizes())", True),
+        ("def train():\n  " + LOOP + "model.train()\n    n += draw()", True),
+        ("def total():\n    n = n + draw()\n" + LOOP + "total()", False),
+        (CLASSES + "class Box(Base):\n    def __init__(s): super().__init__()\n" + LOOP + "Box()", True),
+        (CLASSES + "class Box(dict):\n    def __init__(s): super().__init__()\n" + LOOP + "Box()", False),
         (LOOP + "n += 1", False),
         (LOOP + "if args.grows: n += 1", False),
         (LOOP + "is_due = step % 500 == 0\n    if is_due: n += draw()", False),
@@ -160,3 +169,32 @@ def test_a_tensors_data_is_not_a_buffer_of_that_name(tmp_path):
     write(file := tmp_path / "train.py", "while True:\n    n.data.lerp_(p.data, 0.1)\n    model(self.data[ids], n)", "")
     assert uses_in(tmp_path, CONTENTS)
     assert not accumulators.uses(frozenset([str(file)]), (str(file), 1), "data", CONTENTS)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_changed"),
+    [
+        ("n = []\nn.append(path)\nn = sorted(n, key=score)[:k]", False),
+        ("self.n = list(reversed(self.n + [path]))", False),
+        ("n += [path]", False),
+        ("n[at] += word", True),
+        ("more = n[-1] + k\nn.append(more)\nn = n[1:]", True),
+        ("longer = n[at] + word\nn[at] = longer", True),
+        ("n = [text + word for text in n]", True),
+        ("longer = grow(n)\nn = longer", True),
+        ("n = n[1:] + [n[-1] + word]", True),
+    ],
+)
+def test_whether_a_lists_items_are_made_from_themselves(tmp_path, source, is_changed):
+    write(file := tmp_path / "train.py", source, "")
+    assert accumulators.changes_items(frozenset([str(file)]), "n") == is_changed
+
+
+def test_each_part_of_a_loop_waits_on_the_fewest_tests(tmp_path):
+    """Each function calls all the others, so there are too many ways to try them all."""
+    calls = "".join(f"    if deep{k}:\n        f{k}()\n" for k in range(60))
+    functions = "".join(f"def f{k}():\n    mark{k}\n{calls}" for k in range(60))
+    write(file := tmp_path / "train.py", f"while True:\n    if a:\n        f1()\n    f0()\n    f2()\n{functions}", "")
+    nodes = body_of(frozenset([str(file)]), str(file), 1).nodes
+    counts = {node.id: len(tests) for node, tests in nodes.items() if getattr(node, "id", "").startswith("mark")}
+    assert counts == {f"mark{k}": int(k not in (0, 2)) for k in range(60)}

@@ -5,13 +5,15 @@ import contextlib
 import functools
 from collections.abc import Collection, Iterator
 
-from . import expressions, syntax
+from . import expressions, flow, syntax
 from .buildups import Buildup, SourceOutline, builds_on, built_up, is_afresh, outline_of, wrappings
 from .loop_bodies import LoopBody, body_of
 from .number_flows import Flows, Use
+from .scopes import parameters
 from .variables import ADDERS, REMOVES, name_of
 
 _CLAMPS = {"min", "max", "clip", "clamp", "minimum", "maximum"}
+_REARRANGES = {"sorted", "reversed", "list", "tuple"}
 
 
 @functools.cache
@@ -36,6 +38,40 @@ def first_test(files: frozenset[str], site: tuple[str, int], name: str, buildup:
         flows.uses_of(built_up(outline, name, buildup))
         return min(flows.tests, default=None)
     return None
+
+
+@functools.cache
+def changes_items(files: frozenset[str], name: str) -> bool:
+    """Whether a container's items may be made from themselves. To sort, copy or cut it leaves each as it is."""
+    outline = outline_of(files)
+    for node, function in outline.steps.get(name, ()):
+        if isinstance(node, ast.Call) and name_of(node.func) in ADDERS:
+            added = {each for argument in node.args for each in expressions.names_in(argument)}
+            if not added.isdisjoint(flow.follow([name], functools.partial(_assigned_from, outline, function))):
+                return True
+        if isinstance(node, (ast.Assign, ast.AugAssign)):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            own = [each for each in targets if name_of(each) == name]
+            if own and (any(isinstance(x, ast.Subscript) for x in own) or not _only_rearranges(node.value, name)):
+                return True
+    return False
+
+
+def _assigned_from(outline: SourceOutline, function: ast.AST | None, name: str) -> Iterator[str]:
+    for node, within in outline.steps.get(name, ()):
+        if within is function and isinstance(node, ast.Assign) and name in expressions.names_in(node.value):
+            yield from (name_of(each) for target in node.targets for each in getattr(target, "elts", [target]))
+
+
+def _only_rearranges(value: ast.expr, name: str) -> bool:
+    """Or lists other items."""
+    if isinstance(value, ast.Subscript):
+        return isinstance(value.slice, ast.Slice) and _only_rearranges(value.value, name)
+    if isinstance(value, ast.Call) and name_of(value.func) in _REARRANGES and value.args:
+        return _only_rearranges(value.args[0], name)
+    if isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add):
+        return _only_rearranges(value.left, name) and _only_rearranges(value.right, name)
+    return name not in expressions.names_in(value) if isinstance(value, ast.List) else name_of(value) == name
 
 
 def _fed_back(outline: SourceOutline, loop: Collection[ast.AST], name: str, buildup: Buildup) -> list[ast.AST]:
@@ -84,7 +120,8 @@ def moved_by_data(files: frozenset[str], site: tuple[str, int], counters: frozen
     for node, tests in body.nodes.items():
         tested = {name for test in tests for name in expressions.names_in(test)}
         for name, amount in _added_by(outline, node) if tested.isdisjoint(counted) else ():
-            if name not in tested and any(map(body.is_data, (*tests, *amount))):
+            is_by_data = name not in tested and any(map(body.is_data, (*tests, *amount)))
+            if is_by_data and not _is_forgotten(outline, node, name, site[1]):
                 found[name] = getattr(node, "lineno", 0)
     return {name: line for name, line in found.items() if not _is_set_back(outline, body, name)}
 
@@ -99,12 +136,24 @@ def _added_by(outline: SourceOutline, node: ast.AST) -> Iterator[tuple[str, list
         yield name_of(node.func.value), node.args * (node.func.attr == "extend")
 
 
+def _is_forgotten(outline: SourceOutline, node: ast.AST, name: str, loop_line: int) -> bool:
+    """Whether it changes only a variable of a function that the loop calls, which ends with that call."""
+    target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
+    function = next((within for each, within in outline.steps[name] if each is node), None)
+    if function is None or syntax.spans(function, loop_line) or not isinstance(target, ast.Name):
+        return False
+    may_be_in_place = isinstance(node, ast.AugAssign) and name in parameters(function)
+    outlasts = may_be_in_place or any(isinstance(each, (ast.Yield, ast.YieldFrom)) for each in ast.walk(function))
+    return not outlasts and outline.scopes.variable(target) == (function, name)
+
+
 def _is_set_back(outline: SourceOutline, body: LoopBody, name: str) -> bool:
-    for node in body.nodes:
+    for node in (each for each, _ in outline.steps.get(name, ()) if each in body.nodes):
         if isinstance(node, ast.Assign) and any(name_of(x) == name and syntax.is_store(x) for x in ast.walk(node)):
             is_clamped = not _CLAMPS.isdisjoint(expressions.names_in(node.value))
             if is_clamped or not builds_on(outline, node, node.value, name):
                 return True
-        elif isinstance(node, ast.Attribute) and node.attr in REMOVES and name_of(node.value) == name:
+        method = getattr(node, "func", None)
+        if isinstance(method, ast.Attribute) and method.attr in REMOVES and name_of(method.value) == name:
             return True
     return False

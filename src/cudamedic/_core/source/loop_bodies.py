@@ -3,19 +3,21 @@
 import ast
 import functools
 import re
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from . import expressions, flow, syntax
 from .buildups import outline_of
-from .scopes import parameters
+from .scopes import Scopes, parameters
 from .variables import name_of
 
 _PURE = re.compile(r"len|int|float|bool|min|max|abs|round|range|isinstance|(has|get)attr|math\.\w+")
+_Tests = tuple[ast.expr, ...]
 
 
 class LoopBody(NamedTuple):
-    nodes: dict[ast.AST, tuple[ast.expr, ...]]  # each with the tests of the branches that lead to it
+    nodes: dict[ast.AST, _Tests]  # each with the tests of the branches that lead to it
     targets: set[str]  # of the loop itself
     flows: list[flow.Flow]  # from name to name
     data: set[str]  # the names that follow from a call, and so from data or chance
@@ -35,22 +37,31 @@ def body_of(files: frozenset[str], file: str, line: int) -> LoopBody:
     loops = [each for each in outline.loops.get(file, ()) if each.lineno == line]
     called = {name_of(node.func) for node in outline.blocks if isinstance(node, ast.Call)}
     methods = [each for each in outline.scopes.methods if each.name not in {*called, "__init__"}]
-    pending: list[tuple[ast.AST, tuple[ast.expr, ...]]] = [(root, ()) for root in loops or methods]
-    nodes: dict[ast.AST, tuple[ast.expr, ...]] = {}
-    while pending:
-        node, tests = pending.pop()
-        if node in nodes and len(nodes[node]) <= len(tests):
-            continue
-        nodes[node] = tests
-        inner = (*tests, node.test) if isinstance(node, (ast.If, ast.IfExp)) else tests
-        pending += [(each, tests if each in inner else inner) for each in ast.iter_child_nodes(node)]
-        pending += [(each, tests) for each in (outline.scopes.callees(node) if isinstance(node, ast.Call) else ())]
+    nodes = _reached_from(loops or methods, outline.scopes)
     given = [pair for node in nodes for pair in _given_by(node, files)]
     flows = [({*expressions.names_in(value)}, names) for value, names in given]
     sources = {name for value, names in given if _has_call(value) for name in names}
     sources.update(name for each in methods if not loops for name in parameters(each))
     targets = {name for loop in loops if isinstance(loop, ast.For) for name in expressions.names_in(loop.target)}
     return LoopBody(nodes, targets, flows, flow.spread(sources, flows))
+
+
+def _reached_from(roots: Iterable[ast.AST], scopes: Scopes) -> dict[ast.AST, _Tests]:
+    """Each by the way that has the fewest tests. Those ways are taken first, so that no node is visited twice."""
+    pending = deque[tuple[ast.AST, _Tests]]((root, ()) for root in roots)
+    nodes: dict[ast.AST, _Tests] = {}
+    while pending:
+        node, tests = pending.pop()
+        if node in nodes:
+            continue
+        nodes[node] = tests
+        callees = scopes.callees(node) if isinstance(node, ast.Call) else ()
+        for each in (*ast.iter_child_nodes(node), *callees):
+            if isinstance(node, (ast.If, ast.IfExp)) and each is not node.test:
+                pending.appendleft((each, (*tests, node.test)))
+            else:
+                pending.append((each, tests))
+    return nodes
 
 
 def _given_by(node: ast.AST, files: frozenset[str]) -> Iterator[tuple[ast.AST, set[str]]]:

@@ -4,7 +4,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-from . import syntax
+from . import flow, syntax
 from .variables import name_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -19,6 +19,8 @@ class Scopes:
         self.methods: list[Function] = []
         self._owners: dict[ast.AST, ast.AST | None] = {}  # the function that each name is local to
         self._functions: dict[str, list[Function]] = defaultdict(list)
+        self._bases: dict[str, list[str]] = defaultdict(list)
+        self._initialising: dict[ast.AST, str] = {}  # each `super().__init__()`, with its class
         for tree in trees:
             self._visit(tree, {})
 
@@ -31,7 +33,11 @@ class Scopes:
             methods = [each for each in node.body if isinstance(each, syntax.FUNCTIONS)]
             self.classes.add(node.name)
             self.methods += methods
-            self._functions[node.name] += [method for method in methods if method.name == "__init__"]
+            self._bases[node.name] += map(name_of, node.bases)
+            for method in (each for each in methods if each.name == "__init__"):
+                self._functions[node.name].append(method)
+                calls = (each for each in ast.walk(method) if isinstance(each, ast.Call))
+                self._initialising |= {each: node.name for each in calls if name_of(each.func) == "__init__"}
         elif isinstance(node, syntax.FUNCTIONS):
             self._functions[node.name].append(node)
             owners = owners | dict.fromkeys(_locals(node), node)
@@ -47,6 +53,9 @@ class Scopes:
         return node.attr if isinstance(node, ast.Attribute) else None
 
     def callees(self, call: ast.Call) -> list[Function]:
+        if kind := self._initialising.get(call):
+            bases = flow.follow(self._bases[kind], lambda base: self._bases.get(base, ()))
+            return [each for base in bases for each in self.named(base)]
         return self.named(name_of(call.func))
 
     def named(self, name: str) -> list[Function]:

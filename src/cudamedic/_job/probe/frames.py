@@ -28,10 +28,6 @@ class _UserFiles(dict[str, bool]):
         self[file] = syntax.is_users_file(file)
         return self[file]
 
-    def known(self) -> frozenset[str]:
-        """From a copy, since a finalizer or another thread may ask about a new file meanwhile."""
-        return frozenset(file for file, is_users in self.copy().items() if is_users)
-
 
 is_users = _UserFiles()
 _expressions: dict[

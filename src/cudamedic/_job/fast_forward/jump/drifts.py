@@ -12,7 +12,6 @@ from typing import NamedTuple
 from ...._core.source import accumulators
 from ...._core.source.buildups import Buildup
 from ...._core.source.number_flows import Use
-from ...probe import frames
 from ...probe.loops.iterators import Loop
 from .levels import ContentsReader, Level
 from .trails import LENGTHS, Swings, Trail
@@ -73,9 +72,9 @@ class Drifts:
                 trail.left_behind_in = stride
         self._jumped, self._has_just_jumped = self._jumped + iterations, bool(iterations)
 
-    def note(self, snapshot: Variables, even: Collection[int], latest: Round) -> None:
+    def note(self, snapshot: Variables, files: frozenset[str], even: Collection[int], latest: Round) -> None:
         """`even` has the numbers that a jump moves."""
-        stride, self._files = latest.stride, frames.is_users.known()
+        stride, self._files = latest.stride, files
         now = self._loop.position - self._jumped
         is_next, self._now = now - self._now == stride, now
         self._rest, self._drifting = max(SHARE_TO_REST * latest.loop_length, _FEWEST_TO_REST), {}
@@ -123,7 +122,7 @@ class Drifts:
     def _unheard_test(self, path: int) -> int | None:
         level = self._trails[path].level
         is_unheard = path in self._untracked and level.buildup in (Buildup.OF_NUMBER, Buildup.OF_CONTENTS)
-        return self._first_test(level.name, level.buildup) if is_unheard else None
+        return self._first_test(level.name, level.buildup) if is_unheard and not self._is_only_kept(level) else None
 
     def _danger_of_unheard(self, movers: dict[str, int]) -> str:
         """A count of episodes, say, may be tested only when it moves."""
@@ -150,7 +149,7 @@ class Drifts:
             return "it steps its scheduler unevenly, and that may fail after some number of steps"
         if tested_at and len(trail.directions) == 1:
             return f"line {tested_at} tests a number that moves unevenly, `{level.name}`"
-        found = self._uses(level.name, level.buildup)
+        found = frozenset() if self._is_only_kept(level) else self._uses(level.name, level.buildup)
         harmless = self._growing | {
             use.container
             for use in found
@@ -174,6 +173,11 @@ class Drifts:
                 for place, level in enumerate(self._contents.levels_of(value, name)):
                     self._untracked.update([hash((path, "contents", place))] if is_untracked else ())
                     yield hash((path, "contents", place)), level
+
+    def _is_only_kept(self, level: Level) -> bool:
+        """As the scores and the names in a list of the best checkpoints are."""
+        is_plain_item = level.is_item and level.buildup is Buildup.OF_NUMBER
+        return is_plain_item and not accumulators.changes_items(self._files, level.name)
 
     def _first_test(self, name: str, buildup: Buildup) -> int | None:
         return accumulators.first_test(self._files, self._loop.site[:2], name, buildup)

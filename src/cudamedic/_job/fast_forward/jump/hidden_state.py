@@ -7,7 +7,6 @@ import functools
 from collections.abc import Collection
 
 from ...._core.source import accumulators
-from ...probe import frames
 from ...probe.loops.iterators import Loop
 from .foreign import Visibility
 from .inputs import ModelInputs
@@ -28,10 +27,17 @@ class HiddenState:
         self._since = 0, 0  # the iterations and the steps that had really run, at the latest new extreme
 
     def obstacle(
-        self, snapshot: Variables, even: Collection[int], ran: tuple[int, int], rest: float, *, has_loader: bool
+        self,
+        snapshot: Variables,
+        files: frozenset[str],
+        even: Collection[int],
+        ran: tuple[int, int],
+        rest: float,
+        *,
+        has_loader: bool,
     ) -> str:
         """Why the loop may not jump; or nothing. `even` has the numbers that a jump moves."""
-        use_of = functools.partial(accumulators.first_use_in_loop, frames.is_users.known(), self._loop.site[:2])
+        use_of = functools.partial(accumulators.first_use_in_loop, files, self._loop.site[:2])
 
         def fed_line(visibility: Visibility) -> int | None:
             names = frozenset(name for name, each in snapshot.foreign.items() if each >= visibility)

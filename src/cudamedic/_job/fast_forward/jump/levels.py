@@ -43,6 +43,7 @@ class Level(NamedTuple):
     has_room: bool = True  # a deque may be full
     is_of_fractions: bool = False  # it is read from an array of them
     has_limit: bool = False  # it is the count of a scheduler that may fail at some step
+    is_item: bool = False  # of a container
 
 
 class ContentsReader:

@@ -6,6 +6,7 @@ functions, and replay needs one, so it is blind under a debugger, a profiler or 
 
 import itertools
 import sys
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -21,7 +22,9 @@ _WATCHED_FROM_OUTSIDE = {"torch", "numpy", "pandas", *sys.stdlib_module_names}
 
 
 class LibraryFinder:
-    def __init__(self) -> None:
+    def __init__(self, hear_call: Callable[[FrameType], None]) -> None:
+        """That is given the first call of each function."""
+        self._hear_call = hear_call
         self._seen: dict[int, CodeType] = {}  # the code is kept, so that its id stays its own
         self._files: set[str] = set()
         self._unhooked: set[str] = set()
@@ -50,6 +53,7 @@ class LibraryFinder:
         code = frame.f_code
         if id(code) not in self._seen:
             self._seen[id(code)] = code
+            self._hear_call(frame)
             if code.co_filename not in self._files and _may_pick(frame):
                 self._files.add(code.co_filename)
                 self._unhooked.add(code.co_filename)

@@ -32,6 +32,7 @@ from .lengths import extremes_of, may_hold_lengths
 from .libraries import LibraryFinder
 from .picked import Picked
 from .pools import Pools
+from .reachable_files import ReachableFiles
 from .stand_ins import plain
 from .streams import is_being_read
 from .tails import Tails
@@ -53,7 +54,8 @@ class Picks:
         self.draws = ExtremeDraws(hooks.loops)
         self.tails = Tails()
         self.sizes = VaryingSizes(self.tails)
-        self._libraries = LibraryFinder()
+        self.reachable = ReachableFiles()
+        self._libraries = LibraryFinder(self.reachable.note_call)
         self._collections: dict[Any, Picked] = {}
         self._holders: dict[int, Picked] = {}  # of long lists, by their ids
         self._weights = ChoiceWeights()

@@ -17,7 +17,7 @@ from ... import private_torch
 from ...operators import host
 from ...operators.assertions import Rule
 from ...operators.skipping.placeholders import Unknowns
-from ...probe import events, frames
+from ...probe import events
 from .integer_arrays import IntegerArrays, Integers, as_tensor
 from .rounds import SURE_TO_HAVE_MET
 from .variables import Variables
@@ -76,11 +76,11 @@ class RareValues:
             checks.vary = first[: len(checks.first)] != checks.first[: len(first)]
             checks.first = first
 
-    def obstacle(self, snapshot: Variables, site: tuple[str, int], *, has_jumped: bool) -> str:
+    def obstacle(self, snapshot: Variables, files: frozenset[str], site: tuple[str, int], *, has_jumped: bool) -> str:
         """Why the loop may not jump; or nothing."""
         self._forget_outgrown_ranges()
         ranges = [(each, checks.count) for each, checks in self._checks.items() if checks.vary]
-        self.has_buffers, files = False, frames.is_users.known()
+        self.has_buffers = False
         with private_torch.no_torch_function(), host.plain_dispatch():
             for array in self._arrays.found_in(snapshot) if ranges else ():
                 is_buffer = accumulators.is_buffer(files, site, array.name)

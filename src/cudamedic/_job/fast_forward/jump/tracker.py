@@ -107,6 +107,7 @@ class Tracker:
     def _take_stock(self, frame: FrameType) -> variables.Variables:
         job, milestones = self._job, self.milestones
         snapshot = variables.take(frame, self._loop.streams)
+        files = job.picks.reachable.from_loop(frame, snapshot.definitions)
         is_milestone = milestones.has_just_passed_one()
         is_even = self.histories.note(snapshot, is_milestone=is_milestone)
         cycles = milestones.cycles_just_ended()
@@ -126,9 +127,9 @@ class Tracker:
         steps, has_loader = job.meter.whole_steps, batches >= trained
         unmet = job.streams.obstacle(streams, steps, is_announced=is_announced, has_loader=has_loader) or unmet
         is_foretold = is_milestone or bool(cycles)
-        unmet = self._find_drift(snapshot, is_announced=is_foretold, has_grown=has_grown) or unmet
+        unmet = self._find_drift(snapshot, files, is_announced=is_foretold, has_grown=has_grown) or unmet
         tail = self._find_tail(is_announced=is_announced, has_loader=has_loader)
-        unsettled = self._find_unsettled_inputs(snapshot, has_loader=has_loader) or tail
+        unsettled = self._find_unsettled_inputs(snapshot, files, has_loader=has_loader) or tail
         if line := job.picks.listed_at:
             unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
             job.picks.listed_at = 0
@@ -137,7 +138,7 @@ class Tracker:
             milestones.forget_visits()
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
         if not self.obstacle and not has_loader:
-            self.obstacle = job.rare_values.obstacle(snapshot, self._loop.site[:2], has_jumped=self._has_jumped)
+            self.obstacle = job.rare_values.obstacle(snapshot, files, self._loop.site[:2], has_jumped=self._has_jumped)
         awaited = "" if self.obstacle else self._find_untaken_branch() or unsettled
         self.waits_only_for_chance, self.obstacle = bool(awaited), self.obstacle or awaited
         self._novelties, self._unread, self._batches = novelties, unread, job.loaders.batches
@@ -199,8 +200,12 @@ class Tracker:
         self._rises = [*self._rises[-2:], each_bytes] if is_harmless else []
         return not is_harmless
 
-    def _find_drift(self, snapshot: variables.Variables, *, is_announced: bool, has_grown: bool) -> str:
-        self._drifts.note(snapshot, self.histories.even, Round(self.stride, self._length(), is_announced, has_grown))
+    def _find_drift(
+        self, snapshot: variables.Variables, files: frozenset[str], *, is_announced: bool, has_grown: bool
+    ) -> str:
+        self._drifts.note(
+            snapshot, files, self.histories.even, Round(self.stride, self._length(), is_announced, has_grown)
+        )
         tested = self.milestones.limits.end_round(self._drifts.value_at, is_announced=is_announced)
         dangers = self._drifts.dangers(tested)
         drawn_on = self._job.exhaustion.dangers(
@@ -211,11 +216,11 @@ class Tracker:
             self._revisits.note(moved, self._loop.position, self.stride, self.milestones.cycles_just_ended())
         return next(iter((dangers | drawn_on).values()), "") or self._drifts.danger_to_come()
 
-    def _find_unsettled_inputs(self, snapshot: variables.Variables, *, has_loader: bool) -> str:
+    def _find_unsettled_inputs(self, snapshot: variables.Variables, files: frozenset[str], *, has_loader: bool) -> str:
         if self._job.inputs.has_more_sizes and not has_loader:
             return "its model may treat each size in its own way, and had not yet met them all"
         ran, rest = (self._drifts.iterations_run, self._job.meter.whole_steps), SHARE_TO_REST * self._length()
-        return self._hidden_state.obstacle(snapshot, self.histories.even, ran, rest, has_loader=has_loader)
+        return self._hidden_state.obstacle(snapshot, files, self.histories.even, ran, rest, has_loader=has_loader)
 
     def _find_tail(self, *, is_announced: bool, has_loader: bool) -> str:
         picks, memory = self._job.picks, self._job.meter.read_memory()

@@ -87,6 +87,7 @@ class Variables(NamedTuple):
     filled: dict[int, tuple[Any, str]]  # the user's arrays and containers, with their names
     foreign: dict[str, Visibility]  # by the user's names for libraries' objects
     library_numbers: dict[int, LibraryNumber]
+    definitions: list[Any]  # the functions and classes that the job holds, and that are not merely in a module
 
 
 class _Within(NamedTuple):
@@ -95,7 +96,7 @@ class _Within(NamedTuple):
 
 def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     """From a loop's frame outwards, and from the endless streams that it runs over."""
-    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {}, {})
+    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {}, {}, [])
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
@@ -112,17 +113,22 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
         seen.add(identity)
         if isinstance(value, CONTAINERS) and depth:
             snapshot.lengths[path] = length_of(value), id(value)
+        holds_items = bool(own_name) and isinstance(value, (dict, list, tuple))
         with contextlib.suppress(RuntimeError):  # another thread has changed it meanwhile
             for holder, key, member in _members(value, is_root=not depth):
                 kind, inner = type(member), hash((path, key))
-                name = own_name if own_name and isinstance(value, (dict, list, tuple)) else str(key)
+                name = own_name if holds_items else str(key)
                 owner = library
                 if is_users and kind is str:
-                    snapshot.levels[inner] = Level(len(member), name, Buildup.OF_NUMBER)  # it is built up as one is
+                    buildup = Buildup.OF_NUMBER  # its length is built up as one is
+                    snapshot.levels[inner] = Level(len(member), name, buildup, is_item=holds_items)
                 elif is_users and kind not in _LEAVES:
                     level = level_of(member, name)
                     is_limited = key == "last_epoch" and _may_run_out(value)
-                    snapshot.levels[inner] = level._replace(has_limit=True) if is_limited else level
+                    is_marked = is_limited or holds_items
+                    snapshot.levels[inner] = (
+                        level._replace(has_limit=is_limited, is_item=holds_items) if is_marked else level
+                    )
                     if issubclass(kind, (*arrays, list, dict)):
                         snapshot.filled[inner] = member, name
                     elif kind not in NUMBERS and (visibility := visibility_of(member)):
@@ -132,6 +138,8 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                     if library and not is_users:
                         snapshot.library_numbers[inner] = LibraryNumber(library, type(value), str(key))
                 elif kind not in _LEAVES and depth < _MAX_DEPTH:
+                    if (kind is FunctionType or issubclass(kind, type)) and not _is_namespace(value, key):
+                        snapshot.definitions.append(member)
                     if is_users and hasattr(kind, "__next__") and may_end(member):
                         snapshot.iterators[inner] = member, name
                     if is_stream(member):
@@ -151,6 +159,10 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
 def has_tracked_items(value: Any) -> bool:
     """Whether each number in it is found."""
     return isinstance(value, (list, dict)) and length_of(value) <= _MAX_ITEMS
+
+
+def _is_namespace(value: Any, key: Any) -> bool:
+    return issubclass(type(value), (ModuleType, type)) or (type(value) is FunctionType and type(key) is str)
 
 
 def _holds_users(kind: type, is_in_users: bool) -> bool:
