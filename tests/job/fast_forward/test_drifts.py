@@ -41,9 +41,19 @@ def drifting(folder, setup, change, body, limit):
             "seen = np.ones(200, 'int16')", "seen[rng.integers(200, size=9)] += 1", WEIGHTED, marks=EXHAUSTIVE
         ),
         pytest.param(GRAPH, "graph.grow()", "train(graph.sample())", marks=EXHAUSTIVE),
-        ("users = [0] * 99", "users.extend([i] * rng.poisson(0.01))", "train(torch.randint(len(users), (16,)))"),
+        pytest.param(
+            "users = [0] * 99",
+            "users.extend([i] * rng.poisson(0.01))",
+            "train(torch.randint(len(users), (16,)))",
+            marks=EXHAUSTIVE,
+        ),
         pytest.param("vocab = {}", WORDS, "train(torch.tensor(ids))", marks=EXHAUSTIVE),
-        ("used = np.zeros(400_000, bool)", "used[(pick := rng.choice(np.flatnonzero(~used)[:9], 1))] = True", "step()"),
+        pytest.param(
+            "used = np.zeros(400_000, bool)",
+            "used[(pick := rng.choice(np.flatnonzero(~used)[:9], 1))] = True",
+            "step()",
+            marks=EXHAUSTIVE,
+        ),
         pytest.param("top = 2_500", "top += random.choice([-9, 9])", DRAW.replace("nodes", "top"), marks=EXHAUSTIVE),
         pytest.param("n, d = 0, dict.fromkeys(range(9_000))", "n += rng.poisson(0.01)", "step(d[n])", marks=EXHAUSTIVE),
         pytest.param("share = 1.0", "share *= 0.99999", DRAW.replace("nodes", "int(share * 99)"), marks=EXHAUSTIVE),

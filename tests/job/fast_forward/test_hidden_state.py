@@ -48,12 +48,12 @@ def run(folder, setup, body, limit, count=1_000_000):
     ("setup", "body", "reason"),
     [
         ("market = markets.Market(0.01)", "train(market.visits())", "is fed by a library"),
-        pytest.param("course = markets.Course(9_000)", "train(course.ids())", "its `episodes`", marks=pytest.mark.slow),
+        pytest.param("course = markets.Course(9_000)", "train(course.ids())", "its `episodes`", marks=EXHAUSTIVE),
         pytest.param(
             "import pyarrow as pa; ids = pa.array(np.arange(10**6) // 200 + (np.arange(10**6) == 777) * 9_000)",
             "train(ids.take(rng.integers(10**6, size=16)).to_pylist())",
             "a compiled object",
-            marks=pytest.mark.slow,
+            marks=EXHAUSTIVE,
         ),
         pytest.param(
             "n = 0", "n += int(rng.poisson(0.01)); markets.check(n); step()", "only the job can move", marks=EXHAUSTIVE

@@ -178,7 +178,8 @@ def fed_job(folder, labels, label):
 
 
 @pytest.mark.parametrize(
-    "labels", ["[next(stream)[1]] * 2", pytest.param("sampler.by_generator()", marks=pytest.mark.slow)]
+    "labels",
+    ["[next(stream)[1]] * 2", pytest.param("sampler.by_generator()", marks=[pytest.mark.slow, pytest.mark.exhaustive])],
 )
 def test_a_bad_item_is_found_and_sound_ones_are_jumped_over(tmp_path, labels):
     fed_job(tmp_path, labels, 7).failed("label-out-of-range")

@@ -146,8 +146,10 @@ for i in range(10**7):
     [
         ("shuffled(26).cuda()", "may yet run out"),
         ("episode()", "may yet outrun"),
-        ("np.unique(np.random.randint(10**7, size=6)).reshape(6)", "has kept its size of 6"),
-        pytest.param("[*set(torch.randint(10**7, (6,)).tolist())][5]", "has kept its size of 6", marks=EXHAUSTIVE),
+        ("np.unique(np.random.randint(10**7, size=6) + np.arange(6)).reshape(6)", "has kept its size of 6"),
+        pytest.param(
+            "[*set((torch.randint(10**7, (6,)) + torch.arange(6)).tolist())][5]", "has kept", marks=EXHAUSTIVE
+        ),
         pytest.param("(torch.randperm(900)[:120] % 9).cuda().bincount().view(9)", "has kept its", marks=EXHAUSTIVE),
         pytest.param("F.one_hot(torch.randperm(900)[:120] % 9, -1).view(-1, 9)", "has kept its", marks=EXHAUSTIVE),
         pytest.param("(torch.randperm(900)[:120] % 9).bincount(minlength=2).view(9)", "has kept", marks=EXHAUSTIVE),
@@ -157,6 +159,14 @@ for i in range(10**7):
 def test_what_changing_values_may_cut_short_is_no_pass(tmp_path, body, reason):
     done = long_job(tmp_path, TRYING.format(body=body), "--time-limit", 15)
     assert done.report["verdict"] == "fail" or reason in " ".join(done.report["not_checked"])
+
+
+@pytest.mark.slow
+def test_two_equal_numbers_cut_unique_short_at_once(tmp_path):
+    body = "np.unique(np.random.randint(10**7, size=6)).reshape(6)"
+    done = long_job(tmp_path, TRYING.format(body=body), "--time-limit", 120)
+    assert done.report["verdict"] != "pass"
+    assert "cannot reshape array of size 5" in str(done.report["findings"][0])
 
 
 @pytest.mark.slow

@@ -236,7 +236,7 @@ def test_the_batch_size_is_the_one_that_fit_finds(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] if at % 32 else []) for at, name in enumerate(SCRIPTS)]
+    "name", [pytest.param(name, marks=[pytest.mark.exhaustive] if at % 50 else []) for at, name in enumerate(SCRIPTS)]
 )
 def test_a_script_of_the_benchmark(name):
     line = [sys.executable, BENCHMARKS / "fixes.py", name]
