@@ -79,7 +79,7 @@ def uses_in(folder, buildup):
 @pytest.mark.parametrize(("buildup", "source", "lines"), CASES, ids=[source[:60] for _, source, _ in CASES])
 def test_uses(tmp_path, buildup, source, lines):
     write(tmp_path / "train.py", "while True:\n" + textwrap.indent(source, "    "), "")
-    assert {use.line - 1 for use in uses_in(tmp_path, buildup)} == lines
+    assert {use.line[1] - 1 for use in uses_in(tmp_path, buildup)} == lines
 
 
 def test_a_checkpoint_from_which_the_job_may_resume_builds_nothing_up(tmp_path):
@@ -95,7 +95,7 @@ def test_a_number_is_followed_into_another_file(tmp_path):
         "",
     )
     write(tmp_path / "train.py", "ids = graph.sample()\nmodel(ids)", "")
-    assert {use.line for use in uses_in(tmp_path, NUMBER)} == {2}
+    assert {use.line for use in uses_in(tmp_path, NUMBER)} == {(str(tmp_path / "train.py"), 2)}
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_what_data_may_move_at_any_time(tmp_path, source, is_moved):
 def test_what_comes_out_of_an_object_in_a_loop(tmp_path, source, line):
     write(file := tmp_path / "train.py", source, "")
     site = str(file), source.partition(LOOP)[0].count("\n") + 1
-    assert accumulators.first_use_in_loop(frozenset(site[:1]), site, frozenset("n")) == line
+    assert accumulators.first_use_in_loop(frozenset(site[:1]), site, frozenset("n")) == (line and (str(file), line))
 
 
 def test_a_tensors_data_is_not_a_buffer_of_that_name(tmp_path):

@@ -1,6 +1,7 @@
 """Of a large repository, only the files that the job may reach are read."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -59,7 +60,7 @@ def test_a_drift_in_a_function_that_is_looked_up_by_its_name_is_no_pass(tmp_path
             step(table(torch.randint(state.top, (16,)).cuda()), torch.ones(16).long())
     """
     done = long_job(tmp_path, source, "--time-limit", 15)
-    assert "uses `top`, which only the job can move on" in done.inconclusive("the time limit").not_checked
+    assert re.search(r"over: train.py:\d+ uses `top`, which only", done.inconclusive("the time limit").not_checked)
 
 
 @pytest.mark.slow

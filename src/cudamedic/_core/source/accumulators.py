@@ -10,6 +10,7 @@ from .buildups import Buildup, SourceOutline, builds_on, built_up, is_afresh, ou
 from .loop_bodies import LoopBody, body_of
 from .number_flows import Flows, Use
 from .scopes import parameters
+from .syntax import Line
 from .variables import ADDERS, REMOVES, name_of
 
 _CLAMPS = {"min", "max", "clip", "clamp", "minimum", "maximum"}
@@ -17,7 +18,7 @@ _REARRANGES = {"sorted", "reversed", "list", "tuple"}
 
 
 @functools.cache
-def uses(files: frozenset[str], site: tuple[str, int], name: str, buildup: Buildup) -> frozenset[Use]:
+def uses(files: frozenset[str], site: Line, name: str, buildup: Buildup) -> frozenset[Use]:
     """Of any variable or attribute of that name. A number or an array counts only if it is made from its own value."""
     with contextlib.suppress(RecursionError):  # a very long expression
         outline = outline_of(files)
@@ -30,7 +31,7 @@ def uses(files: frozenset[str], site: tuple[str, int], name: str, buildup: Build
 
 
 @functools.cache
-def first_test(files: frozenset[str], site: tuple[str, int], name: str, buildup: Buildup) -> int | None:
+def first_test(files: frozenset[str], site: Line, name: str, buildup: Buildup) -> Line | None:
     """The line at which a loop compares it with a limit."""
     with contextlib.suppress(RecursionError):
         outline = outline_of(files)
@@ -92,7 +93,7 @@ def _fed_back(outline: SourceOutline, loop: Collection[ast.AST], name: str, buil
 
 
 @functools.cache
-def first_use_in_loop(files: frozenset[str], site: tuple[str, int], names: frozenset[str]) -> int | None:
+def first_use_in_loop(files: frozenset[str], site: Line, names: frozenset[str]) -> Line | None:
     """The line, for anything that comes out of the arrays or objects of these names."""
     with contextlib.suppress(RecursionError):
         nodes = body_of(files, *site).nodes
@@ -103,26 +104,26 @@ def first_use_in_loop(files: frozenset[str], site: tuple[str, int], names: froze
 
 
 @functools.cache
-def is_buffer(files: frozenset[str], site: tuple[str, int], name: str) -> bool:
+def is_buffer(files: frozenset[str], site: Line, name: str) -> bool:
     """Whether a loop both writes to an array of that name and uses what it holds."""
     stores = (node for node in body_of(files, *site).nodes if isinstance(node, ast.Subscript) and syntax.is_store(node))
     return name in map(name_of, stores) and first_use_in_loop(files, site, frozenset([name])) is not None
 
 
 @functools.cache
-def moved_by_data(files: frozenset[str], site: tuple[str, int], counters: frozenset[str]) -> dict[str, int]:
+def moved_by_data(files: frozenset[str], site: Line, counters: frozenset[str]) -> dict[str, Line]:
     """What a loop may add to at any time, each with that line: data or chance say when, and no counter does.
 
     Left out is what it also clamps, empties or sets afresh, and what stops itself, as `if size < most` does.
     """
-    body, outline, found = body_of(files, *site), outline_of(files), dict[str, int]()
+    body, outline, found = body_of(files, *site), outline_of(files), dict[str, Line]()
     counted = body.counted(counters)
     for node, tests in body.nodes.items():
         tested = {name for test in tests for name in expressions.names_in(test)}
         for name, amount in _added_by(outline, node) if tested.isdisjoint(counted) else ():
             is_by_data = name not in tested and any(map(body.is_data, (*tests, *amount)))
             if is_by_data and not _is_forgotten(outline, node, name, site[1]):
-                found[name] = getattr(node, "lineno", 0)
+                found[name] = outline.line_of(node)
     return {name: line for name, line in found.items() if not _is_set_back(outline, body, name)}
 
 

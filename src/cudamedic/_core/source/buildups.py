@@ -35,13 +35,20 @@ class SourceOutline(NamedTuple):
     stored: set[object]  # the attributes and keys that are assigned to
     loaded: set[tuple[str, str]]  # the attributes that are read, each after its owner's name
     loops: dict[str, list[ast.For | ast.While]]  # by file
+    files: dict[ast.AST, str]  # of each node
+
+    def line_of(self, node: ast.AST) -> syntax.Line:
+        return self.files[node], getattr(node, "lineno", 0)
 
 
 @functools.lru_cache(maxsize=1)
 def outline_of(files: frozenset[str]) -> SourceOutline:
     parsed = {file: tree for file in sorted(files) if (tree := syntax.parse(file))}
-    loops = {file: [x for x in ast.walk(tree) if isinstance(x, (ast.For, ast.While))] for file, tree in parsed.items()}
-    outline = SourceOutline(Scopes(parsed.values()), defaultdict(list), set(), {}, {}, set(), set(), loops)
+    homes = {node: file for file, tree in parsed.items() for node in ast.walk(tree)}
+    loops: dict[str, list[ast.For | ast.While]] = defaultdict(list)
+    for loop in (node for node in homes if isinstance(node, (ast.For, ast.While))):
+        loops[homes[loop]].append(loop)
+    outline = SourceOutline(Scopes(parsed.values()), defaultdict(list), set(), {}, {}, set(), set(), loops, homes)
     pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in parsed.values()]
     while pending:
         node, function, block = pending.pop()
@@ -74,13 +81,13 @@ def _imported_by(node: ast.Import | ast.ImportFrom) -> dict[str, str]:
     return {alias or module: module for alias, module in modules}
 
 
-def wrappings(outline: SourceOutline, name: str) -> list[int]:
+def wrappings(outline: SourceOutline, name: str) -> list[syntax.Line]:
     """Lines such as `data = ConcatDataset([data, more])`, unless the same loop or function makes it afresh."""
     steps = outline.steps.get(name, ())
     assignments = [node for node, _ in steps if isinstance(node, ast.Assign) and name_of(node.targets[0]) == name]
     wrapping = [node for node in assignments if _wraps(node.value, name)]
     afresh = {outline.blocks[node] for node in assignments if node not in wrapping}
-    return [node.lineno for node in wrapping if outline.blocks[node] not in afresh]
+    return [outline.line_of(node) for node in wrapping if outline.blocks[node] not in afresh]
 
 
 def _wraps(value: ast.expr, name: str) -> bool:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from . import calls
 from .buildups import Buildup, SourceOutline, is_root
 from .scopes import Function, parameters
+from .syntax import Line
 from .variables import ADDERS, name_of
 
 _MEASURES = {"len", "size", "numel"}
@@ -21,7 +22,7 @@ _DESCRIBES = {"shape", "size", "ndim", "dtype", "device"}
 
 
 class Use(NamedTuple):
-    line: int
+    line: Line
     container: str  # the name of the one that it indexes, if any
     is_rounded: bool = False
     is_store: bool = False  # it only puts something at that index
@@ -52,7 +53,7 @@ class Flows:
         self._subscripts: set[ast.Subscript] = set()
         self._targets: set[ast.expr] = set()
         self.assignments: set[ast.Assign] = set()  # whose values it has reached
-        self.tests: set[int] = set()  # the lines of the loop that compare it with a limit
+        self.tests: set[Line] = set()  # the lines of the loop that compare it with a limit
 
     def uses_of(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
         flow = _Flow.CONTAINER if self._buildup in (Buildup.OF_CONTAINER, Buildup.OF_ARRAY) else _Flow.NUMBER
@@ -71,7 +72,9 @@ class Flows:
 
     def _describe(self, node: ast.expr, *, is_rounded: bool) -> Use:
         is_input = isinstance(node, ast.Call) and calls.takes_any_fraction(self._outline, node)
-        return Use(node.lineno, name_of(node), is_rounded, node in self._targets, is_input and not is_rounded)
+        return Use(
+            self._outline.line_of(node), name_of(node), is_rounded, node in self._targets, is_input and not is_rounded
+        )
 
     def _follow(self, node: ast.AST, function: Function | None) -> None:
         if isinstance(node, (ast.Assign, ast.AugAssign)):
@@ -94,7 +97,7 @@ class Flows:
             self._follow_call(node)
         elif isinstance(node, ast.Compare):
             if node in self._loop and _has_limit(node) and self._of_all([node.left, *node.comparators]) & _Flow.VALUE:
-                self.tests.add(node.lineno)
+                self.tests.add(self._outline.line_of(node))
         elif is_root(node) and self._of(node.left) & _Flow.LEFT:
             self._uses[node] = _Flow.LEFT
 

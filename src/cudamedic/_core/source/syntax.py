@@ -20,6 +20,8 @@ from .notebook import is_notebook, live_cell_number, translating
 if TYPE_CHECKING:
     from .notebook.joining import Notebook
 
+Line = tuple[str, int]  # a file, and the number of a line in it
+
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LIBRARY = re.compile(

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
+from ..._core import wording
 from ..._core.facts import Place
 from ..._core.facts.context import RunningExpression
 from ..._core.source import syntax
@@ -121,6 +122,14 @@ def look_up(frame: FrameType, dotted_name: str) -> Any:
 
 def place_of(frame: FrameType, line: int) -> Place:
     return syntax.place(frame.f_code.co_filename, line, frame.f_code.co_name)
+
+
+def line_of(frame: FrameType) -> syntax.Line:
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def shown(line: syntax.Line) -> str:
+    return wording.at(syntax.place(*line))
 
 
 def user_places(positions: Iterable[Position]) -> tuple[Place, ...]:

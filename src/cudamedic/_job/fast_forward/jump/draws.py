@@ -9,6 +9,7 @@ import threading
 from types import FrameType
 from typing import Any, NamedTuple
 
+from ...._core import wording
 from ...._core.facts.progress import Draw
 from ...._core.source import syntax
 from ... import private_torch
@@ -81,7 +82,7 @@ class ExtremeDraws:
         if waiting or self._handed:
             place = syntax.place(*waiting.line) if waiting else self._handed and self._handed.draw.place
             why = "too many to be drawn ahead" if waiting and waiting.is_too_frequent else "whose extremes were untried"
-            return f"line {place and place.shown_line} draws random numbers, {why}"
+            return f"{wording.at(place) if place else 'it'} draws random numbers, {why}"
         return ""
 
     def note(self, frame: FrameType, call: RandomCall, result: Any) -> Any:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from ...._core.source import accumulators
 from ...._core.source.buildups import Buildup
 from ...._core.source.number_flows import Use
+from ...._core.source.syntax import Line
+from ...probe import frames
 from ...probe.loops.iterators import Loop
 from .levels import ContentsReader, Level
 from .trails import LENGTHS, Swings, Trail
@@ -106,7 +108,7 @@ class Drifts:
                 if trail.watched_moves < 2 and len(trail.directions) < 2 and now - trail.moved_at < self._rest:
                     self._unheard.append(trail)
 
-    def dangers(self, tested: dict[int, int]) -> dict[int, str]:
+    def dangers(self, tested: dict[int, Line]) -> dict[int, str]:
         """By the path to what drifts. `tested` has the numbers with a limit ahead: see limits.py."""
         found = ((path, tested.get(path) or self._unheard_test(path)) for path in self._drifting)
         return {path: danger for path, line in found if (danger := self._danger_of(self._drifting[path], line))}
@@ -119,26 +121,27 @@ class Drifts:
         movers = accumulators.moved_by_data(self._files, self._loop.site[:2], frozenset(self._counters))
         return self._danger_of_unmoved(movers) or self._danger_of_unheard(movers)
 
-    def _unheard_test(self, path: int) -> int | None:
+    def _unheard_test(self, path: int) -> Line | None:
         level = self._trails[path].level
         is_unheard = path in self._untracked and level.buildup in (Buildup.OF_NUMBER, Buildup.OF_CONTENTS)
         return self._first_test(level.name, level.buildup) if is_unheard and not self._is_only_kept(level) else None
 
-    def _danger_of_unheard(self, movers: dict[str, int]) -> str:
+    def _danger_of_unheard(self, movers: dict[str, Line]) -> str:
         """A count of episodes, say, may be tested only when it moves."""
         for trail in self._unheard:
             name = trail.level.name
             if name in movers and (trail.directions or trail.level.value):
-                return f"line {movers[name]} counts in `{name}`, and what follows from that had not yet been seen"
+                counting = frames.shown(movers[name])
+                return f"{counting} counts in `{name}`, and what follows from that had not yet been seen"
         return ""
 
-    def _danger_of_unmoved(self, movers: dict[str, int]) -> str:
+    def _danger_of_unmoved(self, movers: dict[str, Line]) -> str:
         for name, buildup in ((each.name, each.buildup) for each in self._unmoved if each.name in movers):
             if name not in self._moved and (line := min((x.line for x in self._uses(name, buildup)), default=None)):
-                return f"line {line} uses `{name}`, which line {movers[name]} may move on at any time"
+                return f"{frames.shown(line)} uses `{name}`, which {frames.shown(movers[name])} may move on at any time"
         return ""
 
-    def _danger_of(self, trail: Trail, tested_at: int | None) -> str:
+    def _danger_of(self, trail: Trail, tested_at: Line | None) -> str:
         """An index into what grows along with it, as into a replay buffer, is always good. So is a dict's new key."""
         level = trail.level
         if trail.is_running_out:
@@ -148,7 +151,7 @@ class Drifts:
         if level.has_limit:
             return "it steps its scheduler unevenly, and that may fail after some number of steps"
         if tested_at and len(trail.directions) == 1:
-            return f"line {tested_at} tests a number that moves unevenly, `{level.name}`"
+            return f"{frames.shown(tested_at)} tests a number that moves unevenly, `{level.name}`"
         found = frozenset() if self._is_only_kept(level) else self._uses(level.name, level.buildup)
         harmless = self._growing | {
             use.container
@@ -161,7 +164,7 @@ class Drifts:
         if level.is_of_fractions and len(trail.directions) > 1 and self._now - trail.moved_at >= self._rest:
             uses = [use for use in uses if not use.takes_any_fraction]  # it may wander, but does not blow up
         line = min((use.line for use in uses), default=None)
-        return f"line {line} uses `{level.name}`, which only the job can move on" if line else ""
+        return f"{frames.shown(line)} uses `{level.name}`, which only the job can move on" if line else ""
 
     def _levels_in(self, snapshot: Variables) -> Iterator[tuple[int, Level]]:
         """Contents take time to read, so only those that matter are."""
@@ -179,7 +182,7 @@ class Drifts:
         is_plain_item = level.is_item and level.buildup is Buildup.OF_NUMBER
         return is_plain_item and not accumulators.changes_items(self._files, level.name)
 
-    def _first_test(self, name: str, buildup: Buildup) -> int | None:
+    def _first_test(self, name: str, buildup: Buildup) -> Line | None:
         return accumulators.first_test(self._files, self._loop.site[:2], name, buildup)
 
     def _uses(self, name: str, buildup: Buildup) -> frozenset[Use]:

@@ -7,13 +7,14 @@ test may be made seldom, so it is remembered across the pauses in the tracking.
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from ...._core.source.syntax import Line
 from .counters import Motion
 from .rounds import Rounds
 
 
 @dataclass
 class _Limit:
-    line: int
+    line: Line
     heard: Rounds
     is_announced: bool = False  # a counter says when the test is made, so its silence means nothing
     distance: float | None = None  # that the number must go for a test of its remainder to hold
@@ -32,19 +33,19 @@ class Limits:
         self._passed: set[tuple[Hashable, int]] = set()  # tests of remainders that have held
         self._round = 0
 
-    def hear(self, test: Hashable, line: int, motion: Motion, *, is_ahead: bool) -> None:
+    def hear(self, test: Hashable, line: Line, motion: Motion, *, is_ahead: bool) -> None:
         for key in ((test, path) for path in motion.sources):
             if not is_ahead:
                 self._ahead.pop(key, None)
             else:
                 self._ahead.setdefault(key, _Limit(line, Rounds(self._round))).heard.last = self._round
 
-    def hear_remainder(self, test: Hashable, line: int, motion: Motion, distance: float) -> None:
+    def hear_remainder(self, test: Hashable, line: Line, motion: Motion, distance: float) -> None:
         """It need hold only once, and may do so unheard."""
         for key in {(test, path) for path in motion.sources} - self._passed:
             self._ahead.setdefault(key, _Limit(line, Rounds(self._round), distance=distance))
 
-    def end_round(self, value_at: Callable[[int], float | None], *, is_announced: bool) -> dict[int, int]:
+    def end_round(self, value_at: Callable[[int], float | None], *, is_announced: bool) -> dict[int, Line]:
         """The paths to the numbers that have a limit ahead, each with a line that tests it."""
         now, self._round = self._round, self._round + 1
         for key, limit in list(self._ahead.items()):

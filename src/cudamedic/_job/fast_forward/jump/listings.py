@@ -6,6 +6,8 @@ The files that a jump leaves out are missing from the list. And names sort other
 import itertools
 from collections.abc import Iterable
 
+from ...._core.source.syntax import Line
+from ...probe import frames
 from .milestones import Milestones
 
 _LISTINGS = 12  # more files than most jobs keep
@@ -17,10 +19,10 @@ class Listings:
     def __init__(self) -> None:
         self._count = 0
 
-    def obstacle(self, line: int, counters: Iterable[tuple[int, float]], milestones: Milestones) -> str:
+    def obstacle(self, line: Line, counters: Iterable[tuple[int, float]], milestones: Milestones) -> str:
         """Of an iteration that has listed one at that line. Each counter comes with its slope."""
         self._count += 1
         for value, slope in counters:
             powers = (10**digits for digits in itertools.count(1))
             milestones.add(next(power for power in powers if power > value) - value, slope)
-        return f"line {line} lists a folder that may yet fill" if self._count < _LISTINGS else ""
+        return f"{frames.shown(line)} lists a folder that may yet fill" if self._count < _LISTINGS else ""

@@ -190,7 +190,9 @@ class Iteration:
         elif motion.period and motion.sources:
             distance = (other - value) * math.copysign(1, motion.slope) % motion.period
             is_reached = is_equality and 0 <= other < motion.period
-            milestones.limits.hear_remainder(site, frame.f_lineno, motion, distance if is_reached else motion.period)
+            milestones.limits.hear_remainder(
+                site, frames.line_of(frame), motion, distance if is_reached else motion.period
+            )
         elif motion.period and is_equality:
             self._note_recurring((*site, motion.period), value, motion, other)
         elif (steady := self.unwrapped(value, motion)) is None or not math.isfinite(other - value):
@@ -203,9 +205,9 @@ class Iteration:
             is_quotient = abs(steady.slope) < 1  # as in `tokens // 1000 != saved`; a `phase == 1` may hold for good
             is_on_the_brink = test(value, other) != test(value + steady.slope, other)
             is_ahead = (other - value) * steady.slope > 0 or (is_on_the_brink and (is_quotient or not is_equality))
-            milestones.limits.hear(site[:2], frame.f_lineno, steady, is_ahead=is_ahead)
+            milestones.limits.hear(site[:2], frames.line_of(frame), steady, is_ahead=is_ahead)
             if is_ahead and not steady.sources:
-                milestones.obstacles[site] = f"line {frame.f_lineno} tests a number that moves unevenly"
+                milestones.obstacles[site] = f"{frames.shown(frames.line_of(frame))} tests a number that moves unevenly"
 
     def _note_recurring(self, key: Any, value: int, motion: Motion, wanted: Any) -> None:
         milestones, slope, period = self._milestones, int(motion.slope), motion.period

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ...._core import wording
 from ...._core.patching import Function, Undo, wrap
+from ...._core.source.syntax import Line
 from ...._core.tracebacks import is_ours
 from ...probe import frames
 from ...probe.loops.hooks import Hooks
@@ -64,7 +65,7 @@ class Picks:
         self._open: dict[Picked, None] = {}  # those that may stand in the way of a jump
         self._round = 0
         self._began = 0.0
-        self.listed_at = 0  # the user's line that has last listed a folder
+        self.listed_at: Line | None = None  # the user's line that has last listed a folder
 
     def watch(self) -> None:
         self._hooks.picks, self._began = self, self._began or time.time()
@@ -213,7 +214,7 @@ class Picks:
                 self.sizes.note_distinct(frame, function, args, kwargs, result)
             return result
         if LISTS.fullmatch(name) and frames.is_users[frame.f_code.co_filename]:
-            self.listed_at = frame.f_lineno
+            self.listed_at = frames.line_of(frame)
         result, call = function(*args, **kwargs), RandomCall(*torch_draws.as_sized(function, args, kwargs))
         if not any(map(self.sizes.is_skipped, call.parameters)):
             result = self.draws.note(frame, call, result)

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from ...operators.costs import MIB
-from ...probe import threads
+from ...probe import frames, threads
 from ...probe.loops import untaken_branches
 from ...probe.loops.iterators import Loop
 from ...probe.loops.loaders import Loaders
@@ -132,7 +132,7 @@ class Tracker:
         unsettled = self._find_unsettled_inputs(snapshot, files, has_loader=has_loader) or tail
         if line := job.picks.listed_at:
             unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
-            job.picks.listed_at = 0
+            job.picks.listed_at = None
         is_new |= self.histories.has_new_counter  # its tests are heard only from now on
         if is_new or unmet or unsettled:
             milestones.forget_visits()
@@ -230,8 +230,8 @@ class Tracker:
 
     def _find_untaken_branch(self) -> str:
         untaken = untaken_branches.never_taken({self._loop.site}, only_by_chance=True, called=self.milestones.branches)
-        lines = (line for _, line, *_ in untaken)
-        return next((f"chance or the clock decides the branch at line {n}, which had not yet run" for n in lines), "")
+        lines = map(frames.shown, untaken)
+        return next((f"chance or the clock decides the branch at {at}, which had not yet run" for at in lines), "")
 
     def _length(self) -> float:
         loop = self._loop
