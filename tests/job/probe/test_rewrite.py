@@ -9,7 +9,7 @@ from cudamedic._job.fast_forward.jump.limits import Limits
 from cudamedic._job.fast_forward.jump.milestones import Milestones
 from cudamedic._job.fast_forward.jump.picks import Picks
 from cudamedic._job.probe.loops.hooks import Hooks
-from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
+from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten, follow_loops
 from cudamedic._job.probe.work_meter import Meter
 
 CONDITIONS = st.sampled_from(
@@ -67,3 +67,11 @@ def outcome(code, is_tracking=False):
 def test_any_nest_of_loops_and_conditions_keeps_its_meaning_and_lines(source):
     rewritten = compile_rewritten(source.encode(), "job.py")
     assert outcome(rewritten) == outcome(rewritten, is_tracking=True) == outcome(compile(source, "job.py", "exec"))
+
+
+def test_a_library_that_is_the_users_checkout_keeps_all_its_hooks(tmp_path):
+    source = "class Trainer:\n    def fit(self):\n        for i in range(9):\n            rows[randint(0, i)]\n"
+    (file := tmp_path / "trainer.py").write_text(source)
+    exec(compile_rewritten(source, str(file)), scope := {})
+    code = (fit := scope["Trainer"].fit).__code__
+    assert (follow_loops(fit), fit.__code__) == ([(str(file), 3)], code)

@@ -18,7 +18,7 @@ _REARRANGES = {"sorted", "reversed", "list", "tuple"}
 
 
 @functools.cache
-def uses(files: frozenset[str], site: Line, name: str, buildup: Buildup) -> frozenset[Use]:
+def uses(files: frozenset[str], site: Line, name: str, buildup: Buildup, *, only_first: bool = False) -> frozenset[Use]:
     """Of any variable or attribute of that name. A number or an array counts only if it is made from its own value."""
     with contextlib.suppress(RecursionError):  # a very long expression
         outline = outline_of(files)
@@ -26,7 +26,8 @@ def uses(files: frozenset[str], site: Line, name: str, buildup: Buildup) -> froz
             return frozenset(Use(line, "") for line in wrappings(outline, name))
         loop = body_of(files, *site).nodes
         places = built_up(outline, name, buildup) or _fed_back(outline, loop, name, buildup)
-        return Flows(outline, buildup, loop, is_confined=False).uses_of(places)
+        flows = Flows(outline, buildup, loop, is_confined=False)
+        return flows.first_uses_of(places) if only_first else flows.uses_of(places)
     return frozenset()
 
 
@@ -36,7 +37,7 @@ def first_test(files: frozenset[str], site: Line, name: str, buildup: Buildup) -
     with contextlib.suppress(RecursionError):
         outline = outline_of(files)
         flows = Flows(outline, buildup, body_of(files, *site).nodes, is_confined=False)
-        flows.uses_of(built_up(outline, name, buildup))
+        flows.uses_of(built_up(outline, name, buildup), until=lambda: flows.tests)
         return min(flows.tests, default=None)
     return None
 
@@ -87,7 +88,7 @@ def _fed_back(outline: SourceOutline, loop: Collection[ast.AST], name: str, buil
     found: list[ast.AST] = []
     for node, target in stores:
         flows = Flows(outline, buildup, loop, is_confined=True)
-        flows.uses_of([target])
+        flows.uses_of([target], until=functools.partial(flows.assignments.__contains__, node))
         found += [target] * (node in flows.assignments)
     return found
 
@@ -98,7 +99,7 @@ def first_use_in_loop(files: frozenset[str], site: Line, names: frozenset[str]) 
     with contextlib.suppress(RecursionError):
         nodes = body_of(files, *site).nodes
         named = [node for node in nodes if isinstance(node, (ast.Name, ast.Attribute)) and name_of(node) in names]
-        found = Flows(outline_of(files), Buildup.OF_CONTENTS, nodes, is_confined=True).uses_of_objects(named)
+        found = Flows(outline_of(files), Buildup.OF_CONTENTS, nodes, is_confined=True).first_uses_of_objects(named)
         return min((use.line for use in found), default=None)
     return None
 

@@ -8,7 +8,7 @@ import builtins
 import enum
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from . import calls
@@ -48,27 +48,32 @@ class Flows:
         self._has_fixed_size = buildup is Buildup.OF_CONTENTS
         self._is_in_array = buildup is Buildup.OF_CONTENTS  # so that a mask is made from it, or a method's result
         self._held: dict[Hashable, _Flow] = defaultdict(lambda: _Flow.NONE)
-        self._pending: set[str] = set()  # the names of what has just come to hold more
+        self._pending: dict[str, None] = {}  # the names of what has just come to hold more
         self._uses: dict[ast.expr, _Flow] = {}
         self._subscripts: set[ast.Subscript] = set()
         self._targets: set[ast.expr] = set()
         self.assignments: set[ast.Assign] = set()  # whose values it has reached
         self.tests: set[Line] = set()  # the lines of the loop that compare it with a limit
 
-    def uses_of(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
+    def uses_of(self, variables: Iterable[ast.AST], *, until: Callable[[], object] = bool) -> frozenset[Use]:
+        """The nearest are found first. In a large repository a name leads nearly everywhere, so stop once enough is."""
         flow = _Flow.CONTAINER if self._buildup in (Buildup.OF_CONTAINER, Buildup.OF_ARRAY) else _Flow.NUMBER
         self._assign(variables, flow)
-        while self._pending:
-            for node, function in self._outline.steps.get(self._pending.pop(), ()):
+        while self._pending and not until():
+            del self._pending[name := next(iter(self._pending))]
+            for node, function in self._outline.steps.get(name, ()):
                 if node in self._loop or not self._is_confined:
                     self._follow(node, function)
         self._uses |= {each: _Flow.ROUNDED for each in self._subscripts if not self._of(each.value) & _Flow.CONTAINER}
         return frozenset(self._describe(node, is_rounded=_Flow.ROUNDED in flow) for node, flow in self._uses.items())
 
-    def uses_of_objects(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
+    def first_uses_of(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
+        return self.uses_of(variables, until=lambda: self._uses)
+
+    def first_uses_of_objects(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
         """Of anything that comes out of them, their lengths too."""
         self._has_fixed_size = False
-        return self.uses_of(variables)
+        return self.first_uses_of(variables)
 
     def _describe(self, node: ast.expr, *, is_rounded: bool) -> Use:
         is_input = isinstance(node, ast.Call) and calls.takes_any_fraction(self._outline, node)
@@ -134,7 +139,7 @@ class Flows:
     def _add(self, variable: Hashable, name: str, flow: _Flow) -> None:
         if variable is not None and flow & ~self._held[variable]:
             self._held[variable] |= flow
-            self._pending.add(name)
+            self._pending[name] = None
 
     def _of_all(self, nodes: Iterable[ast.AST]) -> _Flow:
         return functools.reduce(_Flow.__or__, map(self._of, nodes), _Flow.NONE)

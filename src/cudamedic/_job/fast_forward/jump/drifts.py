@@ -137,7 +137,7 @@ class Drifts:
 
     def _danger_of_unmoved(self, movers: dict[str, Line]) -> str:
         for name, buildup in ((each.name, each.buildup) for each in self._unmoved if each.name in movers):
-            if name not in self._moved and (line := min((x.line for x in self._uses(name, buildup)), default=None)):
+            if name not in self._moved and (line := self._first_use(name, buildup)):
                 return f"{frames.shown(line)} uses `{name}`, which {frames.shown(movers[name])} may move on at any time"
         return ""
 
@@ -172,7 +172,7 @@ class Drifts:
         yield from snapshot.levels.items()
         for path, (value, name) in snapshot.filled.items():
             is_untracked = not has_tracked_items(value) and self._first_test(name, Buildup.OF_CONTENTS)
-            if is_untracked or self._uses(name, Buildup.OF_CONTENTS):
+            if is_untracked or self._first_use(name, Buildup.OF_CONTENTS):
                 for place, level in enumerate(self._contents.levels_of(value, name)):
                     self._untracked.update([hash((path, "contents", place))] if is_untracked else ())
                     yield hash((path, "contents", place)), level
@@ -184,6 +184,10 @@ class Drifts:
 
     def _first_test(self, name: str, buildup: Buildup) -> Line | None:
         return accumulators.first_test(self._files, self._loop.site[:2], name, buildup)
+
+    def _first_use(self, name: str, buildup: Buildup) -> Line | None:
+        found = accumulators.uses(self._files, self._loop.site[:2], name, buildup, only_first=True)
+        return min((use.line for use in found), default=None)
 
     def _uses(self, name: str, buildup: Buildup) -> frozenset[Use]:
         return accumulators.uses(self._files, self._loop.site[:2], name, buildup)

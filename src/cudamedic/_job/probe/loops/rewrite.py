@@ -96,7 +96,8 @@ def follow_loops(function: Function) -> list[tuple[str, int]]:
     rewriter = _LoopRewriter(code.co_filename, max_depth=1)
     compiled = compile(ast.fix_missing_locations(rewriter.visit(tree)), code.co_filename, "exec", dont_inherit=True)
     (of_class,) = (constant for constant in compiled.co_consts if isinstance(constant, CodeType))
-    function.__code__ = next(each for each in of_class.co_consts if getattr(each, "co_name", "") == code.co_name)
+    if HOOKS not in code.co_names:  # or else the library is a checkout of the user's, which has every hook already
+        function.__code__ = next(each for each in of_class.co_consts if getattr(each, "co_name", "") == code.co_name)
     return rewriter.hooked
 
 
