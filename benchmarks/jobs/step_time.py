@@ -1,6 +1,7 @@
 """Trains a ResNet on a batch that stays on the GPU, and prints the host's CPU time for a step of each epoch."""
 
 import argparse
+import gc
 import time
 
 import torch
@@ -16,6 +17,7 @@ options = parser.parse_args()
 model = torchvision.models.get_model(options.model).cuda()
 optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
 images, labels = torch.randn(64, 3, 224, 224, device="cuda"), torch.randint(1000, (64,)).cuda()
+gc.collect()  # a rehearsal puts off the first full collection, which is a cost of the imports and not of a step
 for _ in range(options.epochs):
     if options.takes_turns:
         input()
