@@ -7,6 +7,7 @@ if a file that counts names something in it. To be imported is not enough: a pac
 import ast
 import inspect
 import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -21,7 +22,7 @@ Namespace = dict[str, Any]
 class ReachableFiles:
     def __init__(self) -> None:
         self._files = frozenset[str]()
-        self._classes: dict[int, type] = {}  # each is kept, so that its id stays its own
+        self._classes = weakref.WeakValueDictionary[int, type]()  # by id; one's methods may hold tensors
 
     def note_call(self, frame: FrameType) -> None:
         self._add([(frame.f_code.co_filename, frame.f_globals)])
