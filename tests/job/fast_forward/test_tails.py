@@ -148,7 +148,9 @@ for i in range(10**7):
         ("episode()", "may yet outrun"),
         ("np.unique(np.random.randint(10**7, size=6) + np.arange(6)).reshape(6)", "has kept its size of 6"),
         pytest.param(
-            "[*set((torch.randint(10**7, (6,)) + torch.arange(6)).tolist())][5]", "has kept", marks=EXHAUSTIVE
+            "[*set((torch.randint(10**7, (6,)) + torch.arange(6)).tolist())][5]",
+            "has kept its size of 6",
+            marks=EXHAUSTIVE,
         ),
         pytest.param("(torch.randperm(900)[:120] % 9).cuda().bincount().view(9)", "has kept its", marks=EXHAUSTIVE),
         pytest.param("F.one_hot(torch.randperm(900)[:120] % 9, -1).view(-1, 9)", "has kept its", marks=EXHAUSTIVE),

@@ -1,5 +1,6 @@
 """Tells the user's own frames from those of libraries."""
 
+import functools
 import inspect
 import itertools
 import sys
@@ -128,8 +129,13 @@ def line_of(frame: FrameType) -> syntax.Line:
     return frame.f_code.co_filename, frame.f_lineno
 
 
+@functools.cache
 def shown(line: syntax.Line) -> str:
     return wording.at(syntax.place(*line))
+
+
+def shown_at(frame: FrameType) -> str:
+    return shown(line_of(frame))
 
 
 def user_places(positions: Iterable[Position]) -> tuple[Place, ...]:

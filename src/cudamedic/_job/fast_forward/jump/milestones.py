@@ -207,7 +207,7 @@ class Iteration:
             is_ahead = (other - value) * steady.slope > 0 or (is_on_the_brink and (is_quotient or not is_equality))
             milestones.limits.hear(site[:2], frames.line_of(frame), steady, is_ahead=is_ahead)
             if is_ahead and not steady.sources:
-                milestones.obstacles[site] = f"{frames.shown(frames.line_of(frame))} tests a number that moves unevenly"
+                milestones.obstacles[site] = f"{frames.shown_at(frame)} tests a number that moves unevenly"
 
     def _note_recurring(self, key: Any, value: int, motion: Motion, wanted: Any) -> None:
         milestones, slope, period = self._milestones, int(motion.slope), motion.period

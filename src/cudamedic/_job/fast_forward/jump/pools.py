@@ -18,9 +18,7 @@ class Pools:
         if left > earlier:
             self._refilled.add(site)
         elif SMALL < left < earlier and site not in self._refilled:
-            self._obstacle = (
-                f"{frames.shown(frames.line_of(frame))} takes from {left:,} items, and had not come to their end"
-            )
+            self._obstacle = f"{frames.shown_at(frame)} takes from {left:,} items, and had not come to their end"
 
     def obstacle(self) -> str:
         """Why the iteration that has just ended may not stand for later ones; or nothing."""

@@ -51,7 +51,7 @@ class RandomExpression:
     """One that draws."""
 
     def __init__(self, frame: FrameType, now: int, progress: float, *, is_scalar: bool) -> None:
-        self.line = frame.f_code.co_filename, frame.f_lineno
+        self.line = frames.line_of(frame)
         self.rounds = Rounds(now)
         self.turns = [] if frames.is_in_loader(frame) else [*_TURNS, *([JOINT] if is_scalar else [])]
         self.is_scalar = is_scalar

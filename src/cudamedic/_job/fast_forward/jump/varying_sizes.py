@@ -8,7 +8,6 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ...._core import wording
 from ...._core.source import syntax
 from ... import private_torch
 from ...operators import host
@@ -35,7 +34,7 @@ class VaryingSizes:
             return
         if frames.is_in_loader(frame) or any(map(self.is_skipped, index if type(index) is tuple else [index])):
             return
-        place, what = (frames.instruction_of(frame), outer), f"what {_line_of(frame)} takes"
+        place, what = (frames.instruction_of(frame), outer), f"what {frames.shown_at(frame)} takes"
         keeps_all = _is_mask(index) and shape[0] == math.prod(index.shape)
         is_by_values = keeps_all and frames.is_users[frame.f_code.co_filename]
         for axis, size in enumerate(shape):
@@ -57,14 +56,16 @@ class VaryingSizes:
             return
         asked = (*operands[1:], kwargs.get(_GIVE_SIZE[name])) if name in _GIVE_SIZE else ()
         if not any(isinstance(each, numbers.Integral) and each == size for each in asked):
-            distinct = Size(frames.instruction_of(frame), 0, f"what `{name}` gives at {_line_of(frame)}", Kind.PART)
+            distinct = Size(
+                frames.instruction_of(frame), 0, f"what `{name}` gives at {frames.shown_at(frame)}", Kind.PART
+            )
             self._tails.note(distinct, size, functools.partial(self._hash_of, values))
 
     def note_tries(self, loop: Loop) -> None:
         """A loop that may be left early has ended. To run out counts as one try more."""
         file, line, _ = loop.site
         if loop.tries or _indexes_by_its_count(file, line):
-            size = Size(loop.site, 0, f"the loop at {_at(file, line)}", Kind.TRIES, loop.tries)
+            size = Size(loop.site, 0, f"the loop at {frames.shown((file, line))}", Kind.TRIES, loop.tries)
             self._tails.note(size, loop.position + loop.has_run_out)
 
     def _hash_of(self, array: Any) -> int | None:
@@ -93,12 +94,3 @@ def _shape_of(value: Any) -> tuple[int, ...]:
 
 def _is_mask(index: Any) -> bool:
     return (is_plain(index) or is_instance(index, "numpy", "ndarray")) and str(index.dtype).endswith("bool")
-
-
-def _line_of(frame: FrameType) -> str:
-    return _at(frame.f_code.co_filename, frame.f_lineno)
-
-
-@functools.cache
-def _at(file: str, line: int) -> str:
-    return wording.at(syntax.place(file, line))
