@@ -47,14 +47,22 @@ print(known.isfinite().all().item(), x.half().bfloat16()[0, 0].isfinite().item()
 def test_an_operator_that_needs_no_launch_still_refuses_what_its_kernel_would(tmp_path):
     source = f"""{LARGE}
 x.relu_().relu_()
-for wrong in (x[:1].expand(3, -1), x > 0):
+x.add_(x * 2).add_(x * 2)
+calls = x[:1].expand(3, -1).relu_, (x > 0).relu_, lambda: x[1:].add_(x[:-1]), lambda: x[:1].add_(x * 2)
+for call in calls:
     try:
-        wrong.relu_()
+        call()
     except RuntimeError as error:
         print(str(error).split()[0])
 print(torch.ones_like(x.sum()).item(), torch.zeros((), device="cuda").fill_(2).fill_(-0.25).item())
 """
-    assert rehearse(tmp_path, source).passed().printed == ["unsupported", "Boolean", "1.0 -0.25"]
+    assert rehearse(tmp_path, source).passed().printed == [
+        "unsupported",
+        "Boolean",
+        "unsupported",
+        "output",
+        "1.0 -0.25",
+    ]
 
 
 def test_the_last_of_a_few_labels_is_checked_wherever_they_lie_in_their_storage(tmp_path):

@@ -91,10 +91,9 @@ class FastForward:
 
     def is_warm(self) -> bool:
         """A job whose time goes outside torch costs few nominal seconds, and is judged once it has none to spare."""
-        is_long = self._meter.seconds > _WARM_SECONDS or (
-            self._meter.whole_steps > _WARM_STEPS and self.seconds_to_spare() < 0
-        )
-        return self._jumps.is_hurried or bool(self.gear and self.gear.is_on) or is_long
+        if (self.gear and self.gear.is_on) or self._meter.seconds > _WARM_SECONDS or self._jumps.is_hurried:
+            return True
+        return self._meter.whole_steps > _WARM_STEPS and self.seconds_to_spare() < 0
 
     def seconds_to_spare(self) -> float:
         return self._jumps.seconds_to_spare()

@@ -48,6 +48,7 @@ class Listener:
         inputs: list[Tensor],
         outputs: list[Tensor],
         footprints: list[Footprint],
+        was_launched: bool,
     ) -> None:
         """In place of `ran`, for one that has counted, or has given only unknown floats of the common types."""
 

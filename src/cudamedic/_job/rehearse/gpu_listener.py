@@ -117,11 +117,12 @@ class GpuListener(RehearsalListener):
         inputs: list[Tensor],
         outputs: list[Tensor],
         footprints: list[Footprint],
+        was_launched: bool,
     ) -> None:
         """What `ran` would do for such an operator. Each call that this makes costs a job a hundredth of its time."""
         self._count(operator, args, inputs, outputs)
         name, context = operator.name, self._activity.context(sys._getframe(2))
-        if outputs is not inputs:  # or else no kernel was launched, and nothing allocated
+        if was_launched:  # or else nothing was allocated
             self._note_operator(operator, inputs, outputs, context, tuple(map(start_of, footprints)))
         if self._non_finites.sources or self._non_finites.follows_input:
             self._non_finites.note_operator(name, inputs, outputs, context, is_dense=operator.entry.flops is not None)

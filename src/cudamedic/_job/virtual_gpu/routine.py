@@ -6,6 +6,7 @@ every line costs several times what it would in a loop. Whatever is not routine 
 
 import enum
 import functools
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from .allocations import Contents
 from .executor import READS_SCALAR, UNSURE, GpuExecutor
 
 _LOSSES = ("aten::nll_loss_forward", "aten::nll_loss2d_forward")
+_outline_of = attrgetter("shape", "dtype", "device")
 
 
 class _Kind(enum.Enum):
@@ -84,21 +86,22 @@ class RoutineOperators:
                 if not COMMON_FLOATS.issuperset(map(dtype_of, footprints)):
                     self._listener.ran(operator, args, inputs, outputs)
                     return result
-            self._listener.ran_routine(operator, args, inputs, outputs, footprints)
+            self._listener.ran_routine(operator, args, inputs, outputs, footprints, True)
         return result
 
     def _change_without_launch(self, operator: Operator, keys: Any, args: Arguments) -> bool:
-        """For `x.relu_()` on ordinary floats, and `steps += 1` or a fill of one known number. Returns whether it was.
+        """For `x.relu_()` and `x += y` on ordinary floats, and `steps += 1` or a fill of one known number.
 
-        Such a kernel allocates nothing, and can object only to the tensor's type or to elements that overlap.
+        Such a kernel allocates nothing, and can object only to the tensor's type or to elements that overlap. Returns
+        whether it was one.
         """
-        tensor = args[0]
-        if len(args) > 1:
-            write = compute.single_writer(operator, args)
-            if write is None or self._unknowns.get(tensor) is not None:
+        tensor, write = args[0], None
+        if len(args) == 1 or (len(args) == 2 and _is_counterpart(args[1], tensor)):
+            inputs = list(args)
+            if not self._has_skipped or self._listener.sampler or not self._unknowns.are_ordinary(inputs):
                 return False
-        elif self._has_skipped and not self._listener.sampler and self._unknowns.are_ordinary(args):
-            write = None
+        elif (write := compute.single_writer(operator, args)) and self._unknowns.get(tensor) is None:
+            inputs = [tensor]
         else:
             return False
         _, start, _, dtype = place = footprint(tensor)
@@ -110,9 +113,14 @@ class RoutineOperators:
         if write:
             write(tensor.data_ptr(), args[1])
             self._allocations.note_contents(place[:1], Contents.CONSTANT if operator.name == "fill" else Contents.DATA)
-        tensors = [tensor]
-        self._listener.ran_routine(operator, args, tensors, tensors, [place])
+        self._listener.ran_routine(operator, args, inputs, [tensor], [place], False)
         return True
+
+
+def _is_counterpart(operand: Any, tensor: Tensor) -> bool:
+    """Whether it is like the tensor, and lies apart from it."""
+    is_like = type(operand) is Tensor and _outline_of(operand) == _outline_of(tensor)
+    return is_like and storage_id(operand) != storage_id(tensor)
 
 
 @functools.cache

@@ -177,7 +177,8 @@ class Activity:
             hear(model, site, args, kwargs)
         if site.has_weights:
             self.last_site = site
-        thread.call = _Call(layers[id(model)], layers, site, None)
+        thread.call = outermost = _Call(layers[id(model)], layers, site, None)
+        outermost.line = site.line
         first_node = next_node_number()
         try:
             result = call(model, *args, **kwargs)
