@@ -8,8 +8,9 @@ from product import write
 from cudamedic._core.source import accumulators
 from cudamedic._core.source.buildups import Buildup
 from cudamedic._core.source.loop_bodies import body_of
+from cudamedic._core.source.subjects import Subject
 
-NUMBER, CONTAINER, ARRAY, CONTENTS, NESTING = Buildup
+NUMBER, CONTAINER, ARRAY, CONTENTS, NESTING, ITEM = Buildup
 CASES = [
     (NUMBER, "n += k\nids = torch.randint(n, (8,))\nmodel(ids.cuda())", {3}),
     (NUMBER, "n = min(n + k, cap)\nx = torch.zeros(n, 8)", {2}),
@@ -71,9 +72,10 @@ CASES = [
 ]
 
 
-def uses_in(folder, buildup):
+def uses_in(folder, buildup, names=("n",), *, goes_one_way=False):
     """For the loop at the first line."""
-    return accumulators.uses(frozenset(map(str, folder.iterdir())), (str(folder / "train.py"), 1), "n", buildup)
+    subject = Subject(frozenset(names), buildup, goes_one_way)
+    return accumulators.uses(frozenset(map(str, folder.iterdir())), (str(folder / "train.py"), 1), subject)
 
 
 @pytest.mark.parametrize(("buildup", "source", "lines"), CASES, ids=[source[:60] for _, source, _ in CASES])
@@ -166,9 +168,9 @@ def test_what_comes_out_of_an_object_in_a_loop(tmp_path, source, line):
 
 
 def test_a_tensors_data_is_not_a_buffer_of_that_name(tmp_path):
-    write(file := tmp_path / "train.py", "while True:\n    n.data.lerp_(p.data, 0.1)\n    model(self.data[ids], n)", "")
+    write(tmp_path / "train.py", "while True:\n    n.data.lerp_(p.data, 0.1)\n    model(self.data[ids], n)", "")
     assert uses_in(tmp_path, CONTENTS)
-    assert not accumulators.uses(frozenset([str(file)]), (str(file), 1), "data", CONTENTS)
+    assert not uses_in(tmp_path, CONTENTS, ["data"])
 
 
 @pytest.mark.parametrize(
@@ -181,13 +183,13 @@ def test_a_tensors_data_is_not_a_buffer_of_that_name(tmp_path):
         ("more = n[-1] + k\nn.append(more)\nn = n[1:]", True),
         ("longer = n[at] + word\nn[at] = longer", True),
         ("n = [text + word for text in n]", True),
-        ("longer = grow(n)\nn = longer", True),
+        ("def grow(x): return x * 2\nlonger = grow(n)\nn = longer", True),
         ("n = n[1:] + [n[-1] + word]", True),
     ],
 )
 def test_whether_a_lists_items_are_made_from_themselves(tmp_path, source, is_changed):
-    write(file := tmp_path / "train.py", source, "")
-    assert accumulators.changes_items(frozenset([str(file)]), "n") == is_changed
+    write(tmp_path / "train.py", "while True:\n" + textwrap.indent(f"{source}\nmodel(n[0])", "    "), "")
+    assert bool(uses_in(tmp_path, ITEM, goes_one_way=True)) == is_changed
 
 
 def test_each_part_of_a_loop_waits_on_the_fewest_tests(tmp_path):

@@ -3,94 +3,40 @@
 import ast
 import contextlib
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from . import expressions, flow, syntax
-from .buildups import Buildup, SourceOutline, builds_on, built_up, is_afresh, outline_of, wrappings
+from . import expressions, syntax
+from .buildups import Buildup, SourceOutline, builds_on, outline_of, wrappings
 from .loop_bodies import LoopBody, body_of
 from .number_flows import Flows, Use
 from .scopes import parameters
+from .subjects import Subject, sources
 from .syntax import Line
 from .variables import ADDERS, REMOVES, name_of
 
 _CLAMPS = {"min", "max", "clip", "clamp", "minimum", "maximum"}
-_REARRANGES = {"sorted", "reversed", "list", "tuple"}
 
 
 @functools.cache
-def uses(files: frozenset[str], site: Line, name: str, buildup: Buildup, *, only_first: bool = False) -> frozenset[Use]:
-    """Of any variable or attribute of that name. A number or an array counts only if it is made from its own value."""
+def uses(files: frozenset[str], site: Line, subject: Subject, *, only_first: bool = False) -> frozenset[Use]:
     with contextlib.suppress(RecursionError):  # a very long expression
-        outline = outline_of(files)
-        if buildup is Buildup.OF_NESTING:
-            return frozenset(Use(line, "") for line in wrappings(outline, name))
-        loop = body_of(files, *site).nodes
-        places = built_up(outline, name, buildup) or _fed_back(outline, loop, name, buildup)
-        flows = Flows(outline, buildup, loop, is_confined=False)
+        outline, loop = outline_of(files), body_of(files, *site).nodes
+        if subject.buildup is Buildup.OF_NESTING:
+            return frozenset(Use(line, "") for name in subject.names for line in wrappings(outline, name))
+        flows, places = Flows(outline, subject.buildup, loop, is_confined=False), sources(outline, loop, subject)
         return flows.first_uses_of(places) if only_first else flows.uses_of(places)
     return frozenset()
 
 
 @functools.cache
-def first_test(files: frozenset[str], site: Line, name: str, buildup: Buildup) -> Line | None:
+def first_test(files: frozenset[str], site: Line, subject: Subject) -> Line | None:
     """The line at which a loop compares it with a limit."""
     with contextlib.suppress(RecursionError):
-        outline = outline_of(files)
-        flows = Flows(outline, buildup, body_of(files, *site).nodes, is_confined=False)
-        flows.uses_of(built_up(outline, name, buildup), until=lambda: flows.tests)
+        outline, loop = outline_of(files), body_of(files, *site).nodes
+        flows = Flows(outline, subject.buildup, loop, is_confined=False)
+        flows.uses_of(sources(outline, loop, subject), until=lambda: flows.tests)
         return min(flows.tests, default=None)
     return None
-
-
-@functools.cache
-def changes_items(files: frozenset[str], name: str) -> bool:
-    """Whether a container's items may be made from themselves. To sort, copy or cut it leaves each as it is."""
-    outline = outline_of(files)
-    for node, function in outline.steps.get(name, ()):
-        if isinstance(node, ast.Call) and name_of(node.func) in ADDERS:
-            added = {each for argument in node.args for each in expressions.names_in(argument)}
-            if not added.isdisjoint(flow.follow([name], functools.partial(_assigned_from, outline, function))):
-                return True
-        if isinstance(node, (ast.Assign, ast.AugAssign)):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            own = [each for each in targets if name_of(each) == name]
-            if own and (any(isinstance(x, ast.Subscript) for x in own) or not _only_rearranges(node.value, name)):
-                return True
-    return False
-
-
-def _assigned_from(outline: SourceOutline, function: ast.AST | None, name: str) -> Iterator[str]:
-    for node, within in outline.steps.get(name, ()):
-        if within is function and isinstance(node, ast.Assign) and name in expressions.names_in(node.value):
-            yield from (name_of(each) for target in node.targets for each in getattr(target, "elts", [target]))
-
-
-def _only_rearranges(value: ast.expr, name: str) -> bool:
-    """Or lists other items."""
-    if isinstance(value, ast.Subscript):
-        return isinstance(value.slice, ast.Slice) and _only_rearranges(value.value, name)
-    if isinstance(value, ast.Call) and name_of(value.func) in _REARRANGES and value.args:
-        return _only_rearranges(value.args[0], name)
-    if isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add):
-        return _only_rearranges(value.left, name) and _only_rearranges(value.right, name)
-    return name not in expressions.names_in(value) if isinstance(value, ast.List) else name_of(value) == name
-
-
-def _fed_back(outline: SourceOutline, loop: Collection[ast.AST], name: str, buildup: Buildup) -> list[ast.AST]:
-    """By way of other variables, as in `state = pool[ids]`, `state = state + noise`, `pool[ids] = state`."""
-    if buildup not in (Buildup.OF_NUMBER, Buildup.OF_CONTENTS):
-        return []
-    assignments = (node for node, _ in outline.steps.get(name, ()) if isinstance(node, ast.Assign) and node in loop)
-    stores = [(node, each) for node in assignments for each in node.targets if name_of(each) == name]
-    if buildup is Buildup.OF_CONTENTS:
-        stores = [(node, each) for node, each in stores if isinstance(each, ast.Subscript)]
-        stores = [(node, each) for node, each in stores if not is_afresh(outline, node, each)]
-    found: list[ast.AST] = []
-    for node, target in stores:
-        flows = Flows(outline, buildup, loop, is_confined=True)
-        flows.uses_of([target], until=functools.partial(flows.assignments.__contains__, node))
-        found += [target] * (node in flows.assignments)
-    return found
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import enum
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeGuard
 
 from . import expressions, syntax
@@ -14,7 +14,8 @@ from .variables import name_of
 
 JOINS = {"cat", "concat", "concatenate", "stack", "vstack", "hstack"}
 _ADDS_IN_PLACE = re.compile(r"(add|sub|mul|div|lerp|addcmul|(index|scatter)_(add|fill)|masked_fill)_")
-_STEPS = ast.Assign, ast.AugAssign, ast.Return, ast.Yield, ast.Call, ast.Subscript, ast.Compare
+ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign, ast.NamedExpr
+_STEPS = *ASSIGNMENTS, ast.Return, ast.Yield, ast.Call, ast.Subscript, ast.Compare
 _WRAPS = re.compile(r"[A-Z]\w*|chain|partial")
 
 
@@ -24,6 +25,10 @@ class Buildup(enum.Enum):
     OF_ARRAY = enum.auto()
     OF_CONTENTS = enum.auto()  # of either, which are marked, counted up or worked out from themselves
     OF_NESTING = enum.auto()  # an object is wrapped in another, again and again
+    OF_ITEM = enum.auto()  # a number or a text at one place in a list
+
+
+NUMBERS = Buildup.OF_NUMBER, Buildup.OF_ITEM
 
 
 class SourceOutline(NamedTuple):
@@ -66,7 +71,7 @@ def outline_of(files: frozenset[str]) -> SourceOutline:
             outline.stored.add(node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None))
         elif isinstance(node, ast.Attribute):
             outline.loaded.add((name_of(node.value), node.attr))
-        if isinstance(node, (ast.Assign, ast.AugAssign, ast.Call)):
+        if isinstance(node, (*ASSIGNMENTS, ast.Call)):
             outline.blocks[node] = block
         inner = node if isinstance(node, syntax.FUNCTIONS) else function
         block = node if isinstance(node, (ast.For, ast.While, *syntax.FUNCTIONS)) else block
@@ -104,8 +109,31 @@ def is_root(node: ast.AST) -> TypeGuard[ast.BinOp]:
     return type(getattr(node.right, "value", None)) is not int
 
 
-def built_up(outline: SourceOutline, name: str, buildup: Buildup) -> list[ast.AST]:
+def assigned(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target of any kind of assignment, with the value that it gets or is a part of."""
+    if isinstance(node, ASSIGNMENTS) and node.value:
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            yield from _paired(target, node.value)
+
+
+def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:
+    if not isinstance(target, (ast.Tuple, ast.List)):
+        yield target, value
+        return
+    parts = value.elts if isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts) else None
+    for each, part in zip(target.elts, parts or [value] * len(target.elts), strict=True):
+        yield from _paired(each, part)
+
+
+def mentions(outline: SourceOutline, name: str) -> list[ast.AST]:
     """The places where a variable or an attribute of that name is."""
+    return [each for node, _ in outline.steps.get(name, ()) for each in ast.walk(node) if name_of(each) == name]
+
+
+def built_up(outline: SourceOutline, name: str, buildup: Buildup) -> list[ast.AST]:
+    """Those of its mentions at which it is."""
+    if buildup is Buildup.OF_CONTAINER:
+        return mentions(outline, name)
     nodes = [node for node, _ in outline.steps.get(name, ())]
     if buildup is not Buildup.OF_CONTENTS:
         return [each for node in nodes for each in _grown_by(outline, node, name, buildup) if name_of(each) == name]
@@ -130,14 +158,12 @@ def builds_on(outline: SourceOutline, assignment: ast.Assign, part: ast.AST, nam
 
 
 def _grown_by(outline: SourceOutline, node: ast.AST, name: str, buildup: Buildup) -> Iterable[ast.AST]:
-    if buildup is Buildup.OF_CONTAINER:
-        return ast.walk(node)
-    if isinstance(node, ast.AugAssign) and buildup is Buildup.OF_NUMBER:
+    if isinstance(node, ast.AugAssign) and buildup in NUMBERS:
         return [node.target]
     if not isinstance(node, ast.Assign) or not builds_on(outline, node, node.value, name):
         return ()
     is_joined = not {*JOINS, "append"}.isdisjoint(expressions.names_in(node.value))
-    return node.targets if buildup is Buildup.OF_NUMBER or is_joined else ()
+    return node.targets if buildup in NUMBERS or is_joined else ()
 
 
 def _changed_by(outline: SourceOutline, node: ast.AST, name: str) -> list[ast.expr]:

@@ -18,9 +18,11 @@ RECORDER = re.compile(
     r"|wandb|mlflow|neptune|comet_ml|tensorboardX?|matplotlib|seaborn|pandas|tqdm|rich|loguru|torchmetrics|yaml)($|[._])"
 )
 _PACKAGES = {"torch", "np", "numpy", "math", "random"}
+_STANDARD_ARITHMETIC = {"operator", "functools", "itertools", "copy", "statistics", "dataclasses", "collections"}
 _KEEPS_NUMBERS = re.compile(
     r"int|float|round|abs|min|max|ceil|floor|sqrt|exp|range|list|tuple|sorted|enumerate|zip|get|setdefault|pop|values"
     r"|rand(int|range)|integers|uniform|choices?|sample|permutation|to|cuda|long|astype|view|reshape|flatten|unsqueeze"
+    r"|next|iter|map|filter|reversed|dict|set|sum|divmod|getattr"
     r"|contiguous|clone|clip|tolist|(clamp|add|sub|mul|div|pow|lerp|copy|(masked_)?fill)_?"
 )
 TAKES_ALL = {*JOINS, "tensor", "as_tensor", "array", "asarray", "from_numpy", "LongTensor"}
@@ -51,10 +53,11 @@ def rounds(call: ast.Call) -> bool:
     return name in ("int", "round", "floor", "ceil", "long")
 
 
-def keeps_numbers(call: ast.Call) -> bool:
+def keeps_numbers(outline: SourceOutline, call: ast.Call) -> bool:
     """Whether they come out in its result."""
     name, root = name_of(call.func), (syntax.dotted_name(call.func) or "").partition(".")[0]
-    return name in TAKES_ALL or root in _PACKAGES or bool(_KEEPS_NUMBERS.fullmatch(name))
+    is_standard = outline.origins.get(root, "").partition(".")[0] in _STANDARD_ARITHMETIC
+    return name in TAKES_ALL or root in _PACKAGES or is_standard or bool(_KEEPS_NUMBERS.fullmatch(name))
 
 
 def _in_full(outline: SourceOutline, call: ast.Call) -> str:
@@ -78,7 +81,8 @@ def _is_layer(outline: SourceOutline, call: ast.Call) -> bool:
 def is_librarys(outline: SourceOutline, call: ast.Call) -> bool:
     """Of one that does more than record what it is given."""
     name, in_full = name_of(call.func), _in_full(outline, call)
-    if outline.scopes.named(name) or name in outline.scopes.classes or keeps_numbers(call) or RECORDER.search(in_full):
+    is_users = outline.scopes.named(name) or name in outline.scopes.classes
+    if is_users or keeps_numbers(outline, call) or RECORDER.search(in_full):
         return False
     if (syntax.dotted_name(call.func) or "").partition(".")[0] in outline.origins:
         return in_full.partition(".")[0] not in sys.stdlib_module_names

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from . import expressions, flow, syntax
-from .buildups import outline_of
-from .scopes import Scopes, parameters
+from .buildups import assigned, outline_of
+from .scopes import Function, Scopes, bindings, is_accessor, parameters
 from .variables import name_of
 
 _PURE = re.compile(r"len|int|float|bool|min|max|abs|round|range|isinstance|(has|get)attr|math\.\w+")
@@ -32,12 +32,13 @@ class LoopBody(NamedTuple):
 
 @functools.lru_cache(maxsize=8)
 def body_of(files: frozenset[str], file: str, line: int) -> LoopBody:
-    """A library's loop may run any method that the user's source does not call itself."""
+    """Any loop may run special methods and properties. A library's may run all that the user's source does not call."""
     outline = outline_of(files)
     loops = [each for each in outline.loops.get(file, ()) if each.lineno == line]
     called = {name_of(node.func) for node in outline.blocks if isinstance(node, ast.Call)}
     methods = [each for each in outline.scopes.methods if each.name not in {*called, "__init__"}]
-    nodes = _reached_from(loops or methods, outline.scopes)
+    accessors = [each for each in outline.scopes.methods if is_accessor(each, "property", "setter")]
+    nodes = _reached_from([*outline.scopes.special_methods, *accessors, *(loops or methods)], outline.scopes)
     given = [pair for node in nodes for pair in _given_by(node, files)]
     flows = [({*expressions.names_in(value)}, names) for value, names in given]
     sources = {name for value, names in given if _has_call(value) for name in names}
@@ -55,7 +56,7 @@ def _reached_from(roots: Iterable[ast.AST], scopes: Scopes) -> dict[ast.AST, _Te
         if node in nodes:
             continue
         nodes[node] = tests
-        callees = scopes.callees(node) if isinstance(node, ast.Call) else ()
+        callees = _run_by(node, scopes) if isinstance(node, ast.Call) else ()
         for each in (*ast.iter_child_nodes(node), *callees):
             if isinstance(node, (ast.If, ast.IfExp)) and each is not node.test:
                 pending.appendleft((each, (*tests, node.test)))
@@ -64,21 +65,24 @@ def _reached_from(roots: Iterable[ast.AST], scopes: Scopes) -> dict[ast.AST, _Te
     return nodes
 
 
+def _run_by(call: ast.Call, scopes: Scopes) -> list[Function]:
+    arguments = (*call.args, *(each.value for each in call.keywords))
+    return [*scopes.callees(call), *(each for argument in arguments for each in scopes.passed_as(argument))]
+
+
 def _given_by(node: ast.AST, files: frozenset[str]) -> Iterator[tuple[ast.AST, set[str]]]:
     """Each value, with the names that get it. The items that a loop runs over count as data."""
-    if isinstance(node, (ast.Assign, ast.AugAssign)):
-        yield node.value, _bound_by(node.targets if isinstance(node, ast.Assign) else [node.target])
-    elif isinstance(node, (ast.For, ast.comprehension)):
+    yield from ((value, _bound_by(target)) for target, value in assigned(node))
+    if isinstance(node, (ast.For, ast.comprehension)):
         items = node.iter if isinstance(node.iter, ast.Call) else ast.Call(node.iter, [], [])
-        yield items, _bound_by([node.target])
+        yield items, _bound_by(node.target)
     elif isinstance(node, ast.Call):
         for callee in outline_of(files).scopes.callees(node):
-            yield from ((value, {name}) for name, value in zip(parameters(callee), node.args, strict=False))
-            yield from ((each.value, {each.arg}) for each in node.keywords if each.arg)
+            yield from ((value, {name}) for name, value in bindings(callee, node))
 
 
-def _bound_by(targets: list[ast.expr]) -> set[str]:
-    return {name_of(each) for target in targets for each in ast.walk(target) if syntax.is_store(each)} - {""}
+def _bound_by(target: ast.expr) -> set[str]:
+    return {name_of(each) for each in ast.walk(target) if syntax.is_store(each)} - {""}
 
 
 def _has_call(node: ast.AST) -> bool:

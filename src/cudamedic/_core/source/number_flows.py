@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from . import calls
-from .buildups import Buildup, SourceOutline, is_root
-from .scopes import Function, parameters
+from .buildups import ASSIGNMENTS, NUMBERS, Buildup, SourceOutline, assigned, is_root
+from .scopes import Function, bindings, is_accessor, parameters
 from .syntax import Line
 from .variables import ADDERS, name_of
 
@@ -52,7 +52,7 @@ class Flows:
         self._uses: dict[ast.expr, _Flow] = {}
         self._subscripts: set[ast.Subscript] = set()
         self._targets: set[ast.expr] = set()
-        self.assignments: set[ast.Assign] = set()  # whose values it has reached
+        self.given: set[ast.expr] = set()  # what has been assigned a value that it has reached, or added one
         self.tests: set[Line] = set()  # the lines of the loop that compare it with a limit
 
     def uses_of(self, variables: Iterable[ast.AST], *, until: Callable[[], object] = bool) -> frozenset[Use]:
@@ -82,20 +82,12 @@ class Flows:
         )
 
     def _follow(self, node: ast.AST, function: Function | None) -> None:
-        if isinstance(node, (ast.Assign, ast.AugAssign)):
-            targets, given = node.targets if isinstance(node, ast.Assign) else [node.target], self._of(node.value)
-            self._assign(targets, given)
-            self._targets.update(getattr(node, "targets", ()))
-            if isinstance(node, ast.Assign) and given & _Flow.VALUE:
-                self.assignments.add(node)
-                self._uses |= dict.fromkeys(filter(self._is_for_library, targets), given)
-            elif isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Sub) and self._of(node.target):
-                self._assign([node.target], _Flow.LEFT)
+        if isinstance(node, ASSIGNMENTS):
+            self._follow_assignment(node)
         elif isinstance(node, (ast.For, ast.comprehension)):
             self._assign([node.target], self._of(node.iter) & _Flow.VALUE)
         elif isinstance(node, (ast.Return, ast.Yield)) and node.value and function:
-            is_property = any(name_of(each) == "property" for each in function.decorator_list)
-            self._add(function.name if is_property else function, function.name, self._of(node.value))
+            self._give_back(function, self._of(node.value))
         elif isinstance(node, ast.Subscript) and self._of(node.slice) & _Flow.VALUE:
             self._subscripts.add(node)
         elif isinstance(node, ast.Call):
@@ -106,16 +98,44 @@ class Flows:
         elif is_root(node) and self._of(node.left) & _Flow.LEFT:
             self._uses[node] = _Flow.LEFT
 
+    def _follow_assignment(self, node: ast.AST) -> None:
+        for target, value in assigned(node):
+            given = self._of(value)
+            self._assign([target], given)
+            if isinstance(node, ast.AugAssign):
+                if isinstance(node.op, ast.Sub) and self._of(target):
+                    self._assign([target], _Flow.LEFT)
+                continue
+            self._targets.add(target)
+            if given & _Flow.VALUE:
+                self.given.add(target)
+                self._uses |= {target: given} if self._is_for_library(target) else {}
+
+    def _give_back(self, function: Function, flow: _Flow) -> None:
+        """What a special method returns is held by each object of its class."""
+        self._add(function.name if is_accessor(function, "property") else function, function.name, flow)
+        if flow and (own_kind := self._scopes.special_methods.get(function)):
+            for kind in self._scopes.derived_from(own_kind):
+                self._add((ast.ClassDef, kind), kind, _Flow.CONTAINER if function.name == "__len__" else flow)
+
+    def _hand_to(self, functions: Iterable[Function], flow: _Flow) -> None:
+        for function in functions:
+            for parameter in parameters(function):
+                self._add((function, parameter), parameter, flow)
+
     def _follow_call(self, call: ast.Call) -> None:
         name, callees = name_of(call.func), self._scopes.callees(call)
         for callee in callees:
-            named = ((each.arg, each.value) for each in call.keywords if each.arg)
-            for parameter, argument in (*zip(parameters(callee), call.args, strict=False), *named):
+            for parameter, argument in bindings(callee, call):
                 self._add((callee, parameter), parameter, self._of(argument))
-        if not (given := self._of_all([*call.args, *call.keywords]) & _Flow.VALUE):
+        arguments = [*call.args, *(each.value for each in call.keywords)]
+        if not (given := self._of_all(arguments) & _Flow.VALUE):
             return
+        if not callees:  # it may call one argument with the others, as `partial` and `map` do
+            self._hand_to((each for argument in arguments for each in self._scopes.passed_as(argument)), given)
         if isinstance(call.func, ast.Attribute) and name in ADDERS and not callees:
             self._assign([call.func.value], given)
+            self.given.add(call.func.value)
         elif calls.may_refuse(self._outline, call, may_be_negative=_Flow.LEFT in given) or self._is_librarys(call):
             self._uses[call] = given
 
@@ -140,6 +160,8 @@ class Flows:
         if variable is not None and flow & ~self._held[variable]:
             self._held[variable] |= flow
             self._pending[name] = None
+            if variable == name:  # an attribute
+                self._hand_to((each for each in self._scopes.named(name) if is_accessor(each, "setter")), flow)
 
     def _of_all(self, nodes: Iterable[ast.AST]) -> _Flow:
         return functools.reduce(_Flow.__or__, map(self._of, nodes), _Flow.NONE)
@@ -156,8 +178,8 @@ class Flows:
         if isinstance(node, ast.Attribute) and self._is_in_array and node.attr not in _DESCRIBES:
             return self._held[node.attr] | self._of(node.value)
         if isinstance(node, (ast.Name, ast.Attribute)):
-            return self._held[self._scopes.variable(node)]
-        if isinstance(node, (ast.JoinedStr, ast.Lambda)) or (isinstance(node, ast.Compare) and not self._is_in_array):
+            return self._held[self._scopes.variable(node)] | self._returned_by(self._scopes.passed_as(node))
+        if isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Compare) and not self._is_in_array):
             return _Flow.NONE
         if isinstance(node, (ast.keyword, ast.Subscript)):
             return self._of(node.value) & (_Flow.VALUE if isinstance(node, ast.Subscript) else ~_Flow.NONE)
@@ -170,21 +192,25 @@ class Flows:
 
     def _of_called(self, function: ast.expr) -> _Flow:
         """Its owner is followed only once, or else each method in a chain would multiply the work."""
-        if not isinstance(function, ast.Attribute):
-            return self._of(function) if self._is_in_array else _Flow.NONE
-        return self._of(function.value) | (self._held[function.attr] if self._is_in_array else _Flow.NONE)
+        if isinstance(function, ast.Attribute):
+            return self._of(function.value) | self._held[function.attr]
+        return self._held[self._scopes.variable(function)] if isinstance(function, ast.Name) else self._of(function)
+
+    def _returned_by(self, functions: Iterable[Function]) -> _Flow:
+        return functools.reduce(_Flow.__or__, map(self._held.__getitem__, functions), _Flow.NONE)
 
     def _of_call(self, call: ast.Call) -> _Flow:
         name, owned = name_of(call.func), self._of_called(call.func)
         given = owned | self._of_all([*call.args, *call.keywords])
-        returned = functools.reduce(_Flow.__or__, (self._held[each] for each in self._scopes.callees(call)), _Flow.NONE)
+        callees = self._scopes.callees(call)
+        returned = self._returned_by(callees) | self._held[ast.ClassDef, name]
         if given & _Flow.CONTAINER and (name in _MEASURES or name in calls.TAKES_ALL or self._is_librarys(call)):
             return _Flow.NUMBER
         if name in _MEASURES and self._has_fixed_size:
             return returned
-        is_method = self._is_in_array and (owned or name in vars(builtins))
-        is_of_text = name == "len" and self._buildup is Buildup.OF_NUMBER
-        if not (is_method or is_of_text or calls.keeps_numbers(call)):
+        is_method = (owned or name in vars(builtins)) if self._is_in_array else owned & _Flow.VALUE and not callees
+        is_of_text = name == "len" and self._buildup in NUMBERS
+        if not (is_method or is_of_text or calls.keeps_numbers(self._outline, call)):
             return returned
         kept = given & _Flow.VALUE
         if kept and name in ("max", "abs"):

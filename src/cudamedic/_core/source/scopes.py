@@ -1,13 +1,16 @@
 """Tells which variable a name in the user's source stands for, and which function a call may run."""
 
 import ast
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 from . import flow, syntax
 from .variables import name_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+_SPECIAL_METHOD = re.compile(r"forward|__(?!init__)\w+__")  # it runs when its object is called, indexed or measured
 
 
 class Scopes:
@@ -17,6 +20,7 @@ class Scopes:
         self.imported: set[str] = set()
         self.classes: set[str] = set()
         self.methods: list[Function] = []
+        self.special_methods: dict[Function, str] = {}  # with their classes
         self._owners: dict[ast.AST, ast.AST | None] = {}  # the function that each name is local to
         self._functions: dict[str, list[Function]] = defaultdict(list)
         self._bases: dict[str, list[str]] = defaultdict(list)
@@ -33,6 +37,7 @@ class Scopes:
             methods = [each for each in node.body if isinstance(each, syntax.FUNCTIONS)]
             self.classes.add(node.name)
             self.methods += methods
+            self.special_methods |= {each: node.name for each in methods if _SPECIAL_METHOD.fullmatch(each.name)}
             self._bases[node.name] += map(name_of, node.bases)
             for method in (each for each in methods if each.name == "__init__"):
                 self._functions[node.name].append(method)
@@ -60,6 +65,34 @@ class Scopes:
 
     def named(self, name: str) -> list[Function]:
         return self._functions.get(name, [])
+
+    def passed_as(self, node: ast.AST) -> list[Function]:
+        """The functions that an expression may be, as a callback is."""
+        is_free = isinstance(node, ast.Attribute) or (isinstance(node, ast.Name) and not self._owners.get(node))
+        return self.named(name_of(node)) if is_free else []
+
+    def derived_from(self, kind: str) -> Iterable[str]:
+        """With itself."""
+        return flow.follow([kind], lambda base: (each for each, bases in self._bases.items() if base in bases))
+
+
+def is_accessor(function: Function, *kinds: str) -> bool:
+    """Whether it has one of these decorators of a property."""
+    return any(name_of(each) in kinds for each in function.decorator_list)
+
+
+def bindings(function: Function, call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
+    """Each parameter, with each argument that it may get."""
+    names, listed = parameters(function), function.args
+    positional = [each.arg for each in (*listed.posonlyargs, *listed.args) if each.arg in names]
+    is_unpacked = False
+    for position, argument in enumerate(call.args):
+        is_unpacked |= isinstance(argument, ast.Starred)
+        own = positional[position : position + 1] or [each.arg for each in [listed.vararg] if each]
+        yield from ((name, argument) for name in (names if is_unpacked else own))
+    for keyword in call.keywords:
+        own = [keyword.arg] if keyword.arg in names else [each.arg for each in [listed.kwarg] if each]
+        yield from ((name, keyword.value) for name in (own if keyword.arg else names))
 
 
 def parameters(function: Function) -> list[str]:

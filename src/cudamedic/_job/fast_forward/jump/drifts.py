@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from ...._core.source import accumulators
-from ...._core.source.buildups import Buildup
-from ...._core.source.number_flows import Use
+from ...._core.source.buildups import NUMBERS, Buildup
+from ...._core.source.subjects import Subject
 from ...._core.source.syntax import Line
 from ...probe import frames
 from ...probe.loops.iterators import Loop
@@ -65,6 +65,12 @@ class Drifts:
         uneven = ((path, each) for path, each in self._trails.items() if each.uneven_moves)
         return {path: 1 if True in each.directions else -1 for path, each in uneven if len(each.directions) == 1}
 
+    @property
+    def counts(self) -> dict[int, Trail]:
+        """The integers and lengths that drift one way."""
+        uneven = ((path, each) for path, each in self._drifting.items() if each.uneven_moves)
+        return {path: each for path, each in uneven if len(each.directions) == 1 and each.is_count}
+
     def value_at(self, path: int) -> float | None:
         return self._trails[path].level.value if path in self._trails else None
 
@@ -89,12 +95,12 @@ class Drifts:
             has_moved = trail.has_new_extreme(level, now, self._loop.position, is_next=is_next)
             is_even = path in even and not trail.steps.are_random
             if trail.directions:
-                self._moved.add(level.name)
+                self._moved.update(level.names)
                 self._counters.update([level.name] if is_even and not trail.uneven_moves else ())
-            elif level.buildup is Buildup.OF_NUMBER or (level.buildup is Buildup.OF_CONTAINER and level.has_room):
+            elif level.buildup in NUMBERS or (level.buildup is Buildup.OF_CONTAINER and level.has_room):
                 self._unmoved.append(level)
             if has_moved:
-                self._growing.update([level.name] if level.buildup in LENGTHS else ())
+                self._growing.update(level.names if level.buildup in LENGTHS else ())
                 if is_next and not (latest.is_announced or self._has_just_jumped or is_even):
                     trail.uneven_moves[stride] += 1
                     trail.has_missed_moves |= trail.left_behind_in == stride
@@ -122,9 +128,9 @@ class Drifts:
         return self._danger_of_unmoved(movers) or self._danger_of_unheard(movers)
 
     def _unheard_test(self, path: int) -> Line | None:
-        level = self._trails[path].level
-        is_unheard = path in self._untracked and level.buildup in (Buildup.OF_NUMBER, Buildup.OF_CONTENTS)
-        return self._first_test(level.name, level.buildup) if is_unheard and not self._is_only_kept(level) else None
+        trail = self._trails[path]
+        is_unheard = path in self._untracked and trail.level.buildup in (*NUMBERS, Buildup.OF_CONTENTS)
+        return self._first_test(_subject_of(trail)) if is_unheard else None
 
     def _danger_of_unheard(self, movers: dict[str, Line]) -> str:
         """A count of episodes, say, may be tested only when it moves."""
@@ -136,8 +142,8 @@ class Drifts:
         return ""
 
     def _danger_of_unmoved(self, movers: dict[str, Line]) -> str:
-        for name, buildup in ((each.name, each.buildup) for each in self._unmoved if each.name in movers):
-            if name not in self._moved and (line := self._first_use(name, buildup)):
+        for name, level in ((name, each) for each in self._unmoved for name in sorted(each.names & movers.keys())):
+            if name not in self._moved and (line := self._first_use(Subject(level.names, level.buildup))):
                 return f"{frames.shown(line)} uses `{name}`, which {frames.shown(movers[name])} may move on at any time"
         return ""
 
@@ -152,7 +158,7 @@ class Drifts:
             return "it steps its scheduler unevenly, and that may fail after some number of steps"
         if tested_at and len(trail.directions) == 1:
             return f"{frames.shown(tested_at)} tests a number that moves unevenly, `{level.name}`"
-        found = frozenset() if self._is_only_kept(level) else self._uses(level.name, level.buildup)
+        found = accumulators.uses(self._files, self._loop.site[:2], _subject_of(trail))
         harmless = self._growing | {
             use.container
             for use in found
@@ -170,24 +176,22 @@ class Drifts:
         """Contents take time to read, so only those that matter are."""
         self._untracked = snapshot.levels.keys() - snapshot.numbers.keys()
         yield from snapshot.levels.items()
-        for path, (value, name) in snapshot.filled.items():
-            is_untracked = not has_tracked_items(value) and self._first_test(name, Buildup.OF_CONTENTS)
-            if is_untracked or self._first_use(name, Buildup.OF_CONTENTS):
-                for place, level in enumerate(self._contents.levels_of(value, name)):
+        for path, (value, _) in snapshot.filled.items():
+            subject = Subject(snapshot.levels[path].names, Buildup.OF_CONTENTS)
+            is_untracked = not has_tracked_items(value) and self._first_test(subject)
+            if is_untracked or self._first_use(subject):
+                for place, level in enumerate(self._contents.levels_of(value, snapshot.levels[path])):
                     self._untracked.update([hash((path, "contents", place))] if is_untracked else ())
                     yield hash((path, "contents", place)), level
 
-    def _is_only_kept(self, level: Level) -> bool:
-        """As the scores and the names in a list of the best checkpoints are."""
-        is_plain_item = level.is_item and level.buildup is Buildup.OF_NUMBER
-        return is_plain_item and not accumulators.changes_items(self._files, level.name)
+    def _first_test(self, subject: Subject) -> Line | None:
+        return accumulators.first_test(self._files, self._loop.site[:2], subject)
 
-    def _first_test(self, name: str, buildup: Buildup) -> Line | None:
-        return accumulators.first_test(self._files, self._loop.site[:2], name, buildup)
-
-    def _first_use(self, name: str, buildup: Buildup) -> Line | None:
-        found = accumulators.uses(self._files, self._loop.site[:2], name, buildup, only_first=True)
+    def _first_use(self, subject: Subject) -> Line | None:
+        found = accumulators.uses(self._files, self._loop.site[:2], subject, only_first=True)
         return min((use.line for use in found), default=None)
 
-    def _uses(self, name: str, buildup: Buildup) -> frozenset[Use]:
-        return accumulators.uses(self._files, self._loop.site[:2], name, buildup)
+
+def _subject_of(trail: Trail) -> Subject:
+    level = trail.level
+    return Subject(level.names, level.buildup, len(trail.directions) == 1 and level.buildup in NUMBERS)

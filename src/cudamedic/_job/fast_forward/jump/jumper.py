@@ -25,6 +25,7 @@ from .hidden_state import HiddenState
 from .limits import Limits
 from .listings import Listings
 from .revisits import Revisits
+from .rising_inputs import RisingInputs
 from .tracker import ENDLESS_ITERATIONS, Gauges, Lasting, Tracker
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -84,8 +85,10 @@ class Jumper:
         self._inner_jumps = meter.jumped_iterations
         self._first_collective = self._collectives = meter.collectives
         self._stride = 1
-        drifts = Drifts(loop, jumps.job.contents, self._iterations_left)
-        self._lasting = Lasting(drifts, HiddenState(loop, jumps.job.inputs), Limits(), Revisits(), Listings())
+        drifts, inputs = Drifts(loop, jumps.job.contents, self._iterations_left), jumps.job.inputs
+        self._lasting = Lasting(
+            drifts, HiddenState(loop, inputs), RisingInputs(inputs), Limits(), Revisits(), Listings()
+        )
         self._fruitless = self._hop = 0
         self._draws = meter.extreme_draws
         self._has_proposed = False

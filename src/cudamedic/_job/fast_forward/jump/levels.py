@@ -4,6 +4,7 @@ import itertools
 import math
 import sys
 from collections import deque
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -43,7 +44,11 @@ class Level(NamedTuple):
     has_room: bool = True  # a deque may be full
     is_of_fractions: bool = False  # it is read from an array of them
     has_limit: bool = False  # it is the count of a scheduler that may fail at some step
-    is_item: bool = False  # of a container
+    aliases: Collection[str] = ()  # the job's other names for it, or for its container
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset([self.name, *self.aliases])
 
 
 class ContentsReader:
@@ -52,7 +57,7 @@ class ContentsReader:
     def install(self, unknowns: Unknowns) -> None:
         self._unknowns = unknowns
 
-    def levels_of(self, value: Any, name: str) -> list[Level]:
+    def levels_of(self, value: Any, length: Level) -> list[Level]:
         """The lowest and the highest finite number in an array or a container, and how many are equal to each."""
         with private_torch.no_torch_function(), host.plain_dispatch():
             if (numbers := self._numbers_in(value)) is None:
@@ -61,7 +66,8 @@ class ContentsReader:
             ends = [numbers.min(), numbers.max()] if len(numbers) else []
             measures = [*map(float, ends), *(int((numbers == end).sum()) for end in ends)]
             has_fractions = bool((numbers % 1).any())
-        return [Level(measure, name, Buildup.OF_CONTENTS, is_of_fractions=has_fractions) for measure in measures]
+        level = Level(0, length.name, Buildup.OF_CONTENTS, is_of_fractions=has_fractions, aliases=length.aliases)
+        return [level._replace(value=measure) for measure in measures]
 
     def knobs_in(self, arrays: dict[int, tuple[Any, str]]) -> dict[int, Knob]:
         """A placeholder is none, though it may move as evenly."""
@@ -81,9 +87,9 @@ class ContentsReader:
             )
         if _is_array(value):
             return value.flat[:: 1 + value.size // _MAX_ELEMENTS].astype(float) if value.dtype.kind in "biuf" else None
-        if not isinstance(value, (list, dict)):
+        if not isinstance(value, (list, dict, deque)):
             return None
-        items = dict.values(value) if isinstance(value, dict) else list.__iter__(value)
+        items = dict.values(value) if isinstance(value, dict) else _kind_of(value).__iter__(value)
         sample = list(itertools.islice(items, 0, None, 1 + length_of(value) // _MAX_ITEMS))
         numbers = [
             float(plain(each))
@@ -95,6 +101,8 @@ class ContentsReader:
 
 def level_of(value: Any, name: str) -> Level:
     kind = type(value)
+    if kind is str:  # its length is built up as a number is
+        return Level(len(value), name, Buildup.OF_NUMBER)
     if _is_number(value):
         return Level(plain(value) if kind in NUMBERS else value.item(), name, Buildup.OF_NUMBER)
     if issubclass(kind, CONTAINERS):
@@ -123,7 +131,11 @@ def can_be_read(tensor: Tensor) -> bool:
 
 
 def length_of(container: Any) -> int:
-    return next(kind for kind in CONTAINERS if isinstance(container, kind)).__len__(container)
+    return _kind_of(container).__len__(container)
+
+
+def _kind_of(container: Any) -> Any:
+    return next(kind for kind in CONTAINERS if isinstance(container, kind))
 
 
 def _is_number(value: Any) -> bool:

@@ -26,6 +26,7 @@ from .milestones import Milestones
 from .picks import Picks
 from .rare_values import RareValues
 from .revisits import Revisits
+from .rising_inputs import RisingInputs
 from .schedules import Schedules
 from .streams import Streams
 from .tails import Outlook
@@ -58,6 +59,7 @@ class Lasting(NamedTuple):
 
     drifts: Drifts
     hidden_state: HiddenState
+    rising_inputs: RisingInputs
     limits: Limits
     revisits: Revisits
     listings: Listings
@@ -68,7 +70,7 @@ class Tracker:
         self._job = job
         self._loop = loop
         self.stride = stride
-        self._drifts, self._hidden_state, limits, self._revisits, self._listings = lasting
+        self._drifts, self._hidden_state, self._rising_inputs, limits, self._revisits, self._listings = lasting
         self.milestones = Milestones(limits, stride)
         self.histories = histories.Histories(self._drifts.directions)
         self.schedules = Schedules(job.contents)
@@ -129,7 +131,7 @@ class Tracker:
         is_foretold = is_milestone or bool(cycles)
         unmet = self._find_drift(snapshot, files, is_announced=is_foretold, has_grown=has_grown) or unmet
         tail = self._find_tail(is_announced=is_announced, has_loader=has_loader)
-        unsettled = self._find_unsettled_inputs(snapshot, files, has_loader=has_loader) or tail
+        unsettled = self._find_unsettled_inputs(snapshot, files, has_loader=has_loader, is_foretold=is_foretold) or tail
         if line := job.picks.listed_at:
             unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
             job.picks.listed_at = None
@@ -216,11 +218,15 @@ class Tracker:
             self._revisits.note(moved, self._loop.position, self.stride, self.milestones.cycles_just_ended())
         return next(iter((dangers | drawn_on).values()), "") or self._drifts.danger_to_come()
 
-    def _find_unsettled_inputs(self, snapshot: variables.Variables, files: frozenset[str], *, has_loader: bool) -> str:
+    def _find_unsettled_inputs(
+        self, snapshot: variables.Variables, files: frozenset[str], *, has_loader: bool, is_foretold: bool
+    ) -> str:
         if self._job.inputs.has_more_sizes and not has_loader:
             return "its model may treat each size in its own way, and had not yet met them all"
         ran, rest = (self._drifts.iterations_run, self._job.meter.whole_steps), SHARE_TO_REST * self._length()
-        return self._hidden_state.obstacle(snapshot, files, self.histories.even, ran, rest, has_loader=has_loader)
+        hidden = self._hidden_state.obstacle(snapshot, files, self.histories.even, ran, rest, has_loader=has_loader)
+        counts = {} if has_loader else self._drifts.counts
+        return self._rising_inputs.obstacle(counts, ran[0], rest, is_foretold=is_foretold or self._has_jumped) or hidden
 
     def _find_tail(self, *, is_announced: bool, has_loader: bool) -> str:
         picks, memory = self._job.picks, self._job.meter.read_memory()

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ...._core.source.buildups import Buildup
+from ...._core.source.buildups import NUMBERS, Buildup
 from .levels import Level
 from .rounds import SURE_TO_HAVE_MET
 
@@ -124,6 +124,10 @@ class Trail:
             is_still = now - self.swings.latest >= max(fewest, self.swings.latest - self.first_seen)
             return is_still or self.swings.count >= _SWINGS_TO_BE_BOUNDED
         return self.moves >= SURE_TO_HAVE_MET and now - self.moved_at >= SURE_TO_HAVE_MET * self.longest_gap
+
+    @property
+    def is_count(self) -> bool:
+        return isinstance(self.level.value, int) and self.level.buildup in (*NUMBERS, *LENGTHS)
 
     @property
     def holds_memory(self) -> bool:

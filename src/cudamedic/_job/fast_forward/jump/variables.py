@@ -10,6 +10,7 @@ import functools
 import inspect
 import itertools
 import operator
+import re
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -31,11 +32,13 @@ from .exhaustion import may_end
 from .foreign import Visibility, visibility_of
 from .levels import CONTAINERS, NUMBERS, Level, can_be_read, length_of, level_of
 from .streams import is_stream, parts_of
+from .trails import LENGTHS
 
 _MAX_OBJECTS = 30_000
 _MAX_DEPTH = 12
 _MAX_ITEMS = 128
 _LEAVES = frozenset({type(None), bool, str, bytes})
+_MANGLED = re.compile(r"^_[A-Z]\w*?(?=__)")  # what Python puts before a private attribute
 _MODULES_OWN = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
 _COUNTS_OF_AVERAGES = "num_batches_tracked", "n_averaged"  # of BatchNorm and `AveragedModel`, which only weigh by them
 # What these count is of no concern to the job, or is true only of what has really run.
@@ -105,7 +108,7 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     owners = itertools.chain(are_users, itertools.repeat(True))
     queue, seen = deque((root, path, 0, next(owners), "", "") for path, root in enumerate(roots)), set[int]()
     arrays = Tensor, getattr(sys.modules.get("numpy"), "ndarray", Tensor)
-    compared = _compared_names(frame.f_code.co_filename)
+    compared, aliases = _compared_names(frame.f_code.co_filename), dict[int, set[str]]()
     while queue and len(seen) < _MAX_OBJECTS:
         value, path, depth, is_users, own_name, library = queue.popleft()
         if (identity := id(value.stream if type(value) is _Within else value)) in seen:
@@ -113,25 +116,16 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
         seen.add(identity)
         if isinstance(value, CONTAINERS) and depth:
             snapshot.lengths[path] = length_of(value), id(value)
-        holds_items = bool(own_name) and isinstance(value, (dict, list, tuple))
         with contextlib.suppress(RuntimeError):  # another thread has changed it meanwhile
             for holder, key, member in _members(value, is_root=not depth):
                 kind, inner = type(member), hash((path, key))
-                name = own_name if holds_items else str(key)
+                name = _name_of(value, key, own_name)
                 owner = library
-                if is_users and kind is str:
-                    buildup = Buildup.OF_NUMBER  # its length is built up as one is
-                    snapshot.levels[inner] = Level(len(member), name, buildup, is_item=holds_items)
-                elif is_users and kind not in _LEAVES:
-                    level = level_of(member, name)
-                    is_limited = key == "last_epoch" and _may_run_out(value)
-                    is_marked = is_limited or holds_items
-                    snapshot.levels[inner] = (
-                        level._replace(has_limit=is_limited, is_item=holds_items) if is_marked else level
-                    )
-                    if issubclass(kind, (*arrays, list, dict)):
+                if is_users and (kind is str or kind not in _LEAVES):
+                    snapshot.levels[inner] = _level_of(value, key, member, name, aliases)
+                    if issubclass(kind, (*arrays, list, dict, deque)):
                         snapshot.filled[inner] = member, name
-                    elif kind not in NUMBERS and (visibility := visibility_of(member)):
+                    elif kind is not str and kind not in NUMBERS and (visibility := visibility_of(member)):
                         snapshot.foreign[name], owner = visibility, library or name
                 if kind in NUMBERS:
                     snapshot.numbers[inner] = Number(member, holder, key, is_users)
@@ -156,6 +150,31 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     return snapshot
 
 
+def _name_of(holder: Any, key: Any, holders_name: str) -> str:
+    """As the source spells it. An item goes by its container's name, unless it may be read as an attribute."""
+    kind = type(holder)
+    if kind is CellType:
+        return holders_name
+    if not (holders_name and issubclass(kind, (dict, list, tuple))):
+        return _MANGLED.sub("", key) if type(key) is str and "__" in key else str(key)
+    if issubclass(kind, dict):
+        return key if type(key) is str and not is_standard(kind.__module__) else holders_name
+    fields = getattr(kind, "_fields", ())
+    return fields[key] if key < len(fields) else holders_name
+
+
+def _level_of(holder: Any, key: Any, member: Any, name: str, aliases: dict[int, set[str]]) -> Level:
+    """`aliases` has the names of each container and array, by its id. The rest of the walk may add to them."""
+    level, names = level_of(member, name), aliases.get(id(holder), ())
+    if level.buildup in LENGTHS or issubclass(type(member), tuple):
+        aliases.setdefault(id(member), set()).update(names, [name])
+        return level._replace(aliases=aliases[id(member)])
+    if names:
+        is_item = level.buildup is Buildup.OF_NUMBER and type(holder) in (list, tuple)
+        level = level._replace(aliases=names, buildup=Buildup.OF_ITEM if is_item else level.buildup)
+    return level._replace(has_limit=True) if key == "last_epoch" and _may_run_out(holder) else level
+
+
 def has_tracked_items(value: Any) -> bool:
     """Whether each number in it is found."""
     return isinstance(value, (list, dict)) and length_of(value) <= _MAX_ITEMS
@@ -166,9 +185,9 @@ def _is_namespace(value: Any, key: Any) -> bool:
 
 
 def _holds_users(kind: type, is_in_users: bool) -> bool:
-    """Python's own containers belong to whoever has them."""
+    """Python's own containers belong to whoever has them, and so does a library's kind of dict, as for settings."""
     module = str(kind.__module__)
-    if is_standard(module):
+    if is_standard(module) or (is_in_users and issubclass(kind, dict)):
         return is_in_users
     file = getattr(sys.modules.get(module), "__file__", None)
     return not file or frames.is_users[file] or any(base.__name__.endswith("Scheduler") for base in kind.__mro__)
@@ -232,7 +251,7 @@ def _members(value: Any, *, is_root: bool) -> Iterator[tuple[Any, Any, Any]]:
             yield value, "cell_contents", value.cell_contents
     elif kind is FunctionType:
         if frames.is_users[value.__code__.co_filename]:
-            yield from ((None, position, cell) for position, cell in enumerate(value.__closure__ or ()))
+            yield from zip(itertools.repeat(None), value.__code__.co_freevars, value.__closure__ or ())
             yield from _entries(value.__globals__, value.__globals__)
     elif issubclass(kind, (ModuleType, type)):
         home = value if issubclass(kind, ModuleType) else sys.modules.get(str(vars(value).get("__module__")))
