@@ -10,7 +10,7 @@ from .buildups import Buildup, SourceOutline, builds_on, outline_of, wrappings
 from .loop_bodies import LoopBody, body_of
 from .number_flows import Flows, Use
 from .scopes import parameters
-from .subjects import Subject, sources
+from .subjects import Subject, is_set_in, sources
 from .syntax import Line
 from .variables import ADDERS, REMOVES, name_of
 
@@ -20,20 +20,34 @@ _CLAMPS = {"min", "max", "clip", "clamp", "minimum", "maximum"}
 @functools.cache
 def uses(files: frozenset[str], site: Line, subject: Subject, *, only_first: bool = False) -> frozenset[Use]:
     with contextlib.suppress(RecursionError):  # a very long expression
-        outline, loop = outline_of(files), body_of(files, *site).nodes
+        outline, loop = outline_of(files), body_of(files, *site)
         if subject.buildup is Buildup.OF_NESTING:
             return frozenset(Use(line, "") for name in subject.names for line in wrappings(outline, name))
-        flows, places = Flows(outline, subject.buildup, loop, is_confined=False), sources(outline, loop, subject)
+        flows, places = Flows(outline, subject.buildup, loop.nodes, is_confined=False), sources(outline, loop, subject)
         return flows.first_uses_of(places) if only_first else flows.uses_of(places)
     return frozenset()
+
+
+@functools.cache
+def first_change(files: frozenset[str], site: Line, subject: Subject) -> Line | None:
+    """The line at which it is built up."""
+    with contextlib.suppress(RecursionError):
+        outline = outline_of(files)
+        return min(map(outline.line_of, sources(outline, body_of(files, *site), subject)), default=None)
+    return None
+
+
+def is_set(files: frozenset[str], site: Line, subject: Subject) -> bool:
+    """In the loop."""
+    return is_set_in(body_of(files, *site), subject)
 
 
 @functools.cache
 def first_test(files: frozenset[str], site: Line, subject: Subject) -> Line | None:
     """The line at which a loop compares it with a limit."""
     with contextlib.suppress(RecursionError):
-        outline, loop = outline_of(files), body_of(files, *site).nodes
-        flows = Flows(outline, subject.buildup, loop, is_confined=False)
+        outline, loop = outline_of(files), body_of(files, *site)
+        flows = Flows(outline, subject.buildup, loop.nodes, is_confined=False)
         flows.uses_of(sources(outline, loop, subject), until=lambda: flows.tests)
         return min(flows.tests, default=None)
     return None

@@ -6,16 +6,16 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
 from . import expressions, syntax
 from .scopes import Function, Scopes
-from .variables import name_of
+from .variables import ADDERS, name_of
 
 JOINS = {"cat", "concat", "concatenate", "stack", "vstack", "hstack"}
 _ADDS_IN_PLACE = re.compile(r"(add|sub|mul|div|lerp|addcmul|(index|scatter)_(add|fill)|masked_fill)_")
-ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign, ast.NamedExpr
-_STEPS = *ASSIGNMENTS, ast.Return, ast.Yield, ast.Call, ast.Subscript, ast.Compare
+ASSIGNMENTS = ast.Assign, ast.AugAssign, ast.AnnAssign, ast.NamedExpr, ast.withitem
+_STEPS = *ASSIGNMENTS, ast.arguments, ast.Return, ast.Yield, ast.Call, ast.Subscript, ast.Compare
 _WRAPS = re.compile(r"[A-Z]\w*|chain|partial")
 
 
@@ -57,7 +57,7 @@ def outline_of(files: frozenset[str]) -> SourceOutline:
     pending: list[tuple[ast.AST, Function | None, ast.AST]] = [(tree, None, tree) for tree in parsed.values()]
     while pending:
         node, function, block = pending.pop()
-        if isinstance(node, _STEPS) or is_root(node):
+        if isinstance(node, _STEPS) or (isinstance(node, ast.BinOp) and must_be_positive(node)):
             for name in set(expressions.names_in(node)):
                 outline.steps[name].append((node, function))
         elif isinstance(node, (ast.For, ast.comprehension)):
@@ -102,18 +102,28 @@ def _wraps(value: ast.expr, name: str) -> bool:
     return any(name_of(each) == name for argument in arguments for each in getattr(argument, "elts", [argument]))
 
 
-def is_root(node: ast.AST) -> TypeGuard[ast.BinOp]:
-    """Or may be. That of a negative number is complex."""
-    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)):
-        return False
-    return type(getattr(node.right, "value", None)) is not int
+def must_be_positive(node: ast.BinOp) -> ast.expr | None:
+    """A divisor, or what may be under a root. One such as the `count - 1` of a variance only grows."""
+    if isinstance(node.op, ast.Pow):
+        return node.left if type(getattr(node.right, "value", None)) is not int else None
+    is_offset = isinstance(node.right, ast.BinOp) and isinstance(node.right.right, ast.Constant)
+    return node.right if isinstance(node.op, (ast.Div, ast.FloorDiv, ast.Mod)) and not is_offset else None
+
+
+def added_to(node: ast.AST) -> Iterator[ast.expr]:
+    """The container, if this is a call such as `append`."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in ADDERS:
+        yield node.func.value
 
 
 def assigned(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
     """Each target of any kind of assignment, with the value that it gets or is a part of."""
-    if isinstance(node, ASSIGNMENTS) and node.value:
-        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-            yield from _paired(target, node.value)
+    if isinstance(node, ast.withitem):
+        yield from _paired(node.optional_vars, node.context_expr) if node.optional_vars else ()
+    elif isinstance(node, ast.Assign):
+        yield from (pair for target in node.targets for pair in _paired(target, node.value))
+    elif isinstance(node, (ast.AugAssign, ast.AnnAssign, ast.NamedExpr)) and node.value:
+        yield node.target, node.value
 
 
 def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[ast.expr, ast.expr]]:

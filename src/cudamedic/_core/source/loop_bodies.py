@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from . import expressions, flow, syntax
-from .buildups import assigned, outline_of
+from .buildups import added_to, assigned, outline_of
 from .scopes import Function, Scopes, bindings, is_accessor, parameters
 from .variables import name_of
 
@@ -21,6 +21,8 @@ class LoopBody(NamedTuple):
     targets: set[str]  # of the loop itself
     flows: list[flow.Flow]  # from name to name
     data: set[str]  # the names that follow from a call, and so from data or chance
+    stored: set[str]  # the names that it assigns to, or to an item of
+    added_to: set[str]
 
     def is_data(self, node: ast.AST) -> bool:
         return _has_call(node) or not self.data.isdisjoint(expressions.names_in(node))
@@ -44,7 +46,9 @@ def body_of(files: frozenset[str], file: str, line: int) -> LoopBody:
     sources = {name for value, names in given if _has_call(value) for name in names}
     sources.update(name for each in methods if not loops for name in parameters(each))
     targets = {name for loop in loops if isinstance(loop, ast.For) for name in expressions.names_in(loop.target)}
-    return LoopBody(nodes, targets, flows, flow.spread(sources, flows))
+    stored = set(map(name_of, filter(syntax.is_store, nodes)))
+    filled = {name_of(each) for node in nodes for each in added_to(node)}
+    return LoopBody(nodes, targets, flows, flow.spread(sources, flows), stored, filled)
 
 
 def _reached_from(roots: Iterable[ast.AST], scopes: Scopes) -> dict[ast.AST, _Tests]:

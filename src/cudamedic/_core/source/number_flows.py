@@ -1,6 +1,6 @@
 """Follows a number or a container through the user's source, to where it could make the job fail.
 
-That is a layer, a size, an index, a root, and any library that does more than record it.
+That is a layer, a size, an index, a root, a divisor, and any library that does more than record it.
 """
 
 import ast
@@ -12,12 +12,14 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from . import calls
-from .buildups import ASSIGNMENTS, NUMBERS, Buildup, SourceOutline, assigned, is_root
-from .scopes import Function, bindings, is_accessor, parameters
+from .buildups import ASSIGNMENTS, NUMBERS, Buildup, SourceOutline, assigned, must_be_positive
+from .scopes import Function, bindings, defaults, is_accessor, parameters
 from .syntax import Line
 from .variables import ADDERS, name_of
 
 _MEASURES = {"len", "size", "numel"}
+_COPIES = {"list", "tuple", "set", "dict", "sorted", "reversed", "keys", "values", "items", "copy", "deepcopy"}
+_REFLECTS = {"getattr", "vars", "asdict"}
 _DESCRIBES = {"shape", "size", "ndim", "dtype", "device"}
 
 
@@ -86,6 +88,9 @@ class Flows:
             self._follow_assignment(node)
         elif isinstance(node, (ast.For, ast.comprehension)):
             self._assign([node.target], self._of(node.iter) & _Flow.VALUE)
+        elif isinstance(node, ast.arguments) and function:
+            for parameter, value in defaults(function):
+                self._add((function, parameter), parameter, self._of(value))
         elif isinstance(node, (ast.Return, ast.Yield)) and node.value and function:
             self._give_back(function, self._of(node.value))
         elif isinstance(node, ast.Subscript) and self._of(node.slice) & _Flow.VALUE:
@@ -95,7 +100,7 @@ class Flows:
         elif isinstance(node, ast.Compare):
             if node in self._loop and _has_limit(node) and self._of_all([node.left, *node.comparators]) & _Flow.VALUE:
                 self.tests.add(self._outline.line_of(node))
-        elif is_root(node) and self._of(node.left) & _Flow.LEFT:
+        elif isinstance(node, ast.BinOp) and (operand := must_be_positive(node)) and self._of(operand) & _Flow.LEFT:
             self._uses[node] = _Flow.LEFT
 
     def _follow_assignment(self, node: ast.AST) -> None:
@@ -155,6 +160,8 @@ class Flows:
                 self._assign(target.elts, flow & _Flow.VALUE)
             else:
                 self._add(self._scopes.variable(target), name_of(target), flow)
+                if isinstance(target, ast.Attribute) and (owner := name_of(target.value)) != "self":
+                    self._add((ast.Attribute, owner), owner, flow)
 
     def _add(self, variable: Hashable, name: str, flow: _Flow) -> None:
         if variable is not None and flow & ~self._held[variable]:
@@ -187,7 +194,7 @@ class Flows:
             given = self._of_all([node.left, node.right]) & _Flow.VALUE
             return given and given | (_Flow.LEFT if isinstance(node.op, ast.Sub) else _Flow.ROUNDED)
         if isinstance(node, (ast.ListComp, ast.GeneratorExp)) and not self._is_in_array:
-            return self._of(node.elt) & _Flow.VALUE
+            return self._of(node.elt) & _Flow.VALUE | self._of(node.generators[0].iter) & _Flow.CONTAINER
         return self._of_all(ast.iter_child_nodes(node)) & _Flow.VALUE
 
     def _of_called(self, function: ast.expr) -> _Flow:
@@ -199,11 +206,19 @@ class Flows:
     def _returned_by(self, functions: Iterable[Function]) -> _Flow:
         return functools.reduce(_Flow.__or__, map(self._held.__getitem__, functions), _Flow.NONE)
 
+    def _of_attribute(self, owner: ast.expr, name: ast.expr | None = None) -> _Flow:
+        """Of the one that a text names, or else of any."""
+        return self._held[name.value if isinstance(name, ast.Constant) else (ast.Attribute, name_of(owner))]
+
     def _of_call(self, call: ast.Call) -> _Flow:
         name, owned = name_of(call.func), self._of_called(call.func)
         given = owned | self._of_all([*call.args, *call.keywords])
         callees = self._scopes.callees(call)
         returned = self._returned_by(callees) | self._held[ast.ClassDef, name]
+        if name in _REFLECTS and call.args:
+            return returned | given & _Flow.VALUE | self._of_attribute(*call.args[:2])
+        if given & _Flow.CONTAINER and name in _COPIES:
+            return returned | given
         if given & _Flow.CONTAINER and (name in _MEASURES or name in calls.TAKES_ALL or self._is_librarys(call)):
             return _Flow.NUMBER
         if name in _MEASURES and self._has_fixed_size:

@@ -81,6 +81,13 @@ def is_accessor(function: Function, *kinds: str) -> bool:
     return any(name_of(each) in kinds for each in function.decorator_list)
 
 
+def defaults(function: Function) -> Iterator[tuple[str, ast.expr]]:
+    listed = function.args
+    positional = zip(reversed([*listed.posonlyargs, *listed.args]), reversed(listed.defaults), strict=False)
+    for parameter, value in (*positional, *zip(listed.kwonlyargs, listed.kw_defaults, strict=True)):
+        yield from [(parameter.arg, value)] if value else ()
+
+
 def bindings(function: Function, call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
     """Each parameter, with each argument that it may get."""
     names, listed = parameters(function), function.args

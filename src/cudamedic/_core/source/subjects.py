@@ -5,14 +5,14 @@ which has only gone one way: a change that it does not account for, as by `setat
 """
 
 import ast
-import itertools
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from . import expressions, syntax
-from .buildups import NUMBERS, Buildup, SourceOutline, assigned, built_up, is_afresh, mentions
+from . import expressions
+from .buildups import NUMBERS, Buildup, SourceOutline, added_to, assigned, built_up, is_afresh, mentions
+from .loop_bodies import LoopBody
 from .number_flows import Flows
-from .variables import ADDERS, name_of
+from .variables import name_of
 
 _REARRANGES = {"sorted", "reversed", "list", "tuple"}
 
@@ -23,10 +23,16 @@ class Subject(NamedTuple):
     goes_one_way: bool = False  # as far as it has been seen to move
 
 
-def sources(outline: SourceOutline, loop: Collection[ast.AST], subject: Subject) -> list[ast.AST]:
+def is_set_in(loop: LoopBody, subject: Subject) -> bool:
+    """Whether it gives it a value, or an item to its list."""
+    is_filled = subject.buildup is not Buildup.OF_NUMBER and not subject.names.isdisjoint(loop.added_to)
+    return is_filled or not subject.names.isdisjoint(loop.stored)
+
+
+def sources(outline: SourceOutline, loop: LoopBody, subject: Subject) -> list[ast.AST]:
     names = sorted(subject.names)
-    found = {name: _made_from_itself(outline, loop, name, subject.buildup) for name in names}
-    if any(found.values()) or (subject.goes_one_way and not _is_set(loop, names, subject.buildup)):
+    found = {name: _made_from_itself(outline, loop.nodes, name, subject.buildup) for name in names}
+    if any(found.values()) or (subject.goes_one_way and not is_set_in(loop, subject)):
         return [place for name in names for place in found[name] or mentions(outline, name)]
     return []
 
@@ -43,28 +49,17 @@ def _made_from_itself(outline: SourceOutline, loop: Collection[ast.AST], name: s
 
 def _stores(outline: SourceOutline, node: ast.AST, name: str, buildup: Buildup) -> list[ast.expr]:
     targets = [each for each, _ in assigned(node) if name_of(each) == name]
-    added_to = [each for each in _added_to(node) if name_of(each) == name]
+    filled = [each for each in added_to(node) if name_of(each) == name]
     if buildup is Buildup.OF_CONTENTS:
         items = [each for each in targets if isinstance(each, ast.Subscript)]
-        return [each for each in items + added_to if not is_afresh(outline, node, each)]
-    return targets + added_to if buildup in NUMBERS else []
-
-
-def _added_to(node: ast.AST) -> Iterator[ast.expr]:
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in ADDERS:
-        yield node.func.value
+        return [each for each in items + filled if not is_afresh(outline, node, each)]
+    return targets + filled if buildup in NUMBERS else []
 
 
 def _is_fed_back(outline: SourceOutline, loop: Collection[ast.AST], target: ast.expr, buildup: Buildup) -> bool:
     flows = Flows(outline, buildup, loop, is_confined=True)
     flows.uses_of([target], until=lambda: target in flows.given)
     return target in flows.given
-
-
-def _is_set(loop: Collection[ast.AST], names: Collection[str], buildup: Buildup) -> bool:
-    """Whether the loop gives it a value, or an item to its list."""
-    added_to = (each for node in loop for each in _added_to(node) if buildup is Buildup.OF_ITEM)
-    return any(name_of(each) in names for each in itertools.chain(filter(syntax.is_store, loop), added_to))
 
 
 def _rearranged(steps: list[ast.AST], name: str) -> Iterator[ast.expr]:

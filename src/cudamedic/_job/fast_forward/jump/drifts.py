@@ -15,7 +15,7 @@ from ...._core.source.subjects import Subject
 from ...._core.source.syntax import Line
 from ...probe import frames
 from ...probe.loops.iterators import Loop
-from .levels import ContentsReader, Level
+from .levels import SMALL, ContentsReader, Level
 from .trails import LENGTHS, Swings, Trail
 from .variables import Variables, has_tracked_items
 
@@ -158,6 +158,13 @@ class Drifts:
             return "it steps its scheduler unevenly, and that may fail after some number of steps"
         if tested_at and len(trail.directions) == 1:
             return f"{frames.shown(tested_at)} tests a number that moves unevenly, `{level.name}`"
+        if level.is_setting:
+            change = accumulators.first_change(self._files, self._loop.site[:2], Subject(level.names, level.buildup))
+            return (
+                f"{frames.shown(change)} changes a layer's `{level.name}`, which only the job can move on"
+                if change
+                else ""
+            )
         found = accumulators.uses(self._files, self._loop.site[:2], _subject_of(trail))
         harmless = self._growing | {
             use.container
@@ -177,10 +184,13 @@ class Drifts:
         self._untracked = snapshot.levels.keys() - snapshot.numbers.keys()
         yield from snapshot.levels.items()
         for path, (value, _) in snapshot.filled.items():
-            subject = Subject(snapshot.levels[path].names, Buildup.OF_CONTENTS)
+            length = snapshot.levels[path]
+            subject = Subject(length.names, Buildup.OF_CONTENTS)
             is_untracked = not has_tracked_items(value) and self._first_test(subject)
-            if is_untracked or self._first_use(subject):
-                for place, level in enumerate(self._contents.levels_of(value, snapshot.levels[path])):
+            is_small = length.buildup is Buildup.OF_ARRAY and length.value <= SMALL
+            may_change_unseen = is_small and not accumulators.is_set(self._files, self._loop.site[:2], subject)
+            if is_untracked or may_change_unseen or self._first_use(subject):
+                for place, level in enumerate(self._contents.levels_of(value, length)):
                     self._untracked.update([hash((path, "contents", place))] if is_untracked else ())
                     yield hash((path, "contents", place)), level
 
@@ -194,4 +204,4 @@ class Drifts:
 
 def _subject_of(trail: Trail) -> Subject:
     level = trail.level
-    return Subject(level.names, level.buildup, len(trail.directions) == 1 and level.buildup in NUMBERS)
+    return Subject(level.names, level.buildup, len(trail.directions) == 1 and level.buildup not in LENGTHS)

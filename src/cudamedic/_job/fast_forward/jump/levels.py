@@ -21,7 +21,7 @@ from .thresholds import DrawnFloat, DrawnInt
 
 NUMBERS = (int, float, TrackedInt, TrackedFloat, DrawnInt, DrawnFloat)
 CONTAINERS = (list, dict, set, deque)
-_SMALL = 128  # elements
+SMALL = 128  # elements
 # A larger one is sampled evenly.
 _MAX_ELEMENTS = 1 << 20
 _MAX_ITEMS = 1 << 14
@@ -44,6 +44,7 @@ class Level(NamedTuple):
     has_room: bool = True  # a deque may be full
     is_of_fractions: bool = False  # it is read from an array of them
     has_limit: bool = False  # it is the count of a scheduler that may fail at some step
+    is_setting: bool = False  # of a library's layer, as a dropout's `p` is
     aliases: Collection[str] = ()  # the job's other names for it, or for its container
 
     @property
@@ -119,9 +120,9 @@ def _knob_in(array: Any, name: str) -> Knob | None:
         if not (array.is_floating_point() and not array.requires_grad and can_be_read(array)):
             return None
         with private_torch.no_torch_function(), host.plain_dispatch():
-            is_small, epsilon = 0 < array.numel() <= _SMALL, torch.finfo(array.dtype).eps
+            is_small, epsilon = 0 < array.numel() <= SMALL, torch.finfo(array.dtype).eps
             return Knob(float(host.lower(array)[(0,) * array.dim()]), name, epsilon) if is_small else None
-    if _is_array(array) and array.dtype.kind == "f" and 0 < array.size <= _SMALL:
+    if _is_array(array) and array.dtype.kind == "f" and 0 < array.size <= SMALL:
         return Knob(float(array.flat[0]), name, float(sys.modules["numpy"].finfo(array.dtype).eps))
     return None
 

@@ -127,6 +127,8 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                         snapshot.filled[inner] = member, name
                     elif kind is not str and kind not in NUMBERS and (visibility := visibility_of(member)):
                         snapshot.foreign[name], owner = visibility, library or name
+                elif kind in NUMBERS and issubclass(type(value), nn.Module):
+                    snapshot.levels[inner] = level_of(member, name)._replace(is_setting=True)
                 if kind in NUMBERS:
                     snapshot.numbers[inner] = Number(member, holder, key, is_users)
                     if library and not is_users:
