@@ -90,13 +90,21 @@ def wrappings(outline: SourceOutline, name: str) -> list[syntax.Line]:
     """Lines such as `data = ConcatDataset([data, more])`, unless the same loop or function makes it afresh."""
     steps = outline.steps.get(name, ())
     assignments = [node for node, _ in steps if isinstance(node, ast.Assign) and name_of(node.targets[0]) == name]
-    wrapping = [node for node in assignments if _wraps(node.value, name)]
+    wrapping = [node for node in assignments if _wraps(outline, node.value, name)]
     afresh = {outline.blocks[node] for node in assignments if node not in wrapping}
     return [outline.line_of(node) for node in wrapping if outline.blocks[node] not in afresh]
 
 
-def _wraps(value: ast.expr, name: str) -> bool:
-    if not isinstance(value, ast.Call) or not _WRAPS.fullmatch(name_of(value.func)):
+def _wraps(outline: SourceOutline, value: ast.expr, name: str) -> bool:
+    """In an object, or in a closure."""
+    if isinstance(value, ast.Lambda):
+        return name in map(name_of, value.args.defaults)
+    if not isinstance(value, ast.Call):
+        return False
+    inner = (each for callee in outline.scopes.callees(value) for part in callee.body for each in ast.walk(part))
+    if not (
+        _WRAPS.fullmatch(name_of(value.func)) or any(isinstance(x, (ast.Lambda, *syntax.FUNCTIONS)) for x in inner)
+    ):
         return False
     arguments = [*value.args, *(keyword.value for keyword in value.keywords)]
     return any(name_of(each) == name for argument in arguments for each in getattr(argument, "elts", [argument]))

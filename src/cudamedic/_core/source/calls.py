@@ -28,6 +28,9 @@ _KEEPS_NUMBERS = re.compile(
 TAKES_ALL = {*JOINS, "tensor", "as_tensor", "array", "asarray", "from_numpy", "LongTensor"}
 _TAKES_SIZES = re.compile(r"(new_)?(zeros|ones|empty|full)|randn|randperm|eye|repeat|expand|topk")
 _NEEDS_POSITIVE = re.compile(r"(math\.)?(sqrt|log(2|10|1p)?)")
+_MAY_OVERFLOW = re.compile(
+    r"math\.(exp|expm1|sinh|cosh|factorial)|chr|bytes|.*\.(pack|pack_into|to_bytes|u?int(8|16|32))"
+)
 _CHECKS_ARGUMENTS = re.compile(r"(torch\.)?(F|nn|distributions)\..*|.*\b(index_\w+|gather|scatter\w*|bernoulli_?)")
 _LOSS = re.compile(r"(?i)loss|crit(erion)?($|_)|bce")
 _REGRESSION_LOSS = re.compile(r"(mse|(smooth_)?l1|huber)_loss")
@@ -38,6 +41,10 @@ def may_refuse(outline: SourceOutline, call: ast.Call, *, may_be_negative: bool)
     """Of torch's and Python's own. For others, see `is_librarys`."""
     has_domain = may_be_negative and _NEEDS_POSITIVE.fullmatch(syntax.dotted_name(call.func) or "")
     return _is_layer(outline, call) or _checks_arguments(outline, call) or bool(has_domain)
+
+
+def may_overflow(outline: SourceOutline, call: ast.Call) -> bool:
+    return bool(_MAY_OVERFLOW.fullmatch(_in_full(outline, call)))
 
 
 def takes_any_fraction(outline: SourceOutline, call: ast.Call) -> bool:

@@ -29,6 +29,7 @@ class Use(NamedTuple):
     is_rounded: bool = False
     is_store: bool = False  # it only puts something at that index
     takes_any_fraction: bool = False  # as a layer's input does
+    takes_any_small: bool = False  # it can only overflow
 
 
 class _Flow(enum.IntFlag):
@@ -36,8 +37,12 @@ class _Flow(enum.IntFlag):
     NUMBER = 1
     LEFT = 2  # what is left when it is taken away, which may come to be negative
     ROUNDED = 4  # which may come to be 0
-    VALUE = 7
-    CONTAINER = 8  # the growing one itself
+    UNBOUNDED = 8  # which may come to be huge, as no mean does
+    VALUE = 15
+    CONTAINER = 16  # the growing one itself, or one whose length follows from it
+
+
+_COUNT = _Flow.NUMBER | _Flow.UNBOUNDED
 
 
 class Flows:
@@ -53,13 +58,14 @@ class Flows:
         self._pending: dict[str, None] = {}  # the names of what has just come to hold more
         self._uses: dict[ast.expr, _Flow] = {}
         self._subscripts: set[ast.Subscript] = set()
+        self._overflows: set[ast.Call] = set()
         self._targets: set[ast.expr] = set()
         self.given: set[ast.expr] = set()  # what has been assigned a value that it has reached, or added one
         self.tests: set[Line] = set()  # the lines of the loop that compare it with a limit
 
     def uses_of(self, variables: Iterable[ast.AST], *, until: Callable[[], object] = bool) -> frozenset[Use]:
         """The nearest are found first. In a large repository a name leads nearly everywhere, so stop once enough is."""
-        flow = _Flow.CONTAINER if self._buildup in (Buildup.OF_CONTAINER, Buildup.OF_ARRAY) else _Flow.NUMBER
+        flow = _Flow.CONTAINER if self._buildup in (Buildup.OF_CONTAINER, Buildup.OF_ARRAY) else _COUNT
         self._assign(variables, flow)
         while self._pending and not until():
             del self._pending[name := next(iter(self._pending))]
@@ -67,7 +73,9 @@ class Flows:
                 if node in self._loop or not self._is_confined:
                     self._follow(node, function)
         self._uses |= {each: _Flow.ROUNDED for each in self._subscripts if not self._of(each.value) & _Flow.CONTAINER}
-        return frozenset(self._describe(node, is_rounded=_Flow.ROUNDED in flow) for node, flow in self._uses.items())
+        found = [self._describe(node, is_rounded=_Flow.ROUNDED in flow) for node, flow in self._uses.items()]
+        overflows = (Use(self._outline.line_of(call), "", takes_any_small=True) for call in self._overflows)
+        return frozenset([*found, *overflows])
 
     def first_uses_of(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
         return self.uses_of(variables, until=lambda: self._uses)
@@ -93,7 +101,7 @@ class Flows:
                 self._add((function, parameter), parameter, self._of(value))
         elif isinstance(node, (ast.Return, ast.Yield)) and node.value and function:
             self._give_back(function, self._of(node.value))
-        elif isinstance(node, ast.Subscript) and self._of(node.slice) & _Flow.VALUE:
+        elif isinstance(node, ast.Subscript) and self._of_all(getattr(node.slice, "elts", [node.slice])):
             self._subscripts.add(node)
         elif isinstance(node, ast.Call):
             self._follow_call(node)
@@ -134,6 +142,9 @@ class Flows:
             for parameter, argument in bindings(callee, call):
                 self._add((callee, parameter), parameter, self._of(argument))
         arguments = [*call.args, *(each.value for each in call.keywords)]
+        operands = [getattr(call.func, "value", call.func), *arguments]
+        if calls.may_overflow(self._outline, call) and self._of_all(operands) & _Flow.UNBOUNDED:
+            self._overflows.add(call)
         if not (given := self._of_all(arguments) & _Flow.VALUE):
             return
         if not callees:  # it may call one argument with the others, as `partial` and `map` do
@@ -181,7 +192,7 @@ class Flows:
             and node.attr in ("shape", "size")
             and self._of(node.value) & _Flow.CONTAINER
         ):
-            return _Flow.NUMBER
+            return _COUNT
         if isinstance(node, ast.Attribute) and self._is_in_array and node.attr not in _DESCRIBES:
             return self._held[node.attr] | self._of(node.value)
         if isinstance(node, (ast.Name, ast.Attribute)):
@@ -190,12 +201,21 @@ class Flows:
             return _Flow.NONE
         if isinstance(node, (ast.keyword, ast.Subscript)):
             return self._of(node.value) & (_Flow.VALUE if isinstance(node, ast.Subscript) else ~_Flow.NONE)
-        if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Sub, ast.FloorDiv)):
-            given = self._of_all([node.left, node.right]) & _Flow.VALUE
-            return given and given | (_Flow.LEFT if isinstance(node.op, ast.Sub) else _Flow.ROUNDED)
-        if isinstance(node, (ast.ListComp, ast.GeneratorExp)) and not self._is_in_array:
-            return self._of(node.elt) & _Flow.VALUE | self._of(node.generators[0].iter) & _Flow.CONTAINER
+        if isinstance(node, ast.BinOp):
+            return self._of_arithmetic(node)
+        if isinstance(node, (ast.ListComp, ast.SetComp, ast.GeneratorExp)) and not self._is_in_array:
+            sought_in = (each for test in node.generators[0].ifs for each in getattr(test, "comparators", ()))
+            items = self._of_all([node.generators[0].iter, *sought_in])
+            return self._of(node.elt) & _Flow.VALUE | items & _Flow.CONTAINER
         return self._of_all(ast.iter_child_nodes(node)) & _Flow.VALUE
+
+    def _of_arithmetic(self, node: ast.BinOp) -> _Flow:
+        given = self._of_all([node.left, node.right])
+        if isinstance(node.op, ast.Mod) or (isinstance(node.op, ast.Div) and not isinstance(node.right, ast.Constant)):
+            return given & ~_Flow.UNBOUNDED
+        if isinstance(node.op, (ast.Sub, ast.FloorDiv)) and given & _Flow.VALUE:
+            return given | (_Flow.LEFT if isinstance(node.op, ast.Sub) else _Flow.ROUNDED)
+        return given
 
     def _of_called(self, function: ast.expr) -> _Flow:
         """Its owner is followed only once, or else each method in a chain would multiply the work."""
@@ -220,7 +240,7 @@ class Flows:
         if given & _Flow.CONTAINER and name in _COPIES:
             return returned | given
         if given & _Flow.CONTAINER and (name in _MEASURES or name in calls.TAKES_ALL or self._is_librarys(call)):
-            return _Flow.NUMBER
+            return _COUNT
         if name in _MEASURES and self._has_fixed_size:
             return returned
         is_method = (owned or name in vars(builtins)) if self._is_in_array else owned & _Flow.VALUE and not callees
@@ -230,6 +250,8 @@ class Flows:
         kept = given & _Flow.VALUE
         if kept and name in ("max", "abs"):
             kept = kept & ~_Flow.LEFT | _Flow.NUMBER
+        if name in ("min", "mean", "log"):
+            kept &= ~_Flow.UNBOUNDED
         return returned | (kept | _Flow.ROUNDED if kept and calls.rounds(call) else kept)
 
 

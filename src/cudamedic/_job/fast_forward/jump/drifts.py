@@ -97,7 +97,7 @@ class Drifts:
             if trail.directions:
                 self._moved.update(level.names)
                 self._counters.update([level.name] if is_even and not trail.uneven_moves else ())
-            elif level.buildup in NUMBERS or (level.buildup is Buildup.OF_CONTAINER and level.has_room):
+            elif level.buildup not in (Buildup.OF_ARRAY, Buildup.OF_CONTENTS) and level.has_room:
                 self._unmoved.append(level)
             if has_moved:
                 self._growing.update(level.names if level.buildup in LENGTHS else ())
@@ -109,7 +109,7 @@ class Drifts:
             is_restless = (has_moved and is_next) or (trail.uneven_moves and not trail.is_at_rest(now, self._rest))
             if is_restless and not (trail.starts_again or is_moved_by_jump):
                 self._drifting[path] = trail
-            if (number := snapshot.numbers.get(path)) and type(level.value) is int and type(number.holder) is not list:
+            if path in snapshot.numbers and type(level.value) is int and level.buildup is not Buildup.OF_ITEM:
                 trail.watched_moves += has_moved and is_next
                 if trail.watched_moves < 2 and len(trail.directions) < 2 and now - trail.moved_at < self._rest:
                     self._unheard.append(trail)
@@ -142,7 +142,8 @@ class Drifts:
         return ""
 
     def _danger_of_unmoved(self, movers: dict[str, Line]) -> str:
-        for name, level in ((name, each) for each in self._unmoved for name in sorted(each.names & movers.keys())):
+        named = ((name, each) for each in self._unmoved for name in (each.name, *each.aliases) if name in movers)
+        for name, level in named:
             if name not in self._moved and (line := self._first_use(Subject(level.names, level.buildup))):
                 return f"{frames.shown(line)} uses `{name}`, which {frames.shown(movers[name])} may move on at any time"
         return ""
@@ -154,8 +155,8 @@ class Drifts:
             return f"`{level.name}` keeps shrinking, and may run out"
         if trail.holds_memory:
             return f"its GPU memory was still growing, with `{level.name}`"
-        if level.has_limit:
-            return "it steps its scheduler unevenly, and that may fail after some number of steps"
+        if level.limit:
+            return level.limit
         if tested_at and len(trail.directions) == 1:
             return f"{frames.shown(tested_at)} tests a number that moves unevenly, `{level.name}`"
         if level.is_setting:
@@ -172,6 +173,8 @@ class Drifts:
             if use.container in self._dicts and (use.is_store or self._dicts[use.container])
         }
         uses = [use for use in found if use.container not in harmless]
+        if not trail.is_growing:
+            uses = [use for use in uses if not use.takes_any_small]
         if trail.decay.log_each and not trail.decay.vanishes(level.value, self._left):
             uses = [use for use in uses if use.is_rounded]  # otherwise it keeps its sign, and any size will do
         if level.is_of_fractions and len(trail.directions) > 1 and self._now - trail.moved_at >= self._rest:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import queue
 import sys
 from collections import deque
 from collections.abc import Collection
@@ -43,7 +44,7 @@ class Level(NamedTuple):
     buildup: Buildup
     has_room: bool = True  # a deque may be full
     is_of_fractions: bool = False  # it is read from an array of them
-    has_limit: bool = False  # it is the count of a scheduler that may fail at some step
+    limit: str = ""  # how it may fail just by moving on, whatever the source does with it
     is_setting: bool = False  # of a library's layer, as a dropout's `p` is
     aliases: Collection[str] = ()  # the job's other names for it, or for its container
 
@@ -109,6 +110,8 @@ def level_of(value: Any, name: str) -> Level:
     if issubclass(kind, CONTAINERS):
         length = length_of(value)
         return Level(length, name, Buildup.OF_CONTAINER, not issubclass(kind, deque) or length != value.maxlen)
+    if issubclass(kind, queue.Queue) and isinstance(items := vars(value).get("queue"), CONTAINERS):
+        return Level(len(items), name, Buildup.OF_CONTAINER, limit=f"`{name}` may fill up" if value.maxsize > 0 else "")
     if kind is Tensor or _is_array(value):
         with private_torch.no_torch_function():
             return Level(value.numel() if kind is Tensor else value.size, name, Buildup.OF_ARRAY)

@@ -83,7 +83,8 @@ class Trail:
     uneven_moves: Counter[int] = field(default_factory=Counter)  # in each stride
     directions: set[bool] = field(default_factory=set)  # True for up
     rises: int = 0  # of GPU memory, with a move or just after it, when no variable holds the same tensor any more
-    starts_again: bool = False  # it is a length that does
+    highest_at_restart: float = 0.0  # of a length, when it last fell by half
+    is_growing: bool = False  # its latest extreme is its largest in size
     left_behind_in: int = 0  # the stride, by the latest jump that did so
     has_missed_moves: bool = False  # it has moved unannounced in that stride, so no jump can make it true again
     watched_moves: int = 0  # after the first it is tracked, so that the tests which follow the second are heard
@@ -97,13 +98,15 @@ class Trail:
         self.directions.add(value > earlier)
         self.steps.note(value - earlier)
         if level.buildup in LENGTHS:
-            self.starts_again |= len(self.directions) > 1 and min(value, earlier) < max(self.highest, value) / 2
+            if len(self.directions) > 1 and min(value, earlier) < max(self.highest, value) / 2:
+                self.highest_at_restart = max(self.highest, value)
         elif isinstance(value, float):
             self.decay.note(value / earlier if is_next and earlier else 0.0, position)
         if self._is_within_range(value):
             size, step = _SWING * (self.highest - self.lowest), abs(value - earlier)
             self.swings.note(value, size, now, is_leap=is_next and step >= size and step != 1)
             return False
+        self.is_growing = abs(value) > max(-self.lowest, self.highest)
         self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
         self.moves, self.longest_gap, self.moved_at = self.moves + 1, max(self.longest_gap, now - self.moved_at), now
         self.swings = Swings(value, is_rising=value > earlier, latest=now)
@@ -124,6 +127,11 @@ class Trail:
             is_still = now - self.swings.latest >= max(fewest, self.swings.latest - self.first_seen)
             return is_still or self.swings.count >= _SWINGS_TO_BE_BOUNDED
         return self.moves >= SURE_TO_HAVE_MET and now - self.moved_at >= SURE_TO_HAVE_MET * self.longest_gap
+
+    @property
+    def starts_again(self) -> bool:
+        """A backlog also falls to nothing at first, and only then outgrows that."""
+        return 0 < self.highest <= 2 * self.highest_at_restart
 
     @property
     def is_count(self) -> bool:

@@ -174,7 +174,9 @@ def _level_of(holder: Any, key: Any, member: Any, name: str, aliases: dict[int, 
     if names:
         is_item = level.buildup is Buildup.OF_NUMBER and type(holder) in (list, tuple)
         level = level._replace(aliases=names, buildup=Buildup.OF_ITEM if is_item else level.buildup)
-    return level._replace(has_limit=True) if key == "last_epoch" and _may_run_out(holder) else level
+    if key == "last_epoch" and _may_run_out(holder):
+        return level._replace(limit="it steps its scheduler unevenly, and that may fail after some number of steps")
+    return level
 
 
 def has_tracked_items(value: Any) -> bool:
