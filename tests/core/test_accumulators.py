@@ -84,6 +84,71 @@ def test_uses(tmp_path, buildup, source, lines):
     assert {use.line[1] - 1 for use in uses_in(tmp_path, buildup)} == lines
 
 
+SIZER = "class Sizer:\n    def {}(self, *_): return self.n\nclass Own(Sizer): pass\ns = Own()\ns.n += k\n"
+WAYS = [
+    (NUMBER, "n: int = n + k\nsize: int = 2 * n\nmodel(size)", True),
+    (NUMBER, "model(n := n + k)", True),
+    (NUMBER, "n, m = m, n + k\nmodel(n)", True),
+    (NUMBER, "n, m = k, n + k\nmodel(n)", False),
+    (NUMBER, "def advance(a, b): return a + k, b\nn, m = advance(n, m)\nmodel(n)", True),
+    (NUMBER, "n += k\ndraw = lambda: n\nmodel(draw())", True),
+    (NUMBER, "n += k\ndef draw(): return n\ndef run(make): model(make())\nrun(draw)", True),
+    (NUMBER, "n += k\ndef draw(a, b): model(b)\ndraw(**dict(b=n))", True),
+    (NUMBER, "n += k\ndef draw(a, *rest, b): model(b)\ndraw(1, 2, n)", False),
+    (NUMBER, "n += k\nimport functools\ndef draw(a): model(a)\nfunctools.partial(draw, n)()", True),
+    (NUMBER, "n += k\ndef draw(a=n): model(a)", True),
+    (NUMBER, "def sizes():\n    n += k\n    yield n\nmodel(next(sizes()))", True),
+    (NUMBER, "n += k\ndef phase(): yield n\nwith phase() as size: model(size)", True),
+    (NUMBER, "s.n += k\nmodel(getattr(s, 'n'))", True),
+    (NUMBER, "s.n += k\nmodel(**vars(s))", True),
+    (NUMBER, "s.n += k\nmodel(getattr(s, 'other'), **vars(args))\nprint(s.n)", False),
+    (NUMBER, SIZER.format("__call__") + "model(s())", True),
+    (NUMBER, SIZER.format("forward") + "model(s())", True),
+    (NUMBER, SIZER.format("__getitem__") + "model(s[0])", True),
+    (NUMBER, SIZER.format("__len__") + "model(len(s))", True),
+    (NUMBER, SIZER.format("__len__") + "model(s.sample())", False),
+    (NUMBER, "n += k\ndef update(v): model(v)\ndef log():\n    row = {}\n    row.update(v=n)", False),
+    (NUMBER, "n -= k\nshare = 1 / n", True),
+    (NUMBER, "n += k\nvariance = squares / (n - 1)", False),
+    (NUMBER, "import struct\nn += k\nstruct.pack('I', n)", True),
+    (NUMBER, "from math import exp\nn += k\nexp(n / 9)", True),
+    (NUMBER, "n += k\nmath.exp(n / count), math.exp(min(n, 20))", False),
+    (CONTENTS, "n.append(n[-1] + k)\nmodel(n[-1])", True),
+    (CONTAINER, "n.add(x)\nmodel(len(sorted(n)))", True),
+    (CONTAINER, "n.add(x)\nlive = [at for at in range(9) if at not in n]\nscores[:, live]", True),
+    (NESTING, "def shifted(f): return lambda x: f(x) + 1\nn = shifted(n)", True),
+    (NESTING, "def cleaned(x): return x.strip()\nn = cleaned(n)", False),
+]
+
+
+@pytest.mark.parametrize(("buildup", "source", "is_used"), WAYS, ids=[source[-50:] for _, source, _ in WAYS])
+def test_each_way_in_which_python_hands_a_value_on(tmp_path, buildup, source, is_used):
+    write(tmp_path / "train.py", "while True:\n" + textwrap.indent(source, "    "), "")
+    assert bool(uses_in(tmp_path, buildup)) == is_used
+
+
+PROPERTY = """class G:
+    @property
+    def size(self): return self.n
+    @size.setter
+    def size(self, value): self.n = value
+g.size += k"""
+
+
+@pytest.mark.parametrize(
+    ("change", "is_built_up"),
+    [("setattr(g, key, more)", True), ("g = replace(g, n=more)", True), (PROPERTY, True), ("g.n = step // 9", False)],
+)
+def test_what_goes_one_way_is_built_up_unless_the_source_makes_it_afresh(tmp_path, change, is_built_up):
+    write(tmp_path / "train.py", "while True:\n" + textwrap.indent(f"{change}\nmodel(g.n)", "    "), "")
+    assert bool(uses_in(tmp_path, NUMBER, goes_one_way=True)) == is_built_up
+
+
+def test_a_container_is_changed_under_one_name_and_read_under_another(tmp_path):
+    write(tmp_path / "train.py", "while True:\n    graph['n'] += k\n    model(stats['graph']['n'])", "")
+    assert uses_in(tmp_path, NUMBER, ["graph", "stats"])
+
+
 def test_a_checkpoint_from_which_the_job_may_resume_builds_nothing_up(tmp_path):
     resume = "step = n['step']\nnet.load_state_dict(n['net'])\nmodel(n['sample'])"
     write(tmp_path / "train.py", f"while True: n = dict(step=0) | {{'step': step}}\n{resume}", "")

@@ -75,6 +75,46 @@ def test_a_drift_that_ends_in_an_error_is_no_pass(tmp_path, setup, change, body)
     assert "which only the job can move on" in " ".join(done.report["not_checked"])
 
 
+MORE, SHARE = "int(rng.poisson(0.01))", "rng.poisson(0.01) / 5_000"
+DROP = "step(F.dropout(torch.ones(4, 8), {}), torch.ones(4).long())"
+SETTINGS = (
+    "class Settings(dict):\n    __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__\ns = Settings(p=0.1)"
+)
+CLOSURE = "def counter(p):\n    def more(k):\n        nonlocal p\n        return (p := p + k)\n    return more"
+PRIVATE = "class S:\n    __p = 0.1\n    def more(self, k):\n        self.__p += k\n        return self.__p\ns = S()"
+HELD = {
+    "settings": (SETTINGS, f"s.p += {SHARE}", DROP.format("s.p"), "uses `p`"),
+    "closure": (f"{CLOSURE}\nmore = counter(0.1)", "pass", DROP.format(f"more({SHARE})"), "uses `p`"),
+    "private": (PRIVATE, "pass", DROP.format(f"s.more({SHARE})"), "uses `__p`"),
+    "record": (
+        "s = collections.namedtuple('S', 'p')(0.1)",
+        f"s = s._replace(p=s.p + {SHARE})",
+        DROP.format("s.p"),
+        "uses `p`",
+    ),
+    "alias": ("own = (every := [{'p': 0.1}])[0]", f"own['p'] += {SHARE}", DROP.format("every[0]['p']"), "uses `own`"),
+    "array": ("p = np.ones(2) / 9", f"np.add(p, {SHARE}, out=p)", DROP.format("p[0]"), "uses `p`"),
+    "deque": ("p = collections.deque([0.1], 5)", f"p.append(p[-1] + {SHARE})", DROP.format("p[-1]"), "uses `p`"),
+    "layer": ("drop = nn.Dropout(0.1)", f"drop.p += {SHARE}", "drop(step())", "changes a layer's `p`"),
+    "overflow": ("import math\nn = 0", f"n += {MORE}", "step(), math.exp(n / 7)", "uses `n`"),
+    "queue": (
+        "import queue\ninbox = queue.Queue(9_000)",
+        "for _ in range(rng.poisson(1.02)): inbox.put_nowait(0)",
+        "step(); inbox.empty() or inbox.get()",
+        "`inbox` may fill up",
+    ),
+    "text": ("n = 100", f"n += {MORE}", DRAW.replace("nodes", "int(f'{n}')"), "still rising, as `n` moved on"),
+}
+
+
+@pytest.mark.parametrize("case", [pytest.param(each, marks=() if each == "text" else EXHAUSTIVE) for each in HELD])
+def test_a_drift_is_no_pass_however_it_is_held(tmp_path, case):
+    *source, reason = HELD[case]
+    done = drifting(tmp_path, *source, 20)
+    assert done.report["verdict"] == "inconclusive", done.process.stderr
+    assert reason in " ".join(done.report["not_checked"])
+
+
 def test_what_drifts_only_now_and_then_is_followed_to_its_error(tmp_path):
     done = drifting(tmp_path, "nodes = 100", "if i % 20_000 == 0: nodes += random.randint(100, 200)", DRAW, 90)
     done.failed("index-out-of-range")

@@ -11,6 +11,8 @@ from .variables import name_of
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 _SPECIAL_METHOD = re.compile(r"forward|__(?!init__)\w+__")  # it runs when its object is called, indexed or measured
+_DISPLAYS = ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp
+_CONTAINERS = {"dict", "list", "set", "OrderedDict", "defaultdict", "deque"}
 
 
 class Scopes:
@@ -25,6 +27,7 @@ class Scopes:
         self._functions: dict[str, list[Function]] = defaultdict(list)
         self._bases: dict[str, list[str]] = defaultdict(list)
         self._initialising: dict[ast.AST, str] = {}  # each `super().__init__()`, with its class
+        self._containers: set[Hashable] = set()  # the variables whose methods are Python's own
         for tree in trees:
             self._visit(tree, {})
 
@@ -46,6 +49,7 @@ class Scopes:
         elif isinstance(node, syntax.FUNCTIONS):
             self._functions[node.name].append(node)
             owners = owners | dict.fromkeys(_locals(node), node)
+            self._containers.update((node, name) for name in _containers(node))
         for child in ast.iter_child_nodes(node):
             self._visit(child, owners)
 
@@ -61,7 +65,9 @@ class Scopes:
         if kind := self._initialising.get(call):
             bases = flow.follow(self._bases[kind], lambda base: self._bases.get(base, ()))
             return [each for base in bases for each in self.named(base)]
-        return self.named(name_of(call.func))
+        owner = getattr(call.func, "value", None)
+        is_pythons = isinstance(owner, ast.Name) and self.variable(owner) in self._containers
+        return [] if is_pythons else self.named(name_of(call.func))
 
     def named(self, name: str) -> list[Function]:
         return self._functions.get(name, [])
@@ -107,6 +113,20 @@ def parameters(function: Function) -> list[str]:
     listed = function.args
     found = (*listed.posonlyargs, *listed.args, listed.vararg, *listed.kwonlyargs, listed.kwarg)
     return [each.arg for each in found if each and each.arg not in ("self", "cls")]
+
+
+def _containers(function: Function) -> set[str]:
+    """Its variables that are only ever given one of Python's own."""
+    nodes = list(ast.walk(function))
+    made = {
+        each for node in nodes if isinstance(node, ast.Assign) and _is_container(node.value) for each in node.targets
+    }
+    others = {node.id for node in nodes if isinstance(node, ast.Name) and syntax.is_store(node) and node not in made}
+    return {each.id for each in made if isinstance(each, ast.Name)} - others - {*parameters(function)}
+
+
+def _is_container(value: ast.expr) -> bool:
+    return isinstance(value, _DISPLAYS) or (isinstance(value, ast.Call) and name_of(value.func) in _CONTAINERS)
 
 
 def _locals(function: Function) -> set[str]:
