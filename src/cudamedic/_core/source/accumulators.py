@@ -93,7 +93,8 @@ def _added_by(outline: SourceOutline, node: ast.AST) -> Iterator[tuple[str, list
     if isinstance(node, ast.AugAssign):
         yield name_of(node.target), [node.value]
     elif isinstance(node, ast.Assign) and builds_on(outline, node, node.value, name := name_of(node.targets[0])):
-        yield name, [node.value] * isinstance(node.value, ast.BinOp)
+        if not syntax.dotted_name(node.value):  # `self.size = size` only keeps it
+            yield name, [node.value] * isinstance(node.value, ast.BinOp)
     elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in ADDERS:
         yield name_of(node.func.value), node.args * (node.func.attr == "extend")
 

@@ -44,7 +44,8 @@ def body_of(files: frozenset[str], file: str, line: int) -> LoopBody:
     given = [pair for node in nodes for pair in _given_by(node, files)]
     flows = [({*expressions.names_in(value)}, names) for value, names in given]
     sources = {name for value, names in given if _has_call(value) for name in names}
-    sources.update(name for each in methods if not loops for name in parameters(each))
+    called_unseen = outline.scopes.special_methods if loops else methods
+    sources.update(name for each in called_unseen for name in parameters(each))
     targets = {name for loop in loops if isinstance(loop, ast.For) for name in expressions.names_in(loop.target)}
     stored = set(map(name_of, filter(syntax.is_store, nodes)))
     filled = {name_of(each) for node in nodes for each in added_to(node)}

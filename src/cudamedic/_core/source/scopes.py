@@ -75,7 +75,7 @@ class Scopes:
     def passed_as(self, node: ast.AST) -> list[Function]:
         """The functions that an expression may be, as a callback is."""
         is_free = isinstance(node, ast.Attribute) or (isinstance(node, ast.Name) and not self._owners.get(node))
-        return self.named(name_of(node)) if is_free else []
+        return self.named(name) if is_free and (name := name_of(node)) not in self.classes else []
 
     def derived_from(self, kind: str) -> Iterable[str]:
         """With itself."""

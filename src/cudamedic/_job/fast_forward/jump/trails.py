@@ -98,7 +98,9 @@ class Trail:
         self.directions.add(value > earlier)
         self.steps.note(value - earlier)
         if level.buildup in LENGTHS:
-            if len(self.directions) > 1 and min(value, earlier) < max(self.highest, value) / 2:
+            half = max(self.highest, value) / 2
+            only_wanders = self.steps.are_random and not (is_next and abs(value - earlier) >= half)
+            if len(self.directions) > 1 and min(value, earlier) < half and not only_wanders:
                 self.highest_at_restart = max(self.highest, value)
         elif isinstance(value, float):
             self.decay.note(value / earlier if is_next and earlier else 0.0, position)
