@@ -103,6 +103,18 @@ HELD = {
         "step(); inbox.empty() or inbox.get()",
         "`inbox` may fill up",
     ),
+    "narrow": (
+        "import math\nseen = np.zeros(2, 'int32')",
+        "seen += rng.integers(9_000, size=2, dtype='int32')",
+        "step(); math.sqrt(seen[0])",
+        "outgrow",
+    ),
+    "churn": (
+        "online = list(range(2_000))",
+        "draw = rng.random(); draw < 0.01 and online.pop(); draw > 0.996 and online.append(0)",
+        "step(); random.sample(online, 24)",
+        "`online` keeps shrinking",
+    ),
     "text": ("n = 100", f"n += {MORE}", DRAW.replace("nodes", "int(f'{n}')"), "still rising, as `n` moved on"),
 }
 

@@ -6,6 +6,7 @@ recurring test holds, as in every 1,000th iteration, needs only those iterations
 move is not at rest just because it has yet to move.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
@@ -159,8 +160,10 @@ class Drifts:
             return level.limit
         if tested_at and len(trail.directions) == 1:
             return f"{frames.shown(tested_at)} tests a number that moves unevenly, `{level.name}`"
+        if trail.may_outgrow_type(self._now, self._left) and (change := self._first_change(level.names, level.buildup)):
+            return f"{frames.shown(change)} adds to `{level.name}`, which may outgrow its type"
         if level.is_setting:
-            change = accumulators.first_change(self._files, self._loop.site[:2], Subject(level.names, level.buildup))
+            change = self._first_change(level.names, level.buildup)
             return (
                 f"{frames.shown(change)} changes a layer's `{level.name}`, which only the job can move on"
                 if change
@@ -192,10 +195,14 @@ class Drifts:
             is_untracked = not has_tracked_items(value) and self._first_test(subject)
             is_small = length.buildup is Buildup.OF_ARRAY and length.value <= SMALL
             may_change_unseen = is_small and not accumulators.is_set(self._files, self._loop.site[:2], subject)
-            if is_untracked or may_change_unseen or self._first_use(subject):
+            may_wrap = length.ceiling < math.inf and self._first_change(subject.names, subject.buildup)
+            if is_untracked or may_change_unseen or may_wrap or self._first_use(subject):
                 for place, level in enumerate(self._contents.levels_of(value, length)):
                     self._untracked.update([hash((path, "contents", place))] if is_untracked else ())
                     yield hash((path, "contents", place)), level
+
+    def _first_change(self, names: frozenset[str], buildup: Buildup) -> Line | None:
+        return accumulators.first_change(self._files, self._loop.site[:2], Subject(names, buildup))
 
     def _first_test(self, subject: Subject) -> Line | None:
         return accumulators.first_test(self._files, self._loop.site[:2], subject)

@@ -58,6 +58,7 @@ class ModelInputs:
         self._highest: dict[tuple[str, float], float] = {}  # of each range of indices
         self._unlike_seen = 0
         self.records = 0  # new extremes, of a size or an index
+        self.calls = self.calls_at_record = 0  # the second leaves out an index outside any model, as into a buffer
         self._rows = 0
         # Of the round that has last ended:
         self.rows = 0
@@ -92,13 +93,15 @@ class ModelInputs:
     def _note_call(self, model: nn.Module, _site: CallSite, args: Any, kwargs: Any) -> None:
         if not (model._modules or model._parameters) or private_torch.is_in_backward():
             return
+        self.calls += 1
         found = self._note_tails((type(model), model.training), type(model).__name__, args, kwargs)
         with private_torch.no_torch_function():
             self._rows += max((each.shape[0] for each in found.tensors if each.shape), default=0)
         for position, size in enumerate(found.sizes):
             dimension = self._dimensions[type(model), model.training, len(found.sizes), position]
             if (met := dimension.meetings) and size not in met:
-                self.records += not min(met) < size < max(met)
+                if not min(met) < size < max(met):
+                    self.records, self.calls_at_record = self.records + 1, self.calls
                 self._with_new_size.add(dimension)
             dimension.note(size)
             self._called.add(dimension)
@@ -120,3 +123,5 @@ class ModelInputs:
             highest = max(host.few_integers(rule.values) or [host.lower(rule.values).max().item()])
         if highest > self._highest.setdefault(key := (rule.kind, rule.high), highest):
             self._highest[key], self.records = highest, self.records + 1
+            if rule.kind == "label" or self._activity.is_in_model():
+                self.calls_at_record = self.calls

@@ -1,5 +1,6 @@
 """Reads a value of the user's as a few numbers, by which to tell whether it changes. It runs none of the job's code."""
 
+import functools
 import itertools
 import math
 import queue
@@ -26,6 +27,7 @@ SMALL = 128  # elements
 # A larger one is sampled evenly.
 _MAX_ELEMENTS = 1 << 20
 _MAX_ITEMS = 1 << 14
+_CEILINGS = {"int8": 2**7, "uint8": 2**8, "int16": 2**15, "uint16": 2**16, "int32": 2**31, "uint32": 2**32}
 
 
 class Knob(NamedTuple):
@@ -45,6 +47,7 @@ class Level(NamedTuple):
     has_room: bool = True  # a deque may be full
     is_of_fractions: bool = False  # it is read from an array of them
     limit: str = ""  # how it may fail just by moving on, whatever the source does with it
+    ceiling: float = math.inf  # the most that an element can hold, if its type is narrow
     is_setting: bool = False  # of a library's layer, as a dropout's `p` is
     aliases: Collection[str] = ()  # the job's other names for it, or for its container
 
@@ -69,7 +72,10 @@ class ContentsReader:
             measures = [*map(float, ends), *(int((numbers == end).sum()) for end in ends)]
             has_fractions = bool((numbers % 1).any())
         level = Level(0, length.name, Buildup.OF_CONTENTS, is_of_fractions=has_fractions, aliases=length.aliases)
-        return [level._replace(value=measure) for measure in measures]
+        return [
+            level._replace(value=each, ceiling=length.ceiling if at < 2 else math.inf)
+            for at, each in enumerate(measures)
+        ]
 
     def knobs_in(self, arrays: dict[int, tuple[Any, str]]) -> dict[int, Knob]:
         """A placeholder is none, though it may move as evenly."""
@@ -114,8 +120,14 @@ def level_of(value: Any, name: str) -> Level:
         return Level(len(items), name, Buildup.OF_CONTAINER, limit=f"`{name}` may fill up" if value.maxsize > 0 else "")
     if kind is Tensor or _is_array(value):
         with private_torch.no_torch_function():
-            return Level(value.numel() if kind is Tensor else value.size, name, Buildup.OF_ARRAY)
+            size = value.numel() if kind is Tensor else value.size
+            return Level(size, name, Buildup.OF_ARRAY, ceiling=_ceiling_of(value.dtype))
     return Level(id(value), name, Buildup.OF_NESTING)
+
+
+@functools.cache
+def _ceiling_of(dtype: Any) -> float:
+    return _CEILINGS.get(str(dtype).removeprefix("torch."), math.inf)
 
 
 def _knob_in(array: Any, name: str) -> Knob | None:

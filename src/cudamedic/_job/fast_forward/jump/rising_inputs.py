@@ -16,23 +16,26 @@ class RisingInputs:
 
     def __init__(self, inputs: ModelInputs) -> None:
         self._inputs = inputs
-        self._records = inputs.records
-        self._first: int | None = None  # the iterations that had really run when a count was first seen to drift
-        self._latest = 0  # and at the latest new extreme
-        self._moves: dict[int, int] = {}  # of each count, by then
+        # In calls of models: when a count was first seen to drift, the latest new extreme, and the latest unforetold.
+        self._first: int | None = None
+        self._seen = self._latest = inputs.calls_at_record
+        self._iterations = 0  # that had really run by that one
+        self._moves: dict[int, int] = {}  # of each count, likewise
 
-    def obstacle(self, counts: Mapping[int, Trail], now: int, rest: float, *, is_foretold: bool) -> str:
+    def obstacle(self, counts: Mapping[int, Trail], iterations: int, rest: float, *, is_foretold: bool) -> str:
         """Why the loop may not jump; or nothing. An extreme that a milestone or a jump has brought is a counter's."""
-        is_record, self._records = self._records != self._inputs.records, self._inputs.records
+        inputs = self._inputs
+        is_record, self._seen = self._seen != inputs.calls_at_record, inputs.calls_at_record
         if not counts:
             return ""
         if self._first is None:
-            self._first = now
-            self._inputs.watch_indices()
+            self._first = inputs.calls
+            inputs.watch_indices()
         if is_record and not is_foretold:
-            self._latest, self._moves = now, {path: trail.moves for path, trail in counts.items()}
-        quiet = now - self._latest
-        for path in (each for each in self._moves if each in counts and quiet < rest):
-            if quiet < self._latest - self._first or counts[path].moves - self._moves[path] < SURE_TO_HAVE_MET:
+            self._latest, self._iterations = self._seen, iterations
+            self._moves = {path: trail.moves for path, trail in counts.items()}
+        is_recent = inputs.calls - self._latest < self._latest - self._first
+        for path in (each for each in self._moves if each in counts and iterations - self._iterations < rest):
+            if is_recent or counts[path].moves - self._moves[path] < SURE_TO_HAVE_MET:
                 return f"the model's sizes or indices were still rising, as `{counts[path].level.name}` moved on"
         return ""

@@ -14,6 +14,7 @@ _SWING = 1 / 4  # of its range
 _SWINGS_TO_BE_BOUNDED = 48  # a random walk makes so many within its range about once in 100,000 times
 _SWINGS_IN_A_LEAP = 12  # as when an episode starts again
 _MOST_STEPS_TO_A_TURN = 16  # of a random walk, on average
+_LOWS_TO_A_HIGH = 3  # a length that only varies has about as many of each
 _LOG_OF_TINY = math.log(1e-30)  # what float32 can still divide by
 
 
@@ -79,6 +80,7 @@ class Trail:
     steps: _Steps = field(default_factory=_Steps)
     decay: _Decay = field(default_factory=_Decay)
     moves: int = 0
+    lows: int = 0  # those of them that went down
     longest_gap: int = 0
     uneven_moves: Counter[int] = field(default_factory=Counter)  # in each stride
     directions: set[bool] = field(default_factory=set)  # True for up
@@ -108,6 +110,7 @@ class Trail:
             size, step = _SWING * (self.highest - self.lowest), abs(value - earlier)
             self.swings.note(value, size, now, is_leap=is_next and step >= size and step != 1)
             return False
+        self.lows += value < self.lowest
         self.is_growing = abs(value) > max(-self.lowest, self.highest)
         self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
         self.moves, self.longest_gap, self.moved_at = self.moves + 1, max(self.longest_gap, now - self.moved_at), now
@@ -146,4 +149,11 @@ class Trail:
 
     @property
     def is_running_out(self) -> bool:
-        return self.level.buildup in LENGTHS and self.directions == {False} and self.moves > 1 and self.level.value > 0
+        """A pool that also gains a few items may."""
+        is_falling = self.lows > max(1, _LOWS_TO_A_HIGH * (self.moves - self.lows))
+        return self.level.buildup in LENGTHS and is_falling and self.level.value > 0
+
+    def may_outgrow_type(self, now: int, iterations_left: float) -> bool:
+        """At twice its pace so far."""
+        pace = 2 * (self.highest - self.lowest) / max(now - self.first_seen, 1)
+        return self.is_growing and abs(self.level.value) + pace * iterations_left > self.level.ceiling
