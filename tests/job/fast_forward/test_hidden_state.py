@@ -61,7 +61,7 @@ def run(folder, setup, body, limit, count=1_000_000):
         pytest.param(
             "n = 4_990",
             "n += int(rng.normal(size=64).max() > 4.9); train(rng.integers(n, size=16))",
-            "`n`",
+            "may move on at any time",
             marks=EXHAUSTIVE,
         ),
         pytest.param(

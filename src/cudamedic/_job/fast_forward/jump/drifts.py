@@ -95,7 +95,8 @@ class Drifts:
             self._trails[path] = trail
             has_moved = trail.has_new_extreme(level, now, self._loop.position, is_next=is_next)
             is_even = path in even and not trail.steps.are_random
-            if trail.directions:
+            trail.has_shown_moves |= (has_moved and is_next) or len(trail.directions) > 1
+            if trail.has_shown_moves or (trail.directions and is_even):
                 self._moved.update(level.names)
                 self._counters.update([level.name] if is_even and not trail.uneven_moves else ())
             elif level.buildup not in (Buildup.OF_ARRAY, Buildup.OF_CONTENTS) and level.has_room:

@@ -89,6 +89,7 @@ class Trail:
     is_growing: bool = False  # its latest extreme is its largest in size
     left_behind_in: int = 0  # the stride, by the latest jump that did so
     has_missed_moves: bool = False  # it has moved unannounced in that stride, so no jump can make it true again
+    has_shown_moves: bool = False  # one while the loop was not watched says nothing of when the next may come
     watched_moves: int = 0  # after the first it is tracked, so that the tests which follow the second are heard
 
     def has_new_extreme(self, level: Level, now: int, position: int, *, is_next: bool) -> bool:
