@@ -108,6 +108,8 @@ WAYS = [
     (NUMBER, SIZER.format("__len__") + "model(len(s))", True),
     (NUMBER, SIZER.format("__len__") + "model(s.sample())", False),
     (NUMBER, "n += k\ndef update(v): model(v)\ndef log():\n    row = {}\n    row.update(v=n)", False),
+    (NUMBER, "n += k\nmodel(float(f'{n:.3f}'))", True),
+    (CONTAINER, "n.append(x)\nmodel(sum(1 for _ in n))", True),
     (NUMBER, "n -= k\nshare = 1 / n", True),
     (NUMBER, "n += k\nvariance = squares / (n - 1)", False),
     (NUMBER, "import struct\nn += k\nstruct.pack('I', n)", True),

@@ -95,6 +95,12 @@ HELD = {
     "alias": ("own = (every := [{'p': 0.1}])[0]", f"own['p'] += {SHARE}", DROP.format("every[0]['p']"), "uses `own`"),
     "array": ("p = np.ones(2) / 9", f"np.add(p, {SHARE}, out=p)", DROP.format("p[0]"), "uses `p`"),
     "deque": ("p = collections.deque([0.1], 5)", f"p.append(p[-1] + {SHARE})", DROP.format("p[-1]"), "uses `p`"),
+    "ratio": (
+        "from fractions import Fraction as R\np = R(1, 9)",
+        f"p += R({MORE}, 5_000)",
+        DROP.format("float(p)"),
+        "uses `p`",
+    ),
     "layer": ("drop = nn.Dropout(0.1)", f"drop.p += {SHARE}", "drop(step())", "changes a layer's `p`"),
     "overflow": ("import math\nn = 0", f"n += {MORE}", "step(), math.exp(n / 7)", "uses `n`"),
     "queue": (
@@ -115,7 +121,7 @@ HELD = {
         "step(); random.sample(online, 24)",
         "`online` keeps shrinking",
     ),
-    "text": ("n = 100", f"n += {MORE}", DRAW.replace("nodes", "int(f'{n}')"), "still rising, as `n` moved on"),
+    "text": ("n = 100", f"n += {MORE}", DRAW.replace("nodes", "int(str(n))"), "still rising, as `n` moved on"),
 }
 
 

@@ -13,6 +13,7 @@ from .scopes import Function
 from .variables import name_of
 
 _MEASURES = {"len", "size", "numel"}
+_TAKES_EACH = {*_MEASURES, *calls.TAKES_ALL, "sum"}
 _COPIES = {"list", "tuple", "set", "dict", "sorted", "reversed", "keys", "values", "items", "copy", "deepcopy"}
 _REFLECTS = {"getattr", "vars", "asdict"}
 _DESCRIBES = {"shape", "size", "ndim", "dtype", "device"}
@@ -98,11 +99,13 @@ class FlowValues:
         given = owned | self.of_all([*call.args, *call.keywords])
         callees = self._scopes.callees(call)
         returned = self._returned_by(callees) | self.held[ast.ClassDef, name]
+        if name in ("int", "float") and call.args and isinstance(call.args[0], ast.JoinedStr):  # a way to round
+            given = self.of_all(call.args[0].values)
         if name in _REFLECTS and call.args:
             return returned | given & Flow.VALUE | self._of_attribute(*call.args[:2])
         if given & Flow.CONTAINER and name in _COPIES:
             return returned | given
-        if given & Flow.CONTAINER and (name in _MEASURES or name in calls.TAKES_ALL or self.is_librarys(call)):
+        if given & Flow.CONTAINER and (name in _TAKES_EACH or self.is_librarys(call)):
             return COUNT
         if name in _MEASURES and self.has_fixed_size:
             return returned

@@ -1,5 +1,6 @@
 """Reads a value of the user's as a few numbers, by which to tell whether it changes. It runs none of the job's code."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -7,6 +8,8 @@ import queue
 import sys
 from collections import deque
 from collections.abc import Collection
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import torch
@@ -113,6 +116,9 @@ def level_of(value: Any, name: str) -> Level:
         return Level(len(value), name, Buildup.OF_NUMBER)
     if _is_number(value):
         return Level(plain(value) if kind in NUMBERS else value.item(), name, Buildup.OF_NUMBER)
+    if kind is Fraction or kind is Decimal:
+        with contextlib.suppress(OverflowError, ValueError):
+            return Level(float(value), name, Buildup.OF_NUMBER)
     if issubclass(kind, CONTAINERS):
         length = length_of(value)
         return Level(length, name, Buildup.OF_CONTAINER, not issubclass(kind, deque) or length != value.maxlen)
