@@ -121,7 +121,12 @@ HELD = {
         "step(); random.sample(online, 24)",
         "`online` keeps shrinking",
     ),
-    "text": ("n = 100", f"n += {MORE}", DRAW.replace("nodes", "int(str(n))"), "still rising, as `n` moved on"),
+    "text": (
+        "n = 100",
+        "n += int(rng.poisson(0.05))",
+        DRAW.replace("nodes", "int(str(n))"),
+        "still rising, as `n` moved on",
+    ),
 }
 
 
