@@ -6,13 +6,13 @@ import functools
 from collections.abc import Iterator
 
 from . import expressions, syntax
-from .buildups import Buildup, SourceOutline, builds_on, outline_of, wrappings
+from .buildups import Buildup, SourceOutline, added_to, builds_on, outline_of, wrappings
 from .loop_bodies import LoopBody, body_of
 from .number_flows import Flows, Use
 from .scopes import parameters
 from .subjects import Subject, is_set_in, sources
 from .syntax import Line
-from .variables import ADDERS, REMOVES, name_of
+from .variables import REMOVES, name_of
 
 _CLAMPS = {"min", "max", "clip", "clamp", "minimum", "maximum"}
 
@@ -95,8 +95,8 @@ def _added_by(outline: SourceOutline, node: ast.AST) -> Iterator[tuple[str, list
     elif isinstance(node, ast.Assign) and builds_on(outline, node, node.value, name := name_of(node.targets[0])):
         if not syntax.dotted_name(node.value):  # `self.size = size` only keeps it
             yield name, [node.value] * isinstance(node.value, ast.BinOp)
-    elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in ADDERS:
-        yield name_of(node.func.value), node.args * (node.func.attr == "extend")
+    elif isinstance(node, ast.Call):
+        yield from ((name_of(each), node.args * (name_of(node.func) == "extend")) for each in added_to(node))
 
 
 def _is_forgotten(outline: SourceOutline, node: ast.AST, name: str, loop_line: int) -> bool:

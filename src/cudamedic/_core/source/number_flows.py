@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import NamedTuple
 
 from . import calls
-from .buildups import ASSIGNMENTS, Buildup, SourceOutline, assigned, must_be_positive
+from .buildups import ASSIGNMENTS, Buildup, SourceOutline, added_to, assigned, must_be_positive
 from .flow_values import COUNT, Flow, FlowValues, deferred
 from .scopes import Function, bindings, defaults, is_accessor, parameters
 from .syntax import Line
-from .variables import ADDERS, name_of
+from .variables import name_of
 
 
 class Use(NamedTuple):
@@ -116,7 +116,7 @@ class Flows:
                 self._add((function, parameter), parameter, flow)
 
     def _follow_call(self, call: ast.Call) -> None:
-        name, callees = name_of(call.func), self._scopes.callees(call)
+        callees = self._scopes.callees(call)
         for callee in callees:
             for parameter, argument in bindings(callee, call):
                 self._add((callee, parameter), parameter, self._of(argument))
@@ -128,12 +128,11 @@ class Flows:
             return
         if not callees:  # it may call one argument with the others, as `partial` and `map` do
             self._hand_to((each for argument in arguments for each in self._scopes.passed_as(argument)), given)
-        if isinstance(call.func, ast.Attribute) and name in ADDERS and not callees:
-            self._assign([call.func.value], given)
-            self.given.add(call.func.value)
-        elif calls.may_refuse(self._outline, call, may_be_negative=Flow.LEFT in given) or self._values.is_librarys(
-            call
-        ):
+        may_be_negative = Flow.LEFT in given
+        if not callees and (containers := list(added_to(call))):
+            self._assign(containers, given)
+            self.given.update(containers)
+        elif calls.may_refuse(self._outline, call, may_be_negative=may_be_negative) or self._values.is_librarys(call):
             self._uses[call] = given
 
     def _is_for_library(self, target: ast.expr) -> bool:
