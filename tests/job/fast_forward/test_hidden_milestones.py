@@ -1,20 +1,17 @@
 """A jump does not pass over what a counter decides out of Python's sight, or what no counter decides."""
 
+import itertools
+import random
+
 import pytest
 from long_jobs import long_job, steps_of
-
-from cudamedic._job.fast_forward.jump.counters import Motion, track
-from cudamedic._job.fast_forward.jump.limits import Limits
-from cudamedic._job.fast_forward.jump.milestones import Milestones
-from cudamedic._job.fast_forward.jump.picks import Picks
-from cudamedic._job.probe.loops.hooks import Hooks
-from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
-from cudamedic._job.probe.work_meter import Meter
+from tracked_code import TrackedLoop
 
 SETTINGS = """
 import bisect, numpy as np, torch
 config, array, tensor = {"saves": {1024}}, np.array([1024, 1026]), torch.tensor([1024])
 period, by_text = np.int64(1024), {"1024": 1, "step_1024": 1}
+def same(x): return x
 """
 
 
@@ -37,15 +34,55 @@ period, by_text = np.int64(1024), {"1024": 1, "step_1024": 1}
     ],
 )
 def test_a_test_made_in_c_gives_a_milestone(tmp_path, test):
-    hooks, file = Hooks(Meter(), swallowed=None), tmp_path / "train.py"
-    hooks.tracker, hooks.picks, scope = (milestones := Milestones(Limits())), Picks(hooks), {HOOKS: hooks}
-    file.write_text(f"if {test}:\n    pass")
-    exec(SETTINGS, scope)
-    for count in range(2):
-        milestones.begin_iteration(count)
-        scope["i"] = track(1000 + count, Motion(1), milestones.iteration)
-        exec(compile_rewritten(file.read_text(), str(file)), scope)
-    assert 1000 + milestones.next_one(margin=0) == 1024
+    assert first_milestone(tmp_path, f"if {test}:\n    pass") == 1024
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "tag = f'step_{i:d}'; tag in by_text",
+        "tag = 'step_%d' % i; tag == 'step_1024'",
+        "tag = str(i); by_text.get(tag)",
+        "f'{i:07d}'[-4:] == '1024'",
+        "str(same(i)) in by_text",
+        "bits = i & 1023; bits == 0",
+        "page = i >> 10; page == 1",
+        "bits = i ^ 1024; bits == 0",
+        "part = np.clip(i - 1023, 0, 2); part == 1",
+        "hits = array == i; hits.any() == 1",
+        "state = {'n': i}; half = 0.5 * state['n']; half == 512",
+        "1 / (i - 1024)",
+        "7 % (1024 - i)",
+        "abs(i - 1024)",
+    ],
+)
+def test_so_does_what_is_made_from_a_counter(tmp_path, body):
+    assert first_milestone(tmp_path, body) == 1024
+
+
+def test_a_test_in_a_layer_gives_a_milestone(tmp_path):
+    assert first_milestone(tmp_path, "def forward(n): return str(n) in by_text\nforward(i)") == 1024
+
+
+def first_milestone(folder, body):
+    milestones = TrackedLoop(folder, SETTINGS, body).run(range(2)).milestones
+    return 1000 + min([*milestones.single, *milestones.recurring.due(milestones.now, milestones.horizon, 0)])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_two_recurring_tests_hold_together_if_they_ever_do(tmp_path, seed):
+    chance, length = random.Random(seed), 20_000
+    tests = [(cycle := chance.randint(2, 300), chance.choice([0, chance.randrange(cycle)])) for _ in range(4)]
+    body = "\n".join(f"i % {cycle} == {rest}" for cycle, rest in tests)
+    loop, ran = TrackedLoop(tmp_path, "", body, first=0, length=length), [0]
+    while (due := loop.run(ran[-1:]).milestones.next_one(margin=0)) <= length:
+        ran.append(due)
+
+    def pairs(counts):
+        return {x for i in counts for x in itertools.combinations([t for t in tests if i % t[0] == t[1]], 2)}
+
+    assert pairs(ran) == pairs(range(length + 1))
+    assert len(ran) <= 1 + 2 * 4 + 6
 
 
 def test_a_step_that_is_looked_up_as_text_is_met(tmp_path):

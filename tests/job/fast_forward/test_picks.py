@@ -9,8 +9,9 @@ from long_jobs import long_job, steps_of
 
 from cudamedic._job.fast_forward.jump.picks import Picks
 from cudamedic._job.probe import frames
+from cudamedic._job.probe.loops.hook_calls import HOOKS
 from cudamedic._job.probe.loops.hooks import Hooks
-from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
+from cudamedic._job.probe.loops.rewrite import compile_rewritten
 from cudamedic._job.probe.work_meter import Meter
 
 IMPORTS = """

@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from tracked_code import new_milestones
 
 from cudamedic._job.fast_forward.jump.counters import Motion, track
 from cudamedic._job.fast_forward.jump.distributions import Uniform
-from cudamedic._job.fast_forward.jump.limits import Limits
-from cudamedic._job.fast_forward.jump.milestones import Milestones
 from cudamedic._job.fast_forward.jump.stand_ins import plain
 from cudamedic._job.fast_forward.jump.thresholds import Thresholds
 
 MAKERS = {
-    "counter": lambda x: track(x, Motion(1), Milestones(Limits()).iteration),
+    "counter": lambda x: track(x, Motion(1), new_milestones().iteration),
     "draw": lambda x: Thresholds().watching(x),
 }
 FLOATS, BYTES = np.array([1, 2], "float32"), np.array([1, 2], "int8")
@@ -29,6 +28,7 @@ USES = [
     *("pd.Series(FLOATS) * x", "x * pd.Series(FLOATS)", "x * torch.ones(2)", "torch.ones(2) < x", "x < torch.ones(2)"),
     *("1 - x", "x / 2", "2 / x", "x % 2", "x == None", "{x: 1}[x]", "x * x", "json.dumps(x)", "copy.copy(x)"),
     *("pickle.loads(pickle.dumps(x))", "'ab' * x", "x * [1]", "x / 0", "x < 'a'"),
+    *("x & 1", "x & 6", "5 | x", "x ^ x", "x >> 1", "x << 2", "1 << x", "BYTES & x", "x & True", "FLOATS == x"),
 ]
 
 

@@ -8,8 +8,9 @@ from product import write
 
 from cudamedic._job.fast_forward.jump.picks import Picks
 from cudamedic._job.fast_forward.jump.streams import Streams
+from cudamedic._job.probe.loops.hook_calls import HOOKS
 from cudamedic._job.probe.loops.hooks import Hooks
-from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten
+from cudamedic._job.probe.loops.rewrite import compile_rewritten
 from cudamedic._job.probe.work_meter import Meter
 
 LIBRARY = """

@@ -4,12 +4,12 @@ import textwrap
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tracked_code import new_milestones
 
-from cudamedic._job.fast_forward.jump.limits import Limits
-from cudamedic._job.fast_forward.jump.milestones import Milestones
 from cudamedic._job.fast_forward.jump.picks import Picks
+from cudamedic._job.probe.loops.hook_calls import HOOKS
 from cudamedic._job.probe.loops.hooks import Hooks
-from cudamedic._job.probe.loops.rewrite import HOOKS, compile_rewritten, follow_loops
+from cudamedic._job.probe.loops.rewrite import compile_rewritten, follow_loops
 from cudamedic._job.probe.work_meter import Meter
 
 CONDITIONS = st.sampled_from(
@@ -22,6 +22,9 @@ CONDITIONS = st.sampled_from(
         "i + 1 in (1, 3)",
         "'%d' % n == '4'",
         "(k := n) > 3",
+        "0 < n < 9 // n",
+        "log.append(k) == log.append(i == 1)",
+        "f'{n:02d}{{{i!r}' in ('04{1', '06{0')",
     ]
 )
 LOOPS = st.sampled_from(
@@ -34,7 +37,15 @@ LOOPS = st.sampled_from(
     ]
 )
 SIMPLE = st.sampled_from(
-    ["log.append((n, i, k))", "n += 2", "log.append(1 // (n % 7))", "log.append((len(log), 'abc'[n % 3], 'abc'[:i]))"]
+    [
+        "log.append(f'{n:3}{{{i!r}{k:{n}}')",
+        "log[-1:] += [k]",
+        "log.append(f'{n:3}{{{i!r}')",
+        "log.append((n, i, k))",
+        "n += 2",
+        "log.append(1 // (n % 7))",
+        "log.append((len(log), 'abc'[n % 3], 'abc'[:i]))",
+    ]
 )
 
 
@@ -52,7 +63,7 @@ def compound(inner):
 
 def outcome(code, is_tracking=False):
     hooks = Hooks(Meter(), swallowed=None)
-    hooks.tracker, hooks.picks = (Milestones(Limits()), Picks(hooks)) if is_tracking else (None, None)
+    hooks.tracker, hooks.picks = (new_milestones(), Picks(hooks)) if is_tracking else (None, None)
     scope = {HOOKS: hooks, "log": [], "n": 0, "i": 0, "k": 0, "numbers": lambda: (j for j in (2, 0, 1))}
     scope["shared"] = (j for j in range(9))
     try:

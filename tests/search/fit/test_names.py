@@ -13,7 +13,7 @@ from product import cudamedic
 
 from cudamedic._core.errors import MisuseError
 from cudamedic._core.facts.trials import JobSurvey, TrialSettings, plain_name
-from cudamedic._job.probe.loops.rewrite import HOOKS
+from cudamedic._job.probe.loops.hook_calls import HOOKS
 from cudamedic._job.rehearse.fit_trial.definitions import Definitions
 from cudamedic._job.rehearse.fit_trial.survey_file import SurveyFile
 from cudamedic._search.fit.ranges import Range, parse_ranges

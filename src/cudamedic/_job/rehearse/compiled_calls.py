@@ -19,7 +19,7 @@ from ..operators import dynamo
 from ..operators.assertions import Violation
 from ..operators.intercept import Operator
 from ..probe import events
-from ..probe.loops.rewrite import HOOKS
+from ..probe.loops.hook_calls import HOOKS
 from ..probe.work_meter import Meter
 from ..virtual_gpu.executor import GpuExecutor
 from ..virtual_gpu.inductor.uncounted import uncounted

@@ -22,9 +22,10 @@ from ..operators.support import CUDA_BUILD_ADVICE, why_no_cuda, why_too_old, why
 from ..probe.failures import held_tracebacks
 from ..probe.failures.capture import Failures
 from ..probe.frames import Position
+from ..probe.loops.hook_calls import HOOKS
 from ..probe.loops.hooks import Hooks
 from ..probe.loops.iterators import LibraryLoop
-from ..probe.loops.rewrite import HOOKS, follow_loops
+from ..probe.loops.rewrite import follow_loops
 from ..probe.recorder import Recorder
 from ..probe.work_meter import Meter
 from . import lone_rank

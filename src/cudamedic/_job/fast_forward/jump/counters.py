@@ -3,18 +3,19 @@
 They stand in the place of a loop's counters while a jump is prepared, in the user's code and in libraries alike.
 
 C code reads one unnoticed, as `math.cos(step)` and `0.5 * step` do. So the user's own arithmetic is sent to `apply`,
-and the user's tests to `Milestones.try_ahead`.
+and the user's tests to `Milestones.try_ahead`. A text or an array that is made from one is known by its identity.
 """
 
 import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
-from .stand_ins import Operation, StandIn, both_ways, plain
+from ...._core.tracebacks import is_ours, upwards
+from .stand_ins import IntegerStandIn, Operation, StandIn, both_ways, plain
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -27,6 +28,11 @@ _OPERATIONS = (
     operator.mod,
     operator.pow,
 )
+_DIVISIONS = operator.truediv, operator.floordiv, operator.mod
+_PURE_MODULES = "math", "builtins", "numpy", "_operator"
+_MOST_DERIVATIONS = 4096  # in one iteration
+_MOST_STEPS_OF_A_DERIVATION = 32
+_LARGEST_DERIVED_ARRAY = 4096  # elements
 
 
 class Motion(NamedTuple):
@@ -49,6 +55,27 @@ class Observer(Protocol):
     def hashed(self, frame: FrameType, value: Any, motion: Motion) -> None: ...
 
 
+class _Derivation(NamedTuple):
+    """How a value that is no number has come from a counter."""
+
+    value: Any  # it is kept, so that its id stays its own
+    function: Callable[..., Any]
+    operands: tuple[Any, ...]
+    observer: Observer
+    steps: int
+
+
+_derivations: dict[int, _Derivation] = {}
+
+
+def forget_derivations() -> None:
+    _derivations.clear()
+
+
+def is_moving(value: Any) -> bool:
+    return id(value) in _derivations or motion_of(value) is not None
+
+
 def is_tracked(value: Any) -> bool:
     return type(value) in (TrackedInt, TrackedFloat)
 
@@ -68,47 +95,81 @@ def track(value: Any, motion: Motion | None, observer: Observer) -> Any:
 
 def apply(function: Callable[..., Any], *operands: Any) -> Any:
     """An operator, or a function of `math` or its like, which would lose track of a counter."""
-    if not any(map(motion_of, operands)) or not all(isinstance(each, (int, float)) for each in operands):
+    if not any(map(is_moving, operands)):
         return function(*operands)
-    if function in _OPERATIONS:
-        return _calculate(function, *operands)
-    if function in (int, float) and isinstance(operands[0], int):
-        return operands[0] if function is int else _calculate(operator.truediv, operands[0], 1)
-    is_pure = getattr(function, "__module__", "numpy") in ("math", "builtins", "numpy")  # a ufunc may name no module
+    if all(isinstance(each, (int, float)) for each in operands):
+        if function in _OPERATIONS:
+            return _calculate(function, *operands)
+        if function in (int, float) and isinstance(operands[0], int):
+            return operands[0] if function is int else _calculate(operator.truediv, operands[0], 1)
+        if function is abs and (motion := motion_of(operands[0])) and motion.is_even:
+            _hear_of_zero(operands[0], operator.lt)
+    is_format = type(getattr(function, "__self__", None)) is str
+    is_pure = is_format or getattr(function, "__module__", "numpy") in _PURE_MODULES  # a ufunc may name no module
     value = function(*operands)
-    return _follow(function, operands, value) if is_pure and not is_tracked(value) else value
+    return _follow(function, operands, value) if is_pure else value
 
 
-def look_ahead(
-    function: Callable[..., Any], operands: tuple[Any, ...]
-) -> tuple[Callable[[int], Any], list[Motion | None]]:
-    """What a function will give so many iterations on; and the motions of its operands, by which that goes."""
-    values = [plain(each) for each in operands]
-    motions = [(motion := motion_of(each)) and each.observer.unwrapped(plain(each), motion) for each in operands]
+def look_ahead(function: Callable[..., Any], operands: tuple[Any, ...]) -> tuple[Callable[[int], Any], list[Motion]]:
+    """What a function will give so many iterations on; and the motions of the counters by which that goes."""
+    futures, motions = zip(*map(_future_of, operands), strict=True)
+    return lambda count: function(*(future(count) for future in futures)), [m for each in motions for m in each]
 
-    def ahead(count: int) -> Any:
-        pairs = zip(values, motions, strict=True)
-        return function(*(m.ahead(count) if m and m.ahead else now + count * m.slope if m else now for now, m in pairs))
 
-    return ahead, motions
+def _future_of(operand: Any) -> tuple[Callable[[int], Any], list[Motion]]:
+    if derivation := _derivations.get(id(operand)):
+        return look_ahead(derivation.function, derivation.operands)
+    now = plain(operand)
+    if not (motion := (own := motion_of(operand)) and operand.observer.unwrapped(now, own)):
+        return lambda _count: now, []
+    return motion.ahead or (lambda count: now + count * motion.slope), [motion]
 
 
 def _follow(function: Callable[..., Any], operands: tuple[Any, ...], value: Any) -> Any:
-    """Track a result that does not move evenly."""
-    observer = next(each.observer for each in operands if motion_of(each))
+    """Track a result that does not move evenly. An operand that comes back has been written to."""
+    earlier = list(filter(None, (_derivations.get(id(each)) for each in operands)))
+    sources = [*earlier, *filter(motion_of, operands)]
+    if not sources or is_moving(value) or not all(map(_is_value, operands)) or any(value is each for each in operands):
+        return value
+    observer = sources[0].observer
+    if not isinstance(value, (int, float)):
+        steps = 1 + sum(each.steps for each in earlier)
+        has_room = steps <= _MOST_STEPS_OF_A_DERIVATION and len(_derivations) < _MOST_DERIVATIONS
+        if has_room and _has_own_identity(value):
+            _derivations[id(value)] = _Derivation(value, function, operands, observer, steps)
+        return value
     ahead, motions = look_ahead(function, operands)
-    if not any(motions) or not isinstance(value, (int, float)):
+    if not motions:
         return value
     try:
         slope = float(ahead(1) - value)
     except (ArithmeticError, TypeError, ValueError):
         return value
-    if all(motion.is_even or motion.ahead for motion in motions if motion):
+    if all(motion.is_even or motion.ahead for motion in motions):
         return track(value, Motion(slope or 1, is_even=False, ahead=ahead), observer)
     return track(value, Motion(slope, is_even=False, sources=_sources_of(motions)), observer)
 
 
-def _sources_of(motions: list[Motion | None]) -> frozenset[int]:
+def _is_value(operand: Any) -> bool:
+    return isinstance(operand, (int, float, str)) or type(operand).__module__ == "numpy"
+
+
+def _has_own_identity(value: Any) -> bool:
+    """Python shares each single character, and NumPy its two truth values."""
+    if type(value) is str:
+        return len(value) > 1
+    is_numpys = type(value).__module__ == "numpy" and not type(value).__name__.startswith("bool")
+    return is_numpys and getattr(value, "size", math.inf) <= _LARGEST_DERIVED_ARRAY
+
+
+def _hear_of_zero(number: Any, test: Operation) -> None:
+    """Where a divisor is 0 the job fails, and an absolute value is at its extreme."""
+    if motion := motion_of(number):
+        frame = next(each for each in upwards(sys._getframe()) if not is_ours(each.f_code.co_filename))
+        number.observer.compared(frame, test, plain(number), motion, 0)
+
+
+def _sources_of(motions: Iterable[Motion | None]) -> frozenset[int]:
     return frozenset(path for motion in motions if motion for path in motion.sources)
 
 
@@ -122,6 +183,8 @@ def _calculate(operation: Operation, left: Any, right: Any) -> Any:
     observer = next((each.observer for each in (left, right) if isinstance(each, _Tracked) and motion_of(each)), None)
     if observer is None:
         return value
+    if operation in _DIVISIONS and type(b) is int:
+        _hear_of_zero(right, operator.eq)
     motions = [(motion := motion_of(each)) and observer.unwrapped(plain(each), motion) for each in (left, right)]
     are_known = [motion and (motion.is_even or motion.ahead) for motion in motions]
     if operation in (operator.add, operator.sub) and any(are_known):  # as in `step - last_saved`
@@ -147,6 +210,18 @@ def _calculate(operation: Operation, left: Any, right: Any) -> Any:
             return track(value, quotient, observer)
         if is_remainder:
             return track(value, observer.wrapped(value, of_left._replace(ahead=None), b), observer)
+    return _follow(operation, (left, right), value)
+
+
+def _on_bits(operation: Operation, left: Any, right: Any) -> Any:
+    """A shift is a product or a quotient, and a mask of the lowest bits a remainder."""
+    if not isinstance(left, int) or not isinstance(right, int):
+        return NotImplemented
+    value = operation(plain(left), plain(right))
+    if type(right) is int and operation in (operator.lshift, operator.rshift):
+        return left * (1 << right) if operation is operator.lshift else left // (1 << right)
+    if type(right) is int and operation is operator.and_ and right > 0 and not right & (right + 1):
+        return left % (right + 1)
     return _follow(operation, (left, right), value)
 
 
@@ -200,6 +275,14 @@ class _Tracked(StandIn):
             self.observer.compared(sys._getframe(1), operator.ne, plain(self), motion, 0)
         return bool(plain(self))
 
+    def __array_ufunc__(self, function: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        value = super().__array_ufunc__(function, method, *args, **kwargs)
+        return (
+            _follow(function, args, value)
+            if method == "__call__" and not kwargs and getattr(value, "ndim", False)
+            else value
+        )
+
     def __hash__(self) -> int:
         if motion := motion_of(self):
             self.is_key = True
@@ -207,8 +290,8 @@ class _Tracked(StandIn):
         return hash(plain(self))
 
 
-class TrackedInt(_Tracked, int):
-    pass
+class TrackedInt(_Tracked, IntegerStandIn):
+    on_bits = staticmethod(_on_bits)
 
 
 def _rounding(function: Callable[[float], int]) -> Callable[[Any], int]:

@@ -24,9 +24,11 @@ from .drifts import Drifts
 from .hidden_state import HiddenState
 from .limits import Limits
 from .listings import Listings
+from .milestones import ENDLESS_ITERATIONS
 from .revisits import Revisits
 from .rising_inputs import RisingInputs
-from .tracker import ENDLESS_ITERATIONS, Gauges, Lasting, Tracker
+from .strays import Strays
+from .tracker import Gauges, Lasting, Tracker
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -86,8 +88,9 @@ class Jumper:
         self._first_collective = self._collectives = meter.collectives
         self._stride = 1
         drifts, inputs = Drifts(loop, jumps.job.contents, self._iterations_left), jumps.job.inputs
+        strays = Strays(jumps.job.contents)
         self._lasting = Lasting(
-            drifts, HiddenState(loop, inputs), RisingInputs(inputs), Limits(), Revisits(), Listings()
+            drifts, HiddenState(loop, inputs), RisingInputs(inputs), Limits(), Revisits(), Listings(), strays
         )
         self._fruitless = self._hop = 0
         self._draws = meter.extreme_draws

@@ -85,6 +85,12 @@ class ContentsReader:
         known = ((path, each) for path, each in arrays.items() if not self.is_skipped(each[0]))
         return {path: knob for path, each in known if (knob := _knob_in(*each))}
 
+    def number_in(self, tensor: Tensor) -> float | None:
+        """If it has one element, and that is known."""
+        with private_torch.no_torch_function(), host.plain_dispatch():
+            numbers = self._numbers_in(tensor) if tensor.numel() == 1 else None
+            return None if numbers is None else float(numbers)
+
     def is_skipped(self, value: Any) -> bool:
         return issubclass(type(value), Tensor) and can_be_read(value) and self._unknowns.get(value) is not None
 

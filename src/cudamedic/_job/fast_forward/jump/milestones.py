@@ -1,7 +1,6 @@
 """Learns, from what the job asks of its tracked counters, in which later iterations an answer would change.
 
-A test such as `step == 5000` or `epoch > 10` gives one milestone. One such as `step % 500 == 0` recurs, and gives
-milestones until it has held twice since the job last did anything new.
+A test such as `step == 5000` or `epoch > 10` gives one milestone. For one that recurs, see recurring.py.
 """
 
 import ast
@@ -12,9 +11,9 @@ import math
 import operator
 import reprlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -23,13 +22,15 @@ from torch import Tensor
 from ...._core.source import syntax
 from ...._core.tracebacks import is_ours
 from ...probe import frames
-from .counters import Motion, apply, look_ahead, motion_of, track
+from .counters import Motion, apply, forget_derivations, is_moving, look_ahead, motion_of, track
 from .limits import Limits
+from .recurring import RecurringTests
 from .stand_ins import Operation, plain
+from .strays import Strays
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
-_VISITS = 2
+ENDLESS_ITERATIONS = 10_000_000  # what a loop with no known end is taken to run
 _LONGEST_CYCLE_TO_RUN = 2000  # iterations
 _MOST_ITERATIONS_IN_A_CYCLE = 16_000  # of the loop's own, if it is watched in strides
 _MAX_ROUNDINGS = 200  # a quotient that changes more often than this is not followed to each change
@@ -37,22 +38,18 @@ _MAX_KEYS = 100_000
 _FURTHEST_LOOK_AHEAD = 200_000  # iterations
 _LOOK_AHEAD_SECONDS = 1.0  # after which the milestone is put where the look has got to
 _INERT = (int, float, str, list, tuple, set, frozenset, range, dict)
+_INERT_MODULES = "numpy", "datetime", "decimal"
+_NOT_INERT = object()
 _COMPARES = dis.opmap["COMPARE_OP"]
-
-
-@dataclass
-class _Recurring:
-    cycle: int  # in iterations
-    due: int = 0
-    visits: int = 0
-    last_visit: int = -1
 
 
 class Milestones:
     """Iterations are counted from the start of the tracking."""
 
-    def __init__(self, limits: Limits, stride: int = 1) -> None:
+    def __init__(self, limits: Limits, strays: Strays, stride: int = 1) -> None:
         self.limits = limits
+        self.strays = strays
+        strays.pass_milestone()  # one may have come while nothing watched
         self.longest_cycle = min(_LONGEST_CYCLE_TO_RUN, _MOST_ITERATIONS_IN_A_CYCLE // stride)
         self.now = 0
         self.iterations_left = math.inf
@@ -63,15 +60,24 @@ class Milestones:
         self.cycle_to_run = 0  # each value of some remainder matters, so that many iterations must run in a row
         self.growing: dict[int, frozenset[int]] = {}  # the ids of containers, with the paths to the user's
         self._measuring_growth: dict[Any, Motion] = {}  # the calls of `len` that have met one
-        self.recurring: dict[Any, _Recurring] = {}
+        self.recurring = RecurringTests()
         self._first_seen: dict[Any, int] = {}
         self._foreseen: dict[Any, tuple[int, Any]] = {}  # for each test of a known function: until when, what answer
         self.branches: set[tuple[str, int]] = set()  # by chance, in functions that the loop has called
         self.iteration = Iteration(self)
 
     def begin_iteration(self, number: int) -> None:
-        self.iteration.is_current = False
+        self.iteration.end()
         self.now, self.iteration = number, Iteration(self)
+        if min(self.single, default=math.inf) <= number:
+            self.strays.pass_milestone()
+
+    @property
+    def horizon(self) -> float:
+        """The iterations that are left. If the loop does not say, as far as its last milestone."""
+        if self.iterations_left < math.inf:
+            return self.iterations_left
+        return max(self.single, default=self.now + ENDLESS_ITERATIONS) - self.now
 
     def has_just_passed_one(self) -> bool:
         passed = {milestone for milestone in self.single if milestone <= self.now}
@@ -79,22 +85,13 @@ class Milestones:
         self._phase_ends -= {milestone - 1 for milestone in passed}
         return bool(passed)
 
-    def cycles_just_ended(self) -> set[int]:
-        """Of the recurring tests that have held in this iteration."""
-        return {test.cycle for test in self.recurring.values() if test.last_visit == self.now and test.cycle > 1}
-
     def has_seen_before(self, test: Any) -> bool:
         """In an earlier iteration. Until then its other side may be a metric, which is new each time, and no limit."""
         return self._first_seen.setdefault(test, self.now) != self.now
 
-    def forget_visits(self) -> None:
-        for test in self.recurring.values():
-            test.visits = 0
-
     def next_one(self, margin: int) -> float:
         """The next iteration that must run, with a margin before each milestone."""
-        tests = (test for test in self.recurring.values() if test.visits < _VISITS and test.cycle > self.cycle_to_run)
-        due = (self.now + 1 + (test.due - self.now - 1) % test.cycle for test in tests)
+        due = self.recurring.due(self.now, self.now + self.horizon, self.cycle_to_run)
         return min((*self._phase_ends, *(each - margin for each in (*self.single, *due))), default=math.inf)
 
     def add(self, distance: float, slope: float, *, ends_phase: bool = False) -> None:
@@ -121,21 +118,31 @@ class Milestones:
 
     apply, operators = staticmethod(apply), operator
 
-    def try_ahead(self, test: Callable[..., Any], is_condition: bool, *operands: Any) -> None:
+    def keep(self, site: Any, position: int, operand: Any) -> None:
+        kept = self.iteration.operands.setdefault((threading.get_ident(), site), {})
+        kept[position] = operand if _is_inert(operand) else _NOT_INERT
+
+    def operands_of(self, site: Any, test: Callable[..., Any]) -> tuple[Any, ...]:
+        """Nothing unless all are inert. One that a chain of comparisons has not reached is None, on which it fails."""
+        kept = self.iteration.operands.pop((threading.get_ident(), site), {})
+        is_usable = kept and not any(each is _NOT_INERT for each in kept.values())
+        return tuple(map(kept.get, range(test.__code__.co_argcount))) if is_usable else ()
+
+    def try_ahead(self, test: Callable[..., Any], is_condition: bool, operands: tuple[Any, ...]) -> None:
         """A test that reads a counter in C, as `str(step) in saves` does, is tried with the counter's later values."""
-        if not any(map(motion_of, operands)) or not all(map(_is_inert, operands)):
+        if not any(map(is_moving, operands)):
             return
         questions = self.iteration.questions
         try:
             answer = test(*operands)
             answer = bool(answer) if is_condition else answer
-        except Exception:  # the job is about to meet it
+        except Exception:  # it may be one of several elements
             return
         if self.iteration.questions != questions or motion_of(answer) or getattr(answer, "ndim", None):
             return
-        site = test.__code__, *(reprlib.repr(each) for each in operands if not motion_of(each))
+        site = test.__code__, *(reprlib.repr(each) for each in operands if not is_moving(each))
         ahead, motions = look_ahead(test, operands)
-        is_foreseeable = any(motions) and all(motion.is_even or motion.ahead for motion in motions if motion)
+        is_foreseeable = motions and all(motion.is_even or motion.ahead for motion in motions)
         if is_foreseeable and self.has_seen_before(site):
             self.foresee(site, (lambda count: bool(ahead(count))) if is_condition else ahead)
 
@@ -176,6 +183,12 @@ class Iteration:
         self._milestones = milestones
         self.is_current = True
         self.questions = 0  # that it has heard, and that give milestones of their own
+        self.operands: dict[Any, dict[int, Any]] = {}  # of the tests that are being made, by thread and site
+
+    def end(self) -> None:
+        self.is_current = False
+        self.operands.clear()
+        forget_derivations()
 
     def compared(self, frame: FrameType, test: Operation, value: Any, motion: Motion, other: Any) -> None:
         milestones, is_users = self._milestones, frames.is_users[frame.f_code.co_filename]
@@ -194,7 +207,7 @@ class Iteration:
                 site, frames.line_of(frame), motion, distance if is_reached else motion.period
             )
         elif motion.period and is_equality:
-            self._note_recurring((*site, motion.period), value, motion, other)
+            milestones.recurring.note((*site, motion.period), milestones.now, value, motion, other)
         elif (steady := self.unwrapped(value, motion)) is None or not math.isfinite(other - value):
             pass
         elif steady.is_even:
@@ -208,19 +221,6 @@ class Iteration:
             milestones.limits.hear(site[:2], frames.line_of(frame), steady, is_ahead=is_ahead)
             if is_ahead and not steady.sources:
                 milestones.obstacles[site] = f"{frames.shown_at(frame)} tests a number that moves unevenly"
-
-    def _note_recurring(self, key: Any, value: int, motion: Motion, wanted: Any) -> None:
-        milestones, slope, period = self._milestones, int(motion.slope), motion.period
-        divisor = math.gcd(slope, period) if motion.is_even else 1
-        if not 0 <= wanted < period or (wanted - value) % divisor:
-            return
-        cycle = period // divisor if motion.is_even else 1
-        test = milestones.recurring.setdefault(key, _Recurring(cycle))
-        if value == wanted and test.last_visit != milestones.now:
-            test.visits, test.last_visit = test.visits + 1, milestones.now
-        wait = int(wanted - value) // divisor * pow(slope // divisor, -1, cycle) % cycle or cycle
-        due = milestones.now + wait
-        test.cycle, test.due = cycle, min(test.due, due) if test.due > milestones.now else due
 
     def wrapped(self, value: int, motion: Motion, period: int) -> Motion | None:
         if motion.is_even and motion.slope % period == 0:
@@ -286,7 +286,7 @@ def _is_inert(value: Any) -> bool:
     """Whether a test can use it any number of times, with no effect on the job."""
     if type(value) is Tensor:
         return value.is_cpu and not value.requires_grad
-    return isinstance(value, _INERT) or value is None or type(value).__module__ == "numpy"
+    return isinstance(value, _INERT) or value is None or type(value).__module__ in _INERT_MODULES
 
 
 def _is_same_setting(one: Any, other: Any) -> bool:

@@ -3,6 +3,7 @@
 Each is a true `int` or `float`, and is copied, saved and given to NumPy as a plain one.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,22 @@ def plain(number: Any) -> Any:
 def both_ways(calculate: Callable[[Operation, Any, Any], Any], operation: Operation) -> tuple[Operation, Operation]:
     """An operator's method, and its reflected one."""
     return lambda left, right: calculate(operation, left, right), lambda right, left: calculate(operation, left, right)
+
+
+def _bitwise(operation: Operation) -> tuple[Operation, Operation]:
+    return lambda own, other: own.on_bits(operation, own, other), lambda own, other: own.on_bits(operation, other, own)
+
+
+class IntegerStandIn(StandIn, int):
+    __and__, __rand__ = _bitwise(operator.and_)
+    __or__, __ror__ = _bitwise(operator.or_)
+    __xor__, __rxor__ = _bitwise(operator.xor)
+    __lshift__, __rlshift__ = _bitwise(operator.lshift)
+    __rshift__, __rrshift__ = _bitwise(operator.rshift)
+
+    @staticmethod
+    def on_bits(operation: Operation, left: Any, right: Any) -> Any:
+        return operation(plain(left), plain(right))
 
 
 def _call_plainly(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

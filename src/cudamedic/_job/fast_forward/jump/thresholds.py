@@ -12,7 +12,7 @@ from collections.abc import Collection
 from typing import Any
 
 from .distributions import Distribution, Stretch
-from .stand_ins import Operation, StandIn, both_ways, plain
+from .stand_ins import IntegerStandIn, Operation, StandIn, both_ways, plain
 from .traits import is_instance
 
 RELAYS_ERRORS = True  # see _core/patching.py
@@ -119,7 +119,7 @@ class _Drawn(StandIn):
                 self.found.add(self.draw + (float(limit) - float(plain(self))) / self.slope)
 
 
-class DrawnInt(_Drawn, int):
+class DrawnInt(_Drawn, IntegerStandIn):
     def note_keys(self, table: dict[Any, Any]) -> None:
         """It is looked up there, which is to compare it with each key. So the gaps between them make thresholds."""
         keys = sorted(int(key) for key in tuple(table) if isinstance(key, numbers.Integral))

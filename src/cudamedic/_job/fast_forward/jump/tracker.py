@@ -22,19 +22,19 @@ from .inputs import ModelInputs
 from .levels import ContentsReader
 from .limits import Limits
 from .listings import Listings
-from .milestones import Milestones
+from .milestones import ENDLESS_ITERATIONS, Milestones
 from .picks import Picks
 from .rare_values import RareValues
 from .revisits import Revisits
 from .rising_inputs import RisingInputs
 from .schedules import Schedules
+from .strays import Strays
 from .streams import Streams
 from .tails import Outlook
 
 _STEPS_OF_A_LONG_ITERATION = 16
 _STEADY_ITERATIONS = 8
 _SHORTEST_HALVING = 16
-ENDLESS_ITERATIONS = 10_000_000  # what a loop with no known end is taken to run
 _HARMLESS_GROWTH_BYTES = 512 * MIB
 
 
@@ -63,6 +63,7 @@ class Lasting(NamedTuple):
     limits: Limits
     revisits: Revisits
     listings: Listings
+    strays: Strays
 
 
 class Tracker:
@@ -70,8 +71,8 @@ class Tracker:
         self._job = job
         self._loop = loop
         self.stride = stride
-        self._drifts, self._hidden_state, self._rising_inputs, limits, self._revisits, self._listings = lasting
-        self.milestones = Milestones(limits, stride)
+        self._drifts, self._hidden_state, self._rising_inputs, limits, self._revisits, self._listings, strays = lasting
+        self.milestones = Milestones(limits, strays, stride)
         self.histories = histories.Histories(self._drifts.directions)
         self.schedules = Schedules(job.contents)
         self.milestones.growing = self.histories.growing
@@ -112,7 +113,7 @@ class Tracker:
         files = job.picks.reachable.from_loop(frame, snapshot.definitions)
         is_milestone = milestones.has_just_passed_one()
         is_even = self.histories.note(snapshot, is_milestone=is_milestone)
-        cycles = milestones.cycles_just_ended()
+        cycles = milestones.recurring.end_iteration(milestones.now)
         self.schedules.note(snapshot, self.histories.even, milestones.now, cycles)
         self.steps_each = job.steps() - self._steps
         self.backward_passes_each = job.meter.steps - self._backward_passes
@@ -135,9 +136,10 @@ class Tracker:
         if line := job.picks.listed_at:
             unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
             job.picks.listed_at = None
+        unmet = milestones.strays.obstacle(snapshot, milestones.horizon) or unmet
         is_new |= self.histories.has_new_counter  # its tests are heard only from now on
         if is_new or unmet or unsettled:
-            milestones.forget_visits()
+            milestones.recurring.forget_visits()
         self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
         if not self.obstacle and not has_loader:
             self.obstacle = job.rare_values.obstacle(snapshot, files, self._loop.site[:2], has_jumped=self._has_jumped)
@@ -174,7 +176,7 @@ class Tracker:
             self._unbroken = max(self._unbroken, milestones.cycle_to_run)
 
     def close(self, frame: FrameType | None) -> None:
-        self.milestones.iteration.is_current = False
+        self.milestones.iteration.end()
         self._job.picks.rest()
         if frame is not None:
             histories.restore(variables.take(frame, self._loop.streams))
@@ -182,11 +184,6 @@ class Tracker:
     def _iterations_left(self) -> float:
         loop = self._loop
         return math.inf if loop.length is None else (loop.length - loop.position) // self.stride
-
-    def _ahead(self) -> float:
-        """The iterations that are left. If the loop does not say, as far as its last milestone."""
-        now, left = self.milestones.now, self._iterations_left()
-        return left if left < math.inf else max(self.milestones.single, default=now + ENDLESS_ITERATIONS) - now
 
     def _has_grown(self) -> bool:
         """By more than could go on to the loop's end unnoticed."""
@@ -197,7 +194,7 @@ class Tracker:
             return False
         each_bytes = rise_bytes / max(now - self._last_rise, 1)
         self._highest_bytes, self._last_rise = in_use_bytes, now
-        left = self._ahead()
+        left = self.milestones.horizon
         is_harmless = each_bytes * left <= min(self._job.meter.read_memory().spare_bytes / 4, _HARMLESS_GROWTH_BYTES)
         self._rises = [*self._rises[-2:], each_bytes] if is_harmless else []
         return not is_harmless
@@ -211,11 +208,16 @@ class Tracker:
         tested = self.milestones.limits.end_round(self._drifts.value_at, is_announced=is_announced)
         dangers = self._drifts.dangers(tested)
         drawn_on = self._job.exhaustion.dangers(
-            self._loop.site, snapshot.iterators, self._ahead(), is_next=self._quiet >= 0, is_announced=is_announced
+            self._loop.site,
+            snapshot.iterators,
+            self.milestones.horizon,
+            is_next=self._quiet >= 0,
+            is_announced=is_announced,
         )
         if is_announced:
             moved = [*filter(self._drifts.has_just_moved, dangers), *drawn_on]
-            self._revisits.note(moved, self._loop.position, self.stride, self.milestones.cycles_just_ended())
+            cycles = self.milestones.recurring.cycles_held_in(self.milestones.now)
+            self._revisits.note(moved, self._loop.position, self.stride, cycles)
         return next(iter((dangers | drawn_on).values()), "") or self._drifts.danger_to_come()
 
     def _find_unsettled_inputs(

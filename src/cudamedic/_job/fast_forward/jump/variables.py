@@ -6,6 +6,7 @@ It walks the variables of the running frames, in libraries too, and their attrib
 import ast
 import contextlib
 import ctypes
+import enum
 import functools
 import inspect
 import itertools
@@ -257,12 +258,25 @@ def _members(value: Any, *, is_root: bool) -> Iterator[tuple[Any, Any, Any]]:
         if frames.is_users[value.__code__.co_filename]:
             yield from zip(itertools.repeat(None), value.__code__.co_freevars, value.__closure__ or ())
             yield from _entries(value.__globals__, value.__globals__)
+            yield from _entries(vars(value), vars(value))
+            yield from _defaults_of(value)
+    elif kind is functools.partial:
+        yield from ((None, name, getattr(value, name)) for name in ("func", "args", "keywords"))
     elif issubclass(kind, (ModuleType, type)):
         home = value if issubclass(kind, ModuleType) else sys.modules.get(str(vars(value).get("__module__")))
         if home and frames.is_users[str(vars(home).get("__file__") or "<unknown>")]:
             yield from _entries(vars(value), vars(value) if home is value else value)
     elif not str(kind.__module__).startswith(_LEFT_ALONE) and "cudamedic" not in str(kind.__module__):
         yield from _attributes(value)
+
+
+def _defaults_of(function: FunctionType) -> Iterator[tuple[Any, Any, Any]]:
+    """Those that can change, by their parameters' names."""
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
+    for name, value in (defaults | (function.__kwdefaults__ or {})).items():
+        if type(value) not in NUMBERS:
+            yield None, name, value
 
 
 def _counters_within(stream: Any) -> Iterator[tuple[Any, Any, Any]]:
@@ -287,8 +301,16 @@ def _assigned_in_loops(file: str, line: int) -> set[str]:
 
 def _entries(entries: Any, holder: Any) -> Iterator[tuple[Any, Any, Any]]:
     for key, member in list(dict.items(entries) if isinstance(entries, dict) else entries.items()):
-        if type(key) is int or (type(key) is str and not key.startswith("__")):
+        if _is_plain_key(key):
             yield holder, key, member
+
+
+def _is_plain_key(key: Any) -> bool:
+    """Whether it is hashed with none of the job's code."""
+    kind = type(key)
+    if kind is tuple:
+        return all(map(_is_plain_key, key))
+    return kind is int or (kind is str and not key.startswith("__")) or issubclass(kind, enum.Enum)
 
 
 def _attributes(value: Any) -> Iterator[tuple[Any, Any, Any]]:

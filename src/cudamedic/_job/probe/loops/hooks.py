@@ -28,3 +28,16 @@ class Hooks:
 
     def calling(self, function: Any) -> Any:
         return function if self.picks is None else self.picks.calling(function)
+
+    # An operand may take long, as `queue.get()` does on another thread, and the tracking may have ended meanwhile.
+
+    def keep(self, site: Any, position: int, operand: Any) -> Any:
+        if tracker := self.tracker:
+            tracker.keep(site, position, operand)
+        return operand
+
+    def tested(self, answer: Any, site: Any, test: Callable[..., Any], is_condition: bool) -> Any:
+        if (tracker := self.tracker) and (operands := tracker.operands_of(site, test)):
+            tracker.try_ahead(test, is_condition, operands)
+            tracker.strays.hear_test(site, test, operands)
+        return answer

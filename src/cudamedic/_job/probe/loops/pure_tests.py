@@ -1,12 +1,12 @@
 """Turns a test in the user's code into a function of its operands, to be tried with a counter's later values.
 
-Only a test that changes nothing is taken: operators, formatting, and functions and methods that are known to be pure.
+The function has only what changes nothing: operators, formatting, and functions and methods that are known to be pure.
+Any other part is an operand, whose value is kept as the job works it out.
 """
 
 import ast
-import copy
 import re
-from typing import Any
+from collections.abc import Callable
 
 from ...._core.source.syntax import dotted_name
 from ...._core.source.variables import name_of
@@ -14,60 +14,62 @@ from ...._core.source.variables import name_of
 LOOKS_UP = re.compile(r"get|searchsorted|digitize|isin|endswith|startswith")  # as good as a test, wherever it stands
 
 _FUNCTIONS = re.compile(
-    r"str|repr|format|int|float|round|abs|len|min|max|any|all|set|list|tuple|sorted|range|(bisect\.)?bisect\w*"
+    r"str|repr|format|hash|int|float|round|abs|len|min|max|any|all|set|list|tuple|sorted|range|(bisect\.)?bisect\w*"
     r"|math\.\w+|(np|numpy)\.(isin|in1d|searchsorted|digitize|interp|any|all|array|log2|log10|sqrt)"
 )
-_METHODS = re.compile(rf"{LOOKS_UP.pattern}|any|all|sum|item|count|keys|values|format|zfill|is_integer|bit_count")
-_SYNTAX = (
-    *(ast.Constant, ast.JoinedStr, ast.FormattedValue, ast.List, ast.Tuple, ast.Set, ast.keyword),
-    *(ast.Compare, ast.BinOp, ast.UnaryOp, ast.cmpop, ast.operator, ast.unaryop, ast.Load),
-)
+_METHODS = re.compile(rf"{LOOKS_UP.pattern}|any|all|sum|count|keys|values|format|zfill|is_integer|bit_count")
+_SYNTAX = ast.Constant, ast.JoinedStr, ast.FormattedValue, ast.BinOp, ast.UnaryOp
+
+ReplaceOperand = Callable[[int, ast.expr], ast.expr]
 
 
-class _ImpureError(Exception):
-    pass
+def is_pure(node: ast.expr) -> bool:
+    """In itself, whatever its parts are."""
+    if isinstance(node, ast.Call):
+        is_method = isinstance(node.func, ast.Attribute) and _METHODS.fullmatch(name_of(node.func))
+        is_getter = name_of(node.func) == "get" and not node.args  # of a variable, and not of a dict
+        return bool(is_method or _is_pure_function(node)) and not (is_getter or _has_star(node.args))
+    if isinstance(node, ast.Compare):
+        return not any(isinstance(each, (ast.Is, ast.IsNot)) for each in node.ops)
+    if isinstance(node, ast.Subscript):  # a key may make an entry
+        return isinstance(node.slice, ast.Slice) and not isinstance(node.value, (ast.Name, ast.Attribute))
+    return not _has_star(node.elts) if isinstance(node, (ast.List, ast.Tuple, ast.Set)) else isinstance(node, _SYNTAX)
 
 
-def split(test: ast.expr) -> tuple[ast.Lambda, list[ast.expr]] | None:
-    """The function, and what to call it with. None if it is not pure, or is a mere value."""
-    parameters = _Parameters()
-    if _is_operand(test):
-        return None
-    try:
-        body: Any = parameters.visit(copy.deepcopy(test))
-    except _ImpureError:
-        return None
-    names = [ast.arg(f"_{position}") for position in range(len(parameters.operands))]
-    function = ast.copy_location(ast.Lambda(ast.arguments([], names, None, [], [], None, []), body), test)
-    return (function, parameters.operands) if names else None
+def replace_operands(test: ast.expr, replace: ReplaceOperand) -> int:
+    """In place. Gives how many there are."""
+    operands = _Operands(replace)
+    operands.visit(test)
+    return operands.count
 
 
-def _is_operand(node: ast.AST) -> bool:
-    """Such as `self.config["saves"]`."""
-    while isinstance(node, ast.Attribute) or (isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant)):
-        node = node.value
-    return isinstance(node, ast.Name)
+def as_function(test: ast.expr) -> ast.Lambda:
+    """It is changed in place."""
+    count = replace_operands(test, lambda position, like: ast.copy_location(ast.Name(f"_{position}", ast.Load()), like))
+    names = [ast.arg(f"_{position}") for position in range(count)]
+    return ast.copy_location(ast.Lambda(ast.arguments([], names, None, [], [], None, []), test), test)
 
 
-class _Parameters(ast.NodeTransformer):
-    def __init__(self) -> None:
-        self.operands: list[ast.expr] = []
+def _is_pure_function(call: ast.Call) -> bool:
+    return bool(_FUNCTIONS.fullmatch(dotted_name(call.func) or ""))
+
+
+def _has_star(nodes: list[ast.expr]) -> bool:
+    return any(isinstance(each, ast.Starred) for each in nodes)
+
+
+class _Operands(ast.NodeTransformer):
+    def __init__(self, replace: ReplaceOperand) -> None:
+        self._replace = replace
+        self.count = 0
 
     def visit(self, node: ast.AST) -> ast.AST:
-        if isinstance(node, ast.expr) and _is_operand(node):
-            self.operands.append(node)
-            return ast.copy_location(ast.Name(f"_{len(self.operands) - 1}", ast.Load()), node)
-        if isinstance(node, ast.Call):
-            return self._visit_call(node)
-        if isinstance(node, (ast.Is, ast.IsNot)) or not isinstance(node, _SYNTAX):
-            raise _ImpureError
-        return self.generic_visit(node)
-
-    def _visit_call(self, call: ast.Call) -> ast.AST:
-        function = call.func
-        if not _FUNCTIONS.fullmatch(dotted_name(function) or ""):
-            if not (isinstance(function, ast.Attribute) and _METHODS.fullmatch(name_of(function))):
-                raise _ImpureError
-            function.value = self.visit(function.value)  # type: ignore[assignment]
-        call.args, call.keywords = list(map(self.visit, call.args)), list(map(self.visit, call.keywords))  # type: ignore[arg-type]
-        return call
+        if isinstance(node, ast.expr) and not (is_pure(node) or isinstance(node, ast.Slice)):
+            self.count += 1
+            return self._replace(self.count - 1, node)
+        if not isinstance(node, ast.Call):
+            return self.generic_visit(node)
+        if not _is_pure_function(node):
+            node.func.value = self.visit(node.func.value)  # type: ignore[attr-defined]
+        node.args, node.keywords = list(map(self.visit, node.args)), list(map(self.visit, node.keywords))  # type: ignore[arg-type]
+        return node

@@ -6,7 +6,7 @@
 | `for x in zip(a, b)`, or `islice` | the same, over `hooks.cut_short(zip, a, b)` |
 | `while test` | `for () in hooks.repeat(site)`, with `if not test: break` |
 | `len(losses)`, `0.5 * cos(step)` | the same, but through `hooks.tracker` while there is one |
-| `str(step) in saves` | the same, but first shown to `hooks.tracker` while there is one |
+| `str(step) in saves`, `self.calls += 1` | the same, and shown to `hooks.tracker` while there is one |
 | `items[i]`, `rng.choice(items)`, `randint(1, 9)`, `open(path)`, `queue.get()` | likewise, through `hooks.picks` |
 | `except Exception: print(...)` | the same, after `hooks.swallowed(...)` |
 | `torch.zeros(3)` | `hooks.made(torch.zeros(3))` |
@@ -27,19 +27,16 @@ from typing import Any
 from ...._core.patching import Function
 from ...._core.source.syntax import dotted_name, parse
 from ...._core.source.variables import name_of
-from . import pure_tests, untaken_branches
+from . import arithmetic, pure_tests, untaken_branches
 from .endless import can_leave
+from .hook_calls import HOOKS, call_if_tracking, hook_call, if_tracking, watched
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
-HOOKS = "__cudamedic__"  # the name of the hooks among the builtins
 _COMPILERS = {"numba", "taichi", "warp"}
 _COMPILING_DECORATOR = re.compile(r"jit|vectorize|kernel")
 _CATCHES_TORCH = re.compile(r"\b(Base)?Exception\b|RuntimeError|OutOfMemoryError")
 _LOGS = re.compile(r"print|log|warn|write|error|exception|empty_cache|zero_grad|collect")
-_OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"}
-_OPERATORS |= {ast.Mod: "mod", ast.Pow: "pow"}
-_NUMERIC = re.compile(r"(math|np|numpy)\.\w+|int|float|round|abs|pow|cos|sin|exp|log|sqrt|floor|ceil")
 DRAWS = re.compile(
     r"rand(n|int|range|om|om_sample)?|integers|uniform|triangular|gauss|\w+variate|(standard_|log)?normal|poisson"
     r"|geometric|(standard_)?(exponential|gamma|cauchy)|(negative_)?binomial|beta|zipf|pareto|bernoulli|laplace"
@@ -56,6 +53,7 @@ SEEDS = re.compile(r"(manual_)?seed|set_?(rng_)?state|default_rng|Random(State)?
 _READS = re.compile(r"open|(im|dcm)?read\w*|load\w*|decode_\w+|fromfile|memmap|File")
 LISTS = re.compile(r"[ir]?glob|listdir|scandir|iterdir")
 PICKS = re.compile("|".join(each.pattern for each in (DRAWS, CHOOSES, SEARCHES, SEEDS, _READS)))
+_PARTS_OF_A_PLACE = ast.Name, ast.Attribute, ast.Subscript, ast.Tuple, ast.Constant, ast.Load
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 
 EditTree = Callable[[ast.Module, str], None]
@@ -169,33 +167,6 @@ def _names_for_picker(node: ast.AST) -> Iterator[str]:
         yield from (name_of(each) for each, value in pairs if _is_picker(value))
 
 
-def _at(like: ast.AST, dotted: str) -> ast.expr:
-    """`hooks.a.b`. It lies at the start of `like`, since a call is attributed to the line where its name ends."""
-    node: ast.expr = ast.Name(HOOKS, ast.Load())
-    for attribute in dotted.split("."):
-        node = ast.Attribute(node, attribute, ast.Load())
-    for part in (part for part in ast.walk(node) if isinstance(part, ast.expr)):
-        part.lineno = part.end_lineno = like.lineno  # type: ignore[attr-defined]
-        part.col_offset = part.end_col_offset = like.col_offset  # type: ignore[attr-defined]
-    return node
-
-
-def hook_call(name: str, like: ast.AST, *arguments: Any) -> ast.Call:
-    values = [value if isinstance(value, ast.expr) else ast.Constant(value) for value in arguments]
-    return ast.copy_location(ast.Call(_at(like, name), values, []), like)
-
-
-def _if_tracking(tracked: ast.expr, plain: ast.expr) -> ast.expr:
-    return ast.copy_location(ast.IfExp(_at(plain, "tracker"), tracked, plain), plain)
-
-
-def _watched(hook: str, like: ast.AST, value: ast.expr) -> ast.expr:
-    """A mere name is written twice, which spares the job a call while nothing watches."""
-    if not dotted_name(value):
-        return hook_call(hook, like, value)
-    return ast.copy_location(ast.IfExp(_at(value, "picks"), hook_call(hook, like, copy.deepcopy(value)), value), value)
-
-
 class _LoopRewriter(ast.NodeTransformer):
     def __init__(self, file: str, max_depth: float = float("inf")) -> None:
         self._file = file
@@ -270,9 +241,9 @@ class PickRewriter(ast.NodeTransformer):
         is_mapping = name == "map" and node.args and (self._picks(node.args[0]) or _is_picker(node.args[0]))
         self.generic_visit(node)
         if is_picking and node.func.lineno == node.func.end_lineno:
-            node.func = _watched("calling", node, node.func)
+            node.func = watched("calling", node, node.func)
         elif is_mapping:
-            node.args[0] = _watched("calling", node, node.args[0])
+            node.args[0] = watched("calling", node, node.args[0])
         return node
 
     def _converts_draw(self, call: ast.AST) -> bool:
@@ -295,43 +266,75 @@ class PickRewriter(ast.NodeTransformer):
         is_hooked = varies or (isinstance(node.slice, ast.Slice) and self._max_depth)  # it may have been shuffled
         self.generic_visit(node)
         if is_hooked and isinstance(node.ctx, ast.Load):
-            node.value = _watched("indexed", node, node.value)
+            node.value = watched("indexed", node, node.value)
         return node
 
 
 class _Rewriter(_LoopRewriter, PickRewriter):
     _is_in_test = False
+    _outlasting: frozenset[str] = frozenset()  # the names that some function declares global or nonlocal
+
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        declarations = (each for each in ast.walk(node) if isinstance(each, (ast.Global, ast.Nonlocal)))
+        self._outlasting = frozenset(name for each in declarations for name in each.names)
+        return super().visit_Module(node)
 
     def visit(self, node: ast.AST) -> Any:
         is_lookup = isinstance(node, ast.Call) and pure_tests.LOOKS_UP.fullmatch(name_of(node.func))
         is_test = is_lookup or isinstance(node, ast.Compare) or hasattr(node, "is_condition")
-        parts = pure_tests.split(node) if is_test and self._max_depth and not self._is_in_test else None  # type: ignore[arg-type]
-        if parts is None:
-            return super().visit(node)
-        self._is_in_test = True
-        function, plain = super().visit(parts[0]), super().visit(node)
-        self._is_in_test = False
-        shown = hook_call("tracker.try_ahead", node, function, hasattr(node, "is_condition"), *parts[1])
-        return _if_tracking(ast.copy_location(ast.BoolOp(ast.Or(), [shown, copy.deepcopy(plain)]), node), plain)
+        if is_test and isinstance(node, ast.expr) and not self._is_in_test and pure_tests.is_pure(node):
+            return self._visit_test(node)
+        for condition in _conditions(node.test) if isinstance(node, (ast.If, ast.IfExp, ast.While, ast.Assert)) else ():
+            vars(condition)["is_condition"] = True
+        return super().visit(node)
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+    def _visit_test(self, test: ast.expr) -> Any:
+        site, operands = (self._file, test.lineno, test.col_offset, test.end_col_offset), []
+
+        def kept(position: int, operand: ast.expr) -> ast.expr:
+            operands.append((call := hook_call("keep", operand, site, position, operand), copy.deepcopy(operand)))
+            return call
+
+        if not pure_tests.replace_operands(heard := copy.deepcopy(test), kept):
+            return test
+        function = arithmetic.tracked_within(pure_tests.as_function(copy.deepcopy(test)))
+        self._is_in_test = True
+        heard, plain = super().visit(heard), super().visit(test)
+        self._is_in_test = False
+        for call, operand in operands:  # which may hold tests of its own
+            call.args[-1] = self.visit(operand)
+        return if_tracking(hook_call("tested", test, heard, site, function, hasattr(test, "is_condition")), plain)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        """The target is read again, so that must change nothing."""
+        site, target = (self._file, node.lineno), copy.deepcopy(node.target)
+        self.generic_visit(node)
+        if not (place := _place_of(target)) or (isinstance(target, ast.Name) and target.id not in self._outlasting):
+            return node
+        before, after = (
+            ast.copy_location(ast.Expr(call_if_tracking(hook, node, site, *copy.deepcopy(place))), node)
+            for hook in ("tracker.strays.before_step", "tracker.strays.after_step")
+        )
+        return [before, node, after]
+
+    def visit_BinOp(self, node: ast.BinOp | ast.JoinedStr) -> ast.AST:
         return self._tracking_arithmetic(node) or self.generic_visit(node)
 
+    visit_JoinedStr = visit_BinOp
+
     def _tracking_arithmetic(self, node: ast.expr) -> ast.expr | None:
-        """A layer's arithmetic is on tensors, and a pattern of `match` can hold no name."""
-        parts = list(ast.walk(node))
-        if not self._max_depth or not all(map(_is_arithmetic, parts)) or any(map(self._converts_draw, parts)):
+        """A layer's arithmetic is on tensors."""
+        if not self._max_depth or not arithmetic.is_arithmetic(node) or any(map(self._converts_draw, ast.walk(node))):
             return None
-        has_variable = any(isinstance(part, ast.Name) for part in parts)
-        return _if_tracking(_Applier().visit(copy.deepcopy(node)), node) if has_variable else None
+        return if_tracking(arithmetic.applied(node), node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if arithmetic := self._tracking_arithmetic(node):
-            return arithmetic
+        if tracked := self._tracking_arithmetic(node):
+            return tracked
         name = dotted_name(node.func) or ""
         super().visit_Call(node)
         if name == "len":
-            node.func = _if_tracking(hook_call("tracker.measuring", node, copy.copy(node.func)), node.func)
+            node.func = if_tracking(arithmetic.measuring(node), node.func)
         package, _, function = name.partition(".")
         return hook_call("made", node, node) if package == "torch" and function and "." not in function else node
 
@@ -348,29 +351,13 @@ class _Rewriter(_LoopRewriter, PickRewriter):
 
     def visit_If(self, node: ast.If) -> ast.AST:
         is_watched = untaken_branches.watch(self._file, node, self._loops) if self._loops or self._max_depth else False
-        for condition in _conditions(node.test):
-            vars(condition)["is_condition"] = True
         self.generic_visit(node)
         if is_watched and not self._loops:  # a loop may call it
-            met = _if_tracking(
-                hook_call("tracker.meet_branch", node.test, (self._file, node.lineno)),
-                ast.copy_location(ast.Constant(None), node.test),
-            )
+            met = call_if_tracking("tracker.meet_branch", node.test, (self._file, node.lineno))
             node.test = ast.copy_location(ast.BoolOp(ast.Or(), [met, node.test]), node.test)
         if is_watched:
             node.body.insert(0, ast.copy_location(ast.Expr(hook_call("take", node, (self._file, node.lineno))), node))
         return node
-
-
-class _Applier(ast.NodeTransformer):
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        function = _at(node, f"tracker.operators.{_OPERATORS[type(node.op)]}")
-        return hook_call("tracker.apply", node, function, node.left, node.right)
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        return hook_call("tracker.apply", node, node.func, *node.args)
 
 
 def _conditions(test: ast.expr) -> list[ast.expr]:
@@ -380,12 +367,16 @@ def _conditions(test: ast.expr) -> list[ast.expr]:
     return _conditions(test.operand) if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not) else [test]
 
 
-def _is_arithmetic(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call):
-        return bool(_NUMERIC.fullmatch(dotted_name(node.func) or ""))
-    return isinstance(
-        node, (ast.Name, ast.Attribute, ast.Constant, ast.Load, ast.BinOp, ast.UnaryOp, ast.USub, *_OPERATORS)
-    )
+def _place_of(target: ast.expr) -> list[ast.expr]:
+    """Its value, or for an item its container and key. Nothing unless it consists of names and constants."""
+    if isinstance(target, ast.Subscript):
+        place = [target.value, target.slice]
+    else:
+        place = [target]
+        target.ctx = ast.Load()  # type: ignore[attr-defined]
+    parts = [part for each in place for part in ast.walk(each)]
+    has_fixed_keys = all(isinstance(part.slice, ast.Constant) for part in parts if isinstance(part, ast.Subscript))
+    return place if has_fixed_keys and all(isinstance(part, _PARTS_OF_A_PLACE) for part in parts) else []
 
 
 def _only_logs(statement: ast.stmt) -> bool:

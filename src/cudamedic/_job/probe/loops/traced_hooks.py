@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from . import untaken_branches
-from .rewrite import HOOKS
+from .hook_calls import HOOKS
 
 RELAYS_ERRORS = True  # see _core/patching.py
 

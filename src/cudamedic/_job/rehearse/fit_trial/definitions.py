@@ -13,7 +13,7 @@ from ...._core.facts.trials import Definition, TrialSettings, plain_name
 from ...._core.patching import Function
 from ...._core.source import syntax
 from ...probe import frames
-from ...probe.loops.rewrite import hook_call
+from ...probe.loops.hook_calls import hook_call
 from .survey_file import SurveyFile
 
 _PER_STEP_FUNCTIONS = ("forward", "backward", "__getitem__")

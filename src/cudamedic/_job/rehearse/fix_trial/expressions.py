@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...._core.facts.fix_trace import Expression, Span, Value
-from ...probe.loops.rewrite import HOOKS, hook_call
+from ...probe.loops.hook_calls import HOOKS, hook_call
 
 Description = tuple[Any, ...]  # the fields of a `Value`, which is too slow to make for every evaluation
 
