@@ -15,7 +15,7 @@ from cudamedic._job.probe.loops.rewrite import compile_rewritten
 from cudamedic._job.probe.work_meter import Meter
 
 IMPORTS = """
-import bisect, collections, functools, io, operator, pathlib, random, sqlite3
+import array, bisect, collections, functools, io, itertools, mmap, operator, pathlib, random, sqlite3
 import numpy as np, pandas as pd, torch
 rng = np.random.default_rng(seed)
 np.random.seed(seed), random.seed(seed), torch.manual_seed(seed)
@@ -59,6 +59,11 @@ text, packed = "".join(str(each) * 20 for each in labels), io.BufferedReader(io.
 rows, query = sqlite3.connect(":memory:"), "SELECT json_extract(?, ?)"
 lengths = np.array([7 if at == 123 else 3 + at % 3 for at in range(300)])
 offsets, gaps = np.concatenate([[0], lengths.cumsum()]), torch.tensor(lengths)
+floats, raw, typed = np.array(labels, "float32"), bytes(labels) * 20, array.array("h", labels)
+columns, images = np.column_stack([rng.random(300), labels]), torch.rand(300, 9, 9)
+fields, mapped = np.rec.fromarrays(columns.T, names="x, y"), mmap.mmap(-1, 300)
+images[123, 4, 4], mapped[:], masks = torch.nan, bytes(labels), np.tile(floats < 7, (4, 1)).T
+amounts, chances = np.where(floats < 7, rng.random(300), 1.5), np.where(floats < 7, rng.random(300), -0.5)
 dataset = torch.utils.data.Subset(items, range(300))
 for at, label in enumerate(labels):
     (folder / f"{at}.txt").write_text(str(label))
@@ -108,6 +113,21 @@ PICKS = [
     "met.append(dataset[int(rng.integers(300))][1])",
     "with open(f'{folder}/{rng.integers(300)}.txt') as file: met.append(int(file.read()))",
     "met.append(int((folder / f'{rng.integers(300)}.txt').read_text()))",
+    "met += floats[rng.integers(300, size=2)].tolist()",
+    "met += columns[rng.integers(300, size=2), 1].tolist()",
+    "at = random.randrange(298); met += columns[at : at + 2].ravel().tolist()",
+    "met.append(7 * images[torch.randint(300, (2,))].isnan().any())",
+    "met.append(7 * (not masks[rng.integers(300)].any()))",
+    "met.append(7 * (amounts[rng.integers(300)] > 1))",
+    "met.append(7 * (chances[rng.integers(-300, 0)] < 0))",
+    "met.append(fields[rng.integers(300)]['y'])",
+    "met.append(typed[rng.integers(300)])",
+    "met.append(raw[rng.integers(6000)])",
+    "at = random.randrange(300); met += mapped[at : at + 1]",
+    "met += np.take(columns, rng.integers(300, size=2), axis=0).ravel().tolist()",
+    "met += gaps.index_select(0, torch.randint(300, (2,))).tolist()",
+    "met.append(operator.getitem(labels, rng.integers(300)))",
+    "met += itertools.islice(by_name.values(), (at := random.randrange(300)), at + 1)",
 ]
 
 
@@ -131,6 +151,10 @@ SOUND = {
     ),
     "tokens": ("data = np.arange(10**5)", "[data[at : at + 8] for at in torch.randint(10**5 - 8, (4,))]"),
     "labels": ("labels = np.arange(10**5) % 10", "labels[rng.integers(10**5, size=32)]"),
+    "features": ("rows = torch.randn(10**5, 20)", "rows[torch.randint(10**5, (32,))]"),
+    "images": ("rows = rng.integers(256, size=(10**4, 28, 28), dtype='uint8')", "rows[rng.integers(10**4, size=32)]"),
+    "sorted labels": ("labels = np.arange(10**5) // 10**4", "labels[rng.integers(10**5, size=32)]"),
+    "a buffer's start": ("rows = np.zeros((10**5, 4)); rows[:99] = 0.5", "rows[rng.integers(99, size=32)]"),
     "an order": ("order = rng.permutation(10**5)", "order[rng.integers(10**5, size=32)]"),
     "keys that are missing": ("schedule = {'9': 1}", "schedule.get(str(rng.random()))"),
     "a stack": ("stack = list(map(str, range(999)))", "stack.append(str(rng.random())); stack.pop()"),

@@ -19,12 +19,12 @@ _ATTRIBUTE_STEPS = 2
 
 
 def may_hold_data(source: Any) -> bool:
-    """For arrays of numbers, see rare_values.py. A `__getitem__` of the user's is watched from within."""
+    """For arrays of numbers, see standouts.py. A `__getitem__` of the user's is watched from within."""
     kind = type(source)
     if issubclass(kind, BUILTINS):
         return True
     if traits.is_instance(source, "numpy", "ndarray"):
-        return source.ndim > 0 and source.dtype.kind in "OSUT"
+        return source.ndim > 0 and source.dtype.kind in "OSUTV"
     code = getattr(getattr(kind, "__getitem__", None), "__code__", None)
     return bool(code and not frames.is_users[code.co_filename] and kind is not TensorDataset and length_of(source))
 

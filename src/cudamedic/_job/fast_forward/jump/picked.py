@@ -19,7 +19,7 @@ class Picked:
         self.size: int | None = None
         self.row_sizes: dict[int, int] = {}  # of the long lists in it, by their ids
         self.is_nested = False  # the job picks from those in turn, as from the samples of one class
-        self.extremes = b""  # of an array of integers: see lengths.py
+        self._standouts: list[set[int]] = []  # of an array of numbers: see standouts.py
         self._traits: set[traits.Trait] = set()
         self._unmet: set[traits.Trait] | None = None  # None if its items cannot be read
         self._passes = 1  # in each of which every trait is met
@@ -46,9 +46,9 @@ class Picked:
         self._unmet = set(self._traits)
         self.row_sizes = {id(row): len(row) for row in traits.rows_of(collection)}
 
-    def read_extremes(self, extremes: bytes) -> None:
-        self.extremes = extremes
-        self.read(list(set(extremes)))
+    def read_standouts(self, standouts: list[set[int]]) -> None:
+        self._standouts = standouts
+        self.read(list(range(len(standouts))))
 
     def nest(self) -> None:
         """From now on its items are those of its rows."""
@@ -87,6 +87,9 @@ class Picked:
     def meet(self, items: Any) -> None:
         if self._unmet:
             self._unmet -= traits.of_items(items)
+
+    def meet_rows(self, positions: Iterable[int]) -> None:
+        self.meet([way for way, rows in enumerate(self._standouts) if not rows.isdisjoint(positions)])
 
     def is_settled(self, rarest: float) -> bool:
         """Whether all was met, or all that the job ever picks: it goes round in order, or has long found no more.

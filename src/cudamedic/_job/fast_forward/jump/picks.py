@@ -5,7 +5,9 @@ data if it is the same in two iterations: what the loop changes, as it does a re
 """
 
 import functools
+import io
 import itertools
+import mmap
 import operator
 import os
 import sys
@@ -20,21 +22,24 @@ from ...._core import wording
 from ...._core.patching import Function, Undo, wrap
 from ...._core.source.syntax import Line
 from ...._core.tracebacks import is_ours
+from ... import private_torch
+from ...operators import host
 from ...probe import frames
 from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import length_of
-from ...probe.loops.rewrite import CHOOSES, CONVERTS, DISTINGUISHES, DRAWS, LISTS, SEARCHES, SEEDS, TAKES
+from ...probe.loops.rewrite import CHOOSES, CONVERTS, DISTINGUISHES, DRAWS, LISTS, SEARCHES, SEEDS, SELECTS, TAKES
 from . import torch_draws, traits
 from .counters import is_tracked
 from .draws import ExtremeDraws
 from .generators import RandomCall
 from .holdings import BUILTINS, SMALL, may_hold_data
-from .lengths import extremes_of, may_hold_lengths
+from .levels import can_be_read
 from .libraries import LibraryFinder
 from .picked import Picked
 from .pools import Pools
 from .reachable_files import ReachableFiles
 from .stand_ins import plain
+from .standouts import holds_numbers, standouts_of
 from .streams import is_being_read
 from .tails import Tails
 from .thresholds import DrawnInt
@@ -139,23 +144,32 @@ class Picks:
         if type(index) is DrawnInt and type(container) is dict:
             index.note_keys(container)
         self.sizes.note_part(frame, container, index, item)
-        if type(index) is not slice and may_hold_lengths(container, item):
-            self._note_lengths(frame, container, _keys_in(index))
-        elif type(container) is str and len(container) > _LONG_TEXT:
-            self._note_text(frame, container, item, _keys_in(index))
-        elif not issubclass(type(container), Tensor):
-            self._note_subscript(frame, container, index, item)
+        self._note_pick(frame, container, index, item)
         return item
 
-    def _note_lengths(self, frame: FrameType, source: Any, keys: list[Any]) -> None:
-        """A mask gives keys too, which settle it at once."""
-        if collection := self._collection_at(frame, source):
-            if not collection.is_read:
-                collection.read_extremes(extremes_of(source))
-            if collection.note_keys(keys):
-                collection.meet([collection.extremes[key] for key in keys])
+    def _note_pick(self, frame: FrameType, container: Any, index: Any, item: Any) -> None:
+        if holds_numbers(container):
+            self._note_rows(frame, container, index[0] if type(index) is tuple and index else index)
+        elif type(container) in (str, bytes) and len(container) > _LONG_TEXT:
+            self._note_text(frame, container, [item] if type(item) is int else item, _keys_in(index))
+        elif type(container) is mmap.mmap:
+            self._note_record(frame, repr(index))
+        elif not issubclass(type(container), Tensor):
+            self._note_subscript(frame, container, index, item)
 
-    def _note_text(self, frame: FrameType, text: str, part: str, keys: list[Any]) -> None:
+    def _note_rows(self, frame: FrameType, source: Any, index: Any) -> None:
+        """A mask gives keys too, which settle it at once."""
+        if any(map(self.sizes.is_skipped, (source, index))) or not (collection := self._collection_at(frame, source)):
+            return
+        if not collection.is_read:
+            collection.read_standouts(standouts_of(source))
+        keys, positions = _keys_in(index), range(len(source))
+        if not keys:  # it takes them all, or those at the start
+            collection.note_keys([None])
+        elif collection.note_keys(keys):
+            collection.meet_rows(positions[index] if type(index) is slice else [key % len(source) for key in keys])
+
+    def _note_text(self, frame: FrameType, text: str | bytes, part: Any, keys: list[Any]) -> None:
         """Its items are its characters."""
         if collection := self._collection_at(frame, text):
             if not collection.is_read:
@@ -181,6 +195,22 @@ class Picks:
             self._note_record(frame, repr(args))
         return result
 
+    def _select(self, frame: FrameType, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """By a function in place of a subscript."""
+        result, owner = function(*args, **kwargs), getattr(function, "__self__", None)
+        operands = [*([] if length_of(owner) is None else [owner]), *args, *kwargs.values()]
+        if len(operands) < 2 or any(map(is_tracked, operands)):
+            return result
+        source, first, *others = operands
+        if function.__name__ == "islice":
+            if (length_of(source) or 0) > SMALL:
+                self._note_record(frame, first)
+        else:
+            index, axis = (others[-1], first) if function.__name__ == "index_select" else (first, *others, 0)[:2]
+            if type(axis) is int and not axis:
+                self._note_pick(frame, source, index, result)
+        return result
+
     def _note_subscript(self, frame: FrameType, container: Any, index: Any, item: Any) -> None:
         source = container.obj if type(container).__module__ == "pandas.core.indexing" else container  # `.iloc`
         collection = may_hold_data(source) and self._picked_from(frame, source, is_whole=type(index) is slice)
@@ -204,6 +234,8 @@ class Picks:
             return function(*(_Indexed(each, self, frame) for each in args), **kwargs)
         if (name := getattr(function, "__name__", "")) == "__getitem__" and len(args) == 1 and not kwargs:
             return self.subscript(frame, getattr(function, "__self__", None), args[0], function)
+        if SELECTS.fullmatch(name):
+            return self._select(frame, function, args, kwargs)
         if CONVERTS.fullmatch(name):
             return self.draws.note_conversion(function(*args, **kwargs))
         if TAKES.fullmatch(name):
@@ -312,7 +344,7 @@ def _finds_record(method: str, owner: Any, key: Any) -> bool:
     """In a file, a database, or a store such as LMDB."""
     if method == "execute":
         return type(key) is str and key.lstrip()[:6].lower() == "select"
-    return is_being_read(owner) if method == "seek" else type(key) is bytes
+    return is_being_read(owner) or type(owner) in (io.BytesIO, mmap.mmap) if method == "seek" else type(key) is bytes
 
 
 def _mark_of(source: Any) -> int:
@@ -326,6 +358,9 @@ def _keys_in(index: Any) -> list[Any]:
         return _keys_in(index[0])
     if type(index) is slice:
         return _keys_in(index.start)
-    if is_instance(index, "numpy", "ndarray", "generic") or (type(index) is Tensor and index.is_cpu):
+    if is_instance(index, "numpy", "ndarray", "generic"):
         index = index.reshape(-1).tolist()
+    elif type(index) is Tensor and can_be_read(index):
+        with private_torch.no_torch_function(), host.plain_dispatch():
+            index = host.lower(index).reshape(-1).tolist()
     return [plain(key) for key in (index if type(index) is list else [index]) if isinstance(key, (int, str))]

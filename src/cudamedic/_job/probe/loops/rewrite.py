@@ -49,6 +49,7 @@ CONVERTS = re.compile(r"item|int|float")
 DISTINGUISHES = re.compile(r"unique(_consecutive)?|bincount|one_hot|(frozen)?set|Counter|fromkeys")
 SEARCHES = re.compile(r"bisect(_left|_right)?|searchsorted")  # as among the running sums of weights
 TAKES = re.compile(r"get(_nowait)?|pop(left)?|rotate|seek|execute")
+SELECTS = re.compile(r"take|index_select|getitem|islice")
 SEEDS = re.compile(r"(manual_)?seed|set_?(rng_)?state|default_rng|Random(State)?")
 _READS = re.compile(r"open|(im|dcm)?read\w*|load\w*|decode_\w+|fromfile|memmap|File")
 LISTS = re.compile(r"[ir]?glob|listdir|scandir|iterdir")
@@ -236,8 +237,9 @@ class PickRewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name, is_method = name_of(node.func), isinstance(node.func, ast.Attribute)
         is_taking = is_method and TAKES.fullmatch(name) and not _names_a_setting(node)
-        is_picking = PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_taking or self._picks(node.func)
-        is_picking = is_picking or self._converts_draw(node) or _distinguishes(node)
+        is_selecting = SELECTS.fullmatch(name) and (name != "islice" or len(node.args) > 2)  # which then has a start
+        is_picking = PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_selecting or is_taking
+        is_picking = is_picking or self._picks(node.func) or self._converts_draw(node) or _distinguishes(node)
         is_mapping = name == "map" and node.args and (self._picks(node.args[0]) or _is_picker(node.args[0]))
         self.generic_visit(node)
         if is_picking and node.func.lineno == node.func.end_lineno:
