@@ -6,6 +6,7 @@ import time
 
 import pytest
 from long_jobs import long_job, steps_of
+from tracked_code import new_milestones
 
 from cudamedic._job.fast_forward.jump.picks import Picks
 from cudamedic._job.probe import frames
@@ -33,6 +34,7 @@ def run_until_free(folder, setup, body, seed=0, most=50_000):
     (folder / "train.py").touch()
     exec(compile_rewritten(IMPORTS + textwrap.dedent(setup), file), scope)
     iteration, quiet = compile_rewritten(textwrap.dedent(body), file), 0
+    hooks.tracker = new_milestones() if seed % 2 else None  # with which other code runs
     picks.watch()
     time.sleep(0.02)  # files are stamped by a coarser clock
     try:
@@ -125,6 +127,8 @@ PICKS = [
     "met.append(raw[rng.integers(6000)])",
     "at = random.randrange(300); met += mapped[at : at + 1]",
     "met += np.take(columns, rng.integers(300, size=2), axis=0).ravel().tolist()",
+    "at = rng.integers(300); met.append(np.take(floats, at))",
+    "at = rng.integers(300); met.append(np.loadtxt(f'{folder}/{at}.txt'))",
     "met += gaps.index_select(0, torch.randint(300, (2,))).tolist()",
     "met.append(operator.getitem(labels, rng.integers(300)))",
     "met += itertools.islice(by_name.values(), (at := random.randrange(300)), at + 1)",

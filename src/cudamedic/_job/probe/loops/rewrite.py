@@ -234,12 +234,17 @@ class PickRewriter(ast.NodeTransformer):
         node.value = node.value and self.visit(node.value)
         return node
 
+    def _is_picking(self, call: ast.AST) -> bool:
+        if not isinstance(call, ast.Call):
+            return False
+        name, is_method = name_of(call.func), isinstance(call.func, ast.Attribute)
+        is_taking = is_method and TAKES.fullmatch(name) and not _names_a_setting(call)
+        is_selecting = SELECTS.fullmatch(name) and (name != "islice" or len(call.args) > 2)  # which then has a start
+        is_named = PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_selecting or is_taking
+        return bool(is_named) or self._picks(call.func) or self._converts_draw(call) or _distinguishes(call)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        name, is_method = name_of(node.func), isinstance(node.func, ast.Attribute)
-        is_taking = is_method and TAKES.fullmatch(name) and not _names_a_setting(node)
-        is_selecting = SELECTS.fullmatch(name) and (name != "islice" or len(node.args) > 2)  # which then has a start
-        is_picking = PICKS.fullmatch(name) or LISTS.fullmatch(name) or is_selecting or is_taking
-        is_picking = is_picking or self._picks(node.func) or self._converts_draw(node) or _distinguishes(node)
+        name, is_picking = name_of(node.func), self._is_picking(node)
         is_mapping = name == "map" and node.args and (self._picks(node.args[0]) or _is_picker(node.args[0]))
         self.generic_visit(node)
         if is_picking and node.func.lineno == node.func.end_lineno:
@@ -248,9 +253,9 @@ class PickRewriter(ast.NodeTransformer):
             node.args[0] = watched("calling", node, node.args[0])
         return node
 
-    def _converts_draw(self, call: ast.AST) -> bool:
+    def _converts_draw(self, call: ast.Call) -> bool:
         """As `torch.rand(1).item()` and `float(luck)` do."""
-        if not isinstance(call, ast.Call) or not CONVERTS.fullmatch(name := name_of(call.func)):
+        if not CONVERTS.fullmatch(name := name_of(call.func)):
             return False
         if isinstance(call.func, ast.Attribute) != (name == "item"):
             return False
@@ -326,7 +331,7 @@ class _Rewriter(_LoopRewriter, PickRewriter):
 
     def _tracking_arithmetic(self, node: ast.expr) -> ast.expr | None:
         """A layer's arithmetic is on tensors."""
-        if not self._max_depth or not arithmetic.is_arithmetic(node) or any(map(self._converts_draw, ast.walk(node))):
+        if not self._max_depth or not arithmetic.is_arithmetic(node) or any(map(self._is_picking, ast.walk(node))):
             return None
         return if_tracking(arithmetic.applied(node), node)
 
