@@ -110,7 +110,13 @@ def test_a_list_that_a_jump_left_short_does_not_show_that_it_fits(tmp_path):
 
 # Each is a setup, the end of the loop's body, and the obstacle.
 UNFORESEEN = {
-    "a count in a tensor": ("steps = torch.tensor([0]).cuda()", "steps += 1", "`steps` moves on"),
+    "a count in a tensor": ("steps = torch.tensor([0]).cuda()", "steps += 1; int(steps) in {10**6}", "tests a count"),
+    "a narrow count": ("import numpy as np; steps = np.int16(0)", "steps += 1", "may outgrow its type"),
+    "a date": (
+        "import datetime as dt",
+        "day = dt.date(2023, 1, 1) + dt.timedelta(_ // 9)",
+        "`day` goes through the calendar",
+    ),
     "a count in a float": ("steps = torch.zeros(1).cuda()", "steps += 1", "`steps` moves on"),
     "a bar's count": (
         "from tqdm import tqdm; bar = tqdm()",
@@ -141,15 +147,18 @@ def test_what_cannot_be_foreseen_is_not_jumped_over(tmp_path, name):
 
 
 @pytest.mark.slow
-def test_a_chance_of_zero_and_a_running_loss_do_not_stop_a_jump(tmp_path):
+def test_a_chance_of_zero_and_running_totals_do_not_stop_a_jump(tmp_path):
     source = """
         import random
-        chance, total = 0.0, torch.zeros(1).cuda()
-        def maybe_save():
+        chance, total, tokens, state = 0.0, torch.zeros(1).cuda(), torch.tensor(0).cuda(), {"step": 0}
+        def maybe_save(state):
             if random.random() < chance:
                 torch.save(1, "a")
         for _ in range(10**6):
             total += step().detach()
-            maybe_save()
+            tokens += 32
+            state.update(step=state["step"] + 1)
+            for callback in [maybe_save]:
+                callback(state)
     """
     assert steps_of(long_job(tmp_path, source, "--time-limit", 60).passed())["jumped"] > 0

@@ -90,7 +90,7 @@ class Drifts:
         dicts = ((name, type(each)) for each, name in snapshot.filled.values() if issubclass(type(each), dict))
         self._dicts = {name: hasattr(kind, "__missing__") for name, kind in dicts}
         self._left, self._unmoved, self._unheard = self._iterations_left(latest.loop_length), [], []
-        for path, level in self._levels_in(snapshot):
+        for path, level in self._levels_in(snapshot, even):
             trail = self._trails.get(path) or Trail(level, level.value, level.value, now, now, Swings(level.value))
             self._trails[path] = trail
             has_moved = trail.has_new_extreme(level, now, self._loop.position, is_next=is_next)
@@ -127,7 +127,12 @@ class Drifts:
     def danger_to_come(self) -> str:
         """Of what has yet to show how it moves; or nothing."""
         movers = accumulators.moved_by_data(self._files, self._loop.site[:2], frozenset(self._counters))
-        return self._danger_of_unmoved(movers) or self._danger_of_unheard(movers)
+        return self._danger_of_unmoved(movers) or self._danger_of_unheard(movers) or self._danger_of_dates()
+
+    def _danger_of_dates(self) -> str:
+        """Even one that follows from a counter may be a leap day, or the end of a month."""
+        dates = (trail.level for trail in self._trails.values() if trail.level.is_date and trail.directions == {True})
+        return next((f"`{each.name}` goes through the calendar, whose days are not alike" for each in dates), "")
 
     def _unheard_test(self, path: int) -> Line | None:
         trail = self._trails[path]
@@ -186,11 +191,14 @@ class Drifts:
         line = min((use.line for use in uses), default=None)
         return f"{frames.shown(line)} uses `{level.name}`, which only the job can move on" if line else ""
 
-    def _levels_in(self, snapshot: Variables) -> Iterator[tuple[int, Level]]:
-        """Contents take time to read, so only those that matter are."""
+    def _levels_in(self, snapshot: Variables, even: Collection[int]) -> Iterator[tuple[int, Level]]:
+        """Contents take time to read, so only those that matter are. Beside a counter, each item goes by itself."""
         self._untracked = snapshot.levels.keys() - snapshot.numbers.keys()
         yield from snapshot.levels.items()
+        with_counters = {id(snapshot.numbers[path].holder) for path in even}
         for path, (value, _) in snapshot.filled.items():
+            if id(value) in with_counters and has_tracked_items(value):
+                continue
             length = snapshot.levels[path]
             subject = Subject(length.names, Buildup.OF_CONTENTS)
             is_untracked = not has_tracked_items(value) and self._first_test(subject)

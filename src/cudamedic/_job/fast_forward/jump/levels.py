@@ -8,6 +8,7 @@ import queue
 import sys
 from collections import deque
 from collections.abc import Collection
+from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -52,6 +53,7 @@ class Level(NamedTuple):
     limit: str = ""  # how it may fail just by moving on, whatever the source does with it
     ceiling: float = math.inf  # the most that an element can hold, if its type is narrow
     is_setting: bool = False  # of a library's layer, as a dropout's `p` is
+    is_date: bool = False  # and not the clock's
     aliases: Collection[str] = ()  # the job's other names for it, or for its container
 
     @property
@@ -85,11 +87,11 @@ class ContentsReader:
         known = ((path, each) for path, each in arrays.items() if not self.is_skipped(each[0]))
         return {path: knob for path, each in known if (knob := _knob_in(*each))}
 
-    def number_in(self, tensor: Tensor) -> float | None:
-        """If it has one element, and that is known."""
+    def copy_of_scalar(self, tensor: Tensor) -> Tensor | None:
+        """On the host, if it has one element, and that is known."""
         with private_torch.no_torch_function(), host.plain_dispatch():
-            numbers = self._numbers_in(tensor) if tensor.numel() == 1 else None
-            return None if numbers is None else float(numbers)
+            is_known = tensor.numel() == 1 and can_be_read(tensor) and not self.is_skipped(tensor)
+            return host.lower(tensor).detach().clone() if is_known else None
 
     def is_skipped(self, value: Any) -> bool:
         return issubclass(type(value), Tensor) and can_be_read(value) and self._unknowns.get(value) is not None
@@ -120,11 +122,15 @@ def level_of(value: Any, name: str) -> Level:
     kind = type(value)
     if kind is str:  # its length is built up as a number is
         return Level(len(value), name, Buildup.OF_NUMBER)
+    if kind in NUMBERS:
+        return Level(plain(value), name, Buildup.OF_NUMBER)
     if _is_number(value):
-        return Level(plain(value) if kind in NUMBERS else value.item(), name, Buildup.OF_NUMBER)
+        return Level(value.item(), name, Buildup.OF_NUMBER, ceiling=_ceiling_of(value.dtype))
     if kind is Fraction or kind is Decimal:
         with contextlib.suppress(OverflowError, ValueError):
             return Level(float(value), name, Buildup.OF_NUMBER)
+    if kind in (date, datetime) and abs(value.toordinal() - date.today().toordinal()) > 1:
+        return Level(value.toordinal(), name, Buildup.OF_NUMBER, is_date=True)
     if issubclass(kind, CONTAINERS):
         length = length_of(value)
         return Level(length, name, Buildup.OF_CONTAINER, not issubclass(kind, deque) or length != value.maxlen)

@@ -120,6 +120,8 @@ class Milestones:
 
     def keep(self, site: Any, position: int, operand: Any) -> None:
         kept = self.iteration.operands.setdefault((threading.get_ident(), site), {})
+        if type(operand) is Tensor and (scalar := self.strays.contents.copy_of_scalar(operand)) is not None:
+            operand = scalar
         kept[position] = operand if _is_inert(operand) else _NOT_INERT
 
     def operands_of(self, site: Any, test: Callable[..., Any]) -> tuple[Any, ...]:

@@ -15,6 +15,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from ...._core.source.syntax import Line
+from ... import private_torch
+from ...operators import host
 from ...probe import frames
 from .counters import is_moving
 from .levels import ContentsReader
@@ -103,7 +105,7 @@ class Strays:
     """Of one run of one loop. Rounds are watched iterations."""
 
     def __init__(self, contents: ContentsReader) -> None:
-        self._contents = contents
+        self.contents = contents
         self._tests: dict[Hashable, _Test | None] = {}
         self._steps: dict[Line, _Steps] = {}
         self._carried: dict[Line, bool] = {}  # whether the latest step began where the round before had ended
@@ -169,7 +171,8 @@ class Strays:
             return found and int(found[0])
         value = plain(value)
         if is_instance(value, "torch", "Tensor"):
-            value = self._contents.number_in(value)
+            with private_torch.no_torch_function(), host.plain_dispatch():
+                value = value.item() if value.numel() == 1 and not self.contents.is_skipped(value) else None
         elif is_instance(value, "numpy", "generic", "ndarray") and value.size == 1:
             value = value.item()
         if type(value) is float and value.is_integer():

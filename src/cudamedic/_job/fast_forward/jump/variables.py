@@ -142,7 +142,7 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                     if is_stream(member):
                         snapshot.streams.append(member)
                         queue.append((_Within(member), hash((inner, "within")), depth + 1, is_users, "", owner))
-                    if (position := _position_of(member)) is not None:
+                    if (position := _position_of(member, is_users=is_users)) is not None:
                         snapshot.positions[inner] = position, str(key)
                     elif str(kind.__module__).startswith("tqdm") and f"{key}.n" in compared:
                         snapshot.positions[inner] = member.n, f"{key}.n"
@@ -205,9 +205,13 @@ def _may_run_out(scheduler: Any) -> bool:
     return "total_steps" in own or any(frames.is_users[each.__code__.co_filename] for each in functions)
 
 
-def _position_of(value: Any) -> Any:
+def _position_of(value: Any, *, is_users: bool) -> Any:
+    """A count in NumPy or torch is one only in a library, since the user's source shows its uses: see drifts.py."""
     kind = type(value)
-    if kind is itertools.count or (kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint"))):
+    is_numpys = kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint"))
+    if is_users and (is_numpys or kind is Tensor):
+        return None
+    if kind is itertools.count or is_numpys:
         return repr(value)
     if kind is enumerate:
         return value.__reduce__()[1][1]
