@@ -8,9 +8,10 @@ from long_jobs import long_job, steps_of
 from tracked_code import TrackedLoop
 
 SETTINGS = """
-import bisect, numpy as np, torch
+import bisect, math, numpy as np, torch
 config, array, tensor = {"saves": {1024}}, np.array([1024, 1026]), torch.tensor([1024])
 period, by_text = np.int64(1024), {"1024": 1, "step_1024": 1}
+rates, stages = np.where(np.arange(10**5) == 1024, 2, 0.5), {15: 1}
 def same(x): return x
 """
 
@@ -54,6 +55,11 @@ def test_a_test_made_in_c_gives_a_milestone(tmp_path, test):
         "1 / (i - 1024)",
         "7 % (1024 - i)",
         "abs(i - 1024)",
+        "math.cos(math.pi * i / 1023.5)",
+        "np.sin(math.pi * i / 2047)",
+        "rates[i]",
+        "(lambda: stages[i // 64])()",
+        "size = 8 * (i // 64 % 7)",
     ],
 )
 def test_so_does_what_is_made_from_a_counter(tmp_path, body):
@@ -83,6 +89,19 @@ def test_each_two_recurring_tests_hold_together_if_they_ever_do(tmp_path, seed):
 
     assert pairs(ran) == pairs(range(length + 1))
     assert len(ran) <= 1 + 2 * 4 + 6
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_period_that_the_job_raises_is_followed(tmp_path):
+    source = """
+        restarts = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 1000, 2)
+        for i in range(10**6):
+            step()
+            restarts.step()
+        assert (restarts.T_i, restarts.T_cur) == (512_000, 489_000)
+    """
+    assert steps_of(long_job(tmp_path, source, "--time-limit", 60).passed())["jumped"] > 900_000
 
 
 def test_a_step_that_is_looked_up_as_text_is_met(tmp_path):

@@ -29,6 +29,7 @@ _OPERATIONS = (
     operator.pow,
 )
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod
+_PHASES = {"cos": 0.0, "sin": math.pi / 2}  # of their first peaks
 _PURE_MODULES = "math", "builtins", "numpy", "_operator"
 _MOST_DERIVATIONS = 4096  # in one iteration
 _MOST_STEPS_OF_A_DERIVATION = 32
@@ -40,6 +41,7 @@ class Motion(NamedTuple):
     is_even: bool = True  # otherwise only the slope's sign is known
     period: int = 0  # if the number is a remainder
     ahead: Callable[[int], Any] | None = None  # if it is uneven, but a known function: its value so many iterations on
+    dividend: Callable[[int], Any] | None = None  # that function, if the number is its remainder
     sources: frozenset[int] = frozenset()  # the paths to the user's uneven numbers from which it comes
 
 
@@ -50,6 +52,7 @@ class Observer(Protocol):
 
     def compared(self, frame: FrameType, test: Operation, value: Any, motion: Motion, other: Any) -> None: ...
     def rounded(self, value: float, motion: Motion) -> Motion | None: ...
+    def swung(self, site: Any, angle: float, motion: Motion) -> None: ...
     def wrapped(self, value: int, motion: Motion, period: int) -> Motion | None: ...
     def unwrapped(self, value: Any, motion: Motion) -> Motion | None: ...
     def hashed(self, frame: FrameType, value: Any, motion: Motion) -> None: ...
@@ -102,8 +105,11 @@ def apply(function: Callable[..., Any], *operands: Any) -> Any:
             return _calculate(function, *operands)
         if function in (int, float) and isinstance(operands[0], int):
             return operands[0] if function is int else _calculate(operator.truediv, operands[0], 1)
-        if function is abs and (motion := motion_of(operands[0])) and motion.is_even:
-            _hear_of_zero(operands[0], operator.lt)
+        if (motion := motion_of(first := operands[0])) and motion.is_even:
+            if function is abs:
+                _hear_of_zero(first, operator.lt)
+            elif (phase := _PHASES.get(getattr(function, "__name__", ""))) is not None:
+                first.observer.swung((function, motion.slope), plain(first) - phase, motion)
     is_format = type(getattr(function, "__self__", None)) is str
     is_pure = is_format or getattr(function, "__module__", "numpy") in _PURE_MODULES  # a ufunc may name no module
     value = function(*operands)
@@ -209,7 +215,9 @@ def _calculate(operation: Operation, left: Any, right: Any) -> Any:
                 quotient = quotient._replace(ahead=look_ahead(operation, (left, right))[0])
             return track(value, quotient, observer)
         if is_remainder:
-            return track(value, observer.wrapped(value, of_left._replace(ahead=None), b), observer)
+            return track(
+                value, observer.wrapped(value, of_left._replace(ahead=None, dividend=of_left.ahead), b), observer
+            )
     return _follow(operation, (left, right), value)
 
 

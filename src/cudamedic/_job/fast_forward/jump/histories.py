@@ -29,6 +29,8 @@ class _History:
     def note(self, value: Any) -> None:
         if type(value) is int and value < self.value:
             self._note_reset(value)
+        if not self.lowest <= value < self.lowest + self.period:  # the job has raised its period
+            self.period, self.lowest, self.is_period_guessed = 0, 0, False
         change = value - self.value
         change = change % self.period if self.period else change
         is_same = self.change is not None and math.isclose(change, self.change, rel_tol=1e-9)

@@ -6,14 +6,15 @@ A test such as `step == 5000` or `epoch > 10` gives one milestone. For one that 
 import ast
 import contextlib
 import dis
-import functools
+import itertools
 import math
 import operator
 import reprlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -25,8 +26,10 @@ from ...probe import frames
 from .counters import Motion, apply, forget_derivations, is_moving, look_ahead, motion_of, track
 from .limits import Limits
 from .recurring import RecurringTests
+from .rounds import Rounds
 from .stand_ins import Operation, plain
 from .strays import Strays
+from .tables import Tables, is_table, keys_at, keys_in
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
@@ -34,7 +37,6 @@ ENDLESS_ITERATIONS = 10_000_000  # what a loop with no known end is taken to run
 _LONGEST_CYCLE_TO_RUN = 2000  # iterations
 _MOST_ITERATIONS_IN_A_CYCLE = 16_000  # of the loop's own, if it is watched in strides
 _MAX_ROUNDINGS = 200  # a quotient that changes more often than this is not followed to each change
-_MAX_KEYS = 100_000
 _FURTHEST_LOOK_AHEAD = 200_000  # iterations
 _LOOK_AHEAD_SECONDS = 1.0  # after which the milestone is put where the look has got to
 _INERT = (int, float, str, list, tuple, set, frozenset, range, dict)
@@ -57,9 +59,13 @@ class Milestones:
         self._phase_ends: set[int] = set()  # the iterations before some of them
         self.periods: set[int] = set()  # the short ones, in iterations
         self.obstacles: dict[Any, str] = {}  # what the job tests or reads, and no jump can move truly
-        self.cycle_to_run = 0  # each value of some remainder matters, so that many iterations must run in a row
+        self._cycles: dict[int, Rounds] = {}  # of the remainders whose every value matters
+        self._round = 0
         self.growing: dict[int, frozenset[int]] = {}  # the ids of containers, with the paths to the user's
         self._measuring_growth: dict[Any, Motion] = {}  # the calls of `len` that have met one
+        self.waves: set[Any] = set()
+        self.remainders: dict[Any, set[int]] = defaultdict(set)  # of known functions: the values that were met
+        self.tables = Tables()
         self.recurring = RecurringTests()
         self._first_seen: dict[Any, int] = {}
         self._foreseen: dict[Any, tuple[int, Any]] = {}  # for each test of a known function: until when, what answer
@@ -68,6 +74,11 @@ class Milestones:
 
     def begin_iteration(self, number: int) -> None:
         self.iteration.end()
+        now, self._round = self._round, self._round + 1
+        for cycle, heard in list(self._cycles.items()):
+            heard.end(now, is_announced=False)
+            if heard.is_overdue(now):
+                del self._cycles[cycle]
         self.now, self.iteration = number, Iteration(self)
         if min(self.single, default=math.inf) <= number:
             self.strays.pass_milestone()
@@ -78,6 +89,15 @@ class Milestones:
         if self.iterations_left < math.inf:
             return self.iterations_left
         return max(self.single, default=self.now + ENDLESS_ITERATIONS) - self.now
+
+    @property
+    def cycle_to_run(self) -> int:
+        """So many iterations must run in a row."""
+        return max(self._cycles.copy(), default=0)
+
+    def note_cycle(self, cycle: int) -> None:
+        self.periods.add(cycle)
+        self._cycles.setdefault(cycle, Rounds(self._round)).last = self._round
 
     def has_just_passed_one(self) -> bool:
         passed = {milestone for milestone in self.single if milestone <= self.now}
@@ -157,8 +177,10 @@ class Milestones:
         if not any(type(value) in (int, float) and value == 0 for value in values):
             self.branches.add(branch)
 
-    def note_index(self, container: Any, index: Any) -> bool:
-        """Whether a counter is a part of it. A dict asks for its hash, and so needs no help."""
+    def note_index(self, frame: FrameType, container: Any, index: Any) -> bool:
+        """Whether a counter is a part of it."""
+        if isinstance(container, dict) and (motion := motion_of(index)):
+            self.iteration.looked_up(frame, plain(index), motion, keys_in(container))
         parts = index if type(index) is tuple else [index]
         bounds = [bound for part in parts for bound in ((part.start, part.stop) if type(part) is slice else [part])]
         for bound in () if isinstance(container, dict) else bounds:
@@ -224,6 +246,14 @@ class Iteration:
             if is_ahead and not steady.sources:
                 milestones.obstacles[site] = f"{frames.shown_at(frame)} tests a number that moves unevenly"
 
+    def swung(self, site: Any, angle: float, motion: Motion) -> None:
+        """A wave is at its extremes where its angle is a multiple of pi. The next two such places must run."""
+        if site not in self._milestones.waves and not motion.period and self._milestones.has_seen_before(site):
+            self._milestones.waves.add(site)
+            distance = -angle % math.copysign(math.pi, motion.slope)
+            for turns in (0, 1):
+                self._milestones.add(distance + math.copysign(turns * math.pi, motion.slope), motion.slope)
+
     def wrapped(self, value: int, motion: Motion, period: int) -> Motion | None:
         if motion.is_even and motion.slope % period == 0:
             self.questions += 1
@@ -234,13 +264,16 @@ class Iteration:
 
     def unwrapped(self, value: Any, motion: Motion) -> Motion | None:
         """For any use of a remainder but a test for equality. Within a long period it is a counter like any other."""
+        if motion.dividend and len(met := self._milestones.remainders[motion.period, motion.slope]) < motion.period:
+            met.add(value)
+            self.questions += 1
+            self._milestones.foresee((motion.period, motion.slope), motion.dividend)
         if not motion.period or not motion.is_even:
             return None if motion.period else motion
         self.questions += 1
         cycle = motion.period // math.gcd(int(motion.slope), motion.period)
         if cycle <= self._milestones.longest_cycle:
-            self._milestones.periods.add(cycle)
-            self._milestones.cycle_to_run = max(self._milestones.cycle_to_run, cycle)
+            self._milestones.note_cycle(cycle)
             return None
         self._milestones.add((motion.period if motion.slope > 0 else -1) - value, motion.slope)
         return Motion(motion.slope)
@@ -259,29 +292,29 @@ class Iteration:
     def hashed(self, frame: FrameType, value: Any, motion: Motion) -> None:
         """As `epoch in schedule` does. Each key of a dict or set on that line is taken for a limit."""
         frame = next((each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)), frame)
-        if steady := self.unwrapped(value, motion):
-            for key in _keys_at(frame):
-                self.compared(frame, operator.eq, value, steady, key)
+        self.looked_up(frame, value, motion, keys_at(frame))
+
+    def looked_up(self, frame: FrameType, value: Any, motion: Motion, keys: set[int]) -> None:
+        if not (steady := self.unwrapped(value, motion)) or not keys:
+            return
+        if (ahead := steady.ahead) and frames.is_users[frame.f_code.co_filename]:
+            self.questions += 1
+            site = frame.f_code, frame.f_lasti, len(keys)
+            self._milestones.foresee(site, lambda count: key if (key := ahead(count)) in keys else None)
+            return
+        for key in keys:
+            self.compared(frame, operator.eq, value, steady, key)
+        if steady.is_even and value in keys:  # the first that is missing, too
+            self._milestones.add(next(n for n in itertools.count(1) if value + n * steady.slope not in keys), 1)
 
     def read_at(self, container: Any, index: Any, *, is_whole_index: bool) -> None:
         if not (motion := motion_of(index)) or not (steady := self.unwrapped(plain(index), motion)):
             return
-        is_table = isinstance(container, (list, tuple)) or (
-            type(container).__name__,
-            getattr(container, "ndim", 0),
-        ) == (
-            "ndarray",
-            1,
-        )
         start, slope = plain(index), int(steady.slope)
-        if not (is_table and is_whole_index and steady.is_even and 0 <= start < len(container) and slope > 0):
+        if is_table(container) and is_whole_index and steady.is_even and 0 <= start < len(container) and slope > 0:
+            self._milestones.add(self._milestones.tables.next_to_read(container, start, slope) - start, slope)
+        else:
             self._milestones.obstacles["data"] = "each iteration reads other data"
-            return
-        entry, end = container[start], len(container)
-        if not isinstance(entry, float):  # a schedule of rates changes no path
-            is_same = functools.partial(_is_same_setting, entry)
-            end = next((at for at in range(start + slope, end, slope) if not is_same(container[at])), end)
-        self._milestones.add(end - start, slope)
 
 
 def _is_inert(value: Any) -> bool:
@@ -289,27 +322,3 @@ def _is_inert(value: Any) -> bool:
     if type(value) is Tensor:
         return value.is_cpu and not value.requires_grad
     return isinstance(value, _INERT) or value is None or type(value).__module__ in _INERT_MODULES
-
-
-def _is_same_setting(one: Any, other: Any) -> bool:
-    return one is other or (type(one) is type(other) and isinstance(one, (int, str)) and one == other)
-
-
-@functools.cache
-def _operands_at(file: str, line: int) -> tuple[list[str], list[int]]:
-    """The names on a line, and the integers in its displays."""
-    nodes = [node for statement in syntax.enclosing(file, line)[-1:] for node in syntax.own_expressions(statement)]
-    keys = [key for node in nodes if isinstance(node, ast.Dict) for key in node.keys]
-    keys += [key for node in nodes if isinstance(node, ast.Set) for key in node.elts]
-    return syntax.names_at(file, line), [k.value for k in keys if isinstance(k, ast.Constant) and type(k.value) is int]
-
-
-def _keys_at(frame: FrameType) -> Iterator[int]:
-    names, written = _operands_at(frame.f_code.co_filename, frame.f_lineno)
-    yield from written
-    for name in names:
-        container = frames.look_up(frame, name)
-        # A subclass may hash its keys to list them, as `OrderedDict` does, and a counter may be among them.
-        kind: Any = next((each for each in (dict, set, frozenset) if issubclass(type(container), each)), None)
-        if kind and kind.__len__(container) <= _MAX_KEYS:
-            yield from [key for key in kind.__iter__(container) if type(key) is int]

@@ -137,7 +137,7 @@ class Picks:
         return function if is_watched or not callable(function) else functools.partial(self._call, function)
 
     def subscript(self, frame: FrameType, container: Any, index: Any, getter: Function | None = None) -> Any:
-        is_counted = self._hooks.tracker and self._hooks.tracker.note_index(container, index)
+        is_counted = self._hooks.tracker and self._hooks.tracker.note_index(frame, container, index)
         item = getter(index) if getter else container[index]
         if is_counted:
             return item
