@@ -16,7 +16,7 @@ from ...._core.patching import Function
 from ... import private_torch
 from ...operators import host
 from ...probe.loops.iterators import length_of
-from ...probe.loops.rewrite import DRAWS
+from ...probe.loops.pick_hooks import DRAWS
 from . import torch_draws
 from .stand_ins import plain
 from .traits import is_instance

@@ -14,7 +14,7 @@ from ...._core.tracebacks import is_ours
 from ...operators.dynamo import uncompiled
 from ...probe import frames
 from ...probe.loops.library_picks import hook_picks
-from ...probe.loops.rewrite import PICKS
+from ...probe.loops.pick_hooks import PICKS
 from .holdings import held_by
 
 _CALLS_TO_FOLLOW = 300_000  # about a hundred steps of a trainer, and a fifth of a second

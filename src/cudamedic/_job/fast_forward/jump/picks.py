@@ -27,7 +27,7 @@ from ...operators import host
 from ...probe import frames
 from ...probe.loops.hooks import Hooks
 from ...probe.loops.iterators import length_of
-from ...probe.loops.rewrite import CHOOSES, CONVERTS, DISTINGUISHES, DRAWS, LISTS, SEARCHES, SEEDS, SELECTS, TAKES
+from ...probe.loops.pick_hooks import CHOOSES, CONVERTS, DISTINGUISHES, DRAWS, LISTS, SEARCHES, SEEDS, SELECTS, TAKES
 from . import torch_draws, traits
 from .counters import is_tracked
 from .draws import ExtremeDraws

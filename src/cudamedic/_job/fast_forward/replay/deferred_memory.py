@@ -18,6 +18,7 @@ from ...operators.skipping.placeholders import ORDINARY, Unknowns
 Block = tuple[int, torch.device]  # with its size in bytes
 
 _ALIGNMENT_BYTES = 512
+_EMPTY = torch.empty(0, device="cpu")
 
 
 class DeferredGraph:
@@ -97,7 +98,7 @@ class DeferredMemory:
 
     def defer(self, graph: DeferredGraph) -> Tensor:
         """A token to save for the backward pass, so that autograd frees the graph when it would free a real one."""
-        token: Any = torch.empty(0, device="cpu")
+        token: Any = _EMPTY.data  # a new tensor, with no operator
         token.graph = graph
         self._graphs[weakref.ref(graph, self._forget)] = graph.size_bytes
         return token

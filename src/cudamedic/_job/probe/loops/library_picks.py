@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType
 
-from .rewrite import PickRewriter
+from .pick_hooks import PickRewriter
 
 
 def hook_picks(files: Collection[str]) -> None:
