@@ -16,6 +16,7 @@ from ...._core.source.subjects import Subject
 from ...._core.source.syntax import Line
 from ...probe import frames
 from ...probe.loops.iterators import Loop
+from . import nesting
 from .levels import SMALL, ContentsReader, Level
 from .trails import LENGTHS, Swings, Trail
 from .variables import Variables, has_tracked_items
@@ -93,6 +94,8 @@ class Drifts:
         for path, level in self._levels_in(snapshot, even):
             trail = self._trails.get(path) or Trail(level, level.value, level.value, now, now, Swings(level.value))
             self._trails[path] = trail
+            if path in snapshot.objects and level.value != trail.level.value:
+                trail.is_wrapped = nesting.holds(snapshot.objects[path], trail.level.value)
             has_moved = trail.has_new_extreme(level, now, self._loop.position, is_next=is_next)
             is_even = path in even and not trail.steps.are_random
             trail.has_shown_moves |= (has_moved and is_next) or len(trail.directions) > 1
@@ -162,6 +165,8 @@ class Drifts:
             return f"`{level.name}` keeps shrinking, and may run out"
         if trail.holds_memory:
             return f"its GPU memory was still growing, with `{level.name}`"
+        if trail.is_wrapped:
+            return f"`{level.name}` is wrapped again and again, and may get too deep"
         if level.limit:
             return level.limit
         if tested_at and len(trail.directions) == 1:

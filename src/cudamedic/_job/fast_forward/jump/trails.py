@@ -86,6 +86,7 @@ class Trail:
     directions: set[bool] = field(default_factory=set)  # True for up
     rises: int = 0  # of GPU memory, with a move or just after it, when no variable holds the same tensor any more
     highest_at_restart: float = 0.0  # of a length, when it last fell by half
+    is_wrapped: bool = False  # its latest object holds the one before
     is_growing: bool = False  # its latest extreme is its largest in size
     left_behind_in: int = 0  # the stride, by the latest jump that did so
     has_missed_moves: bool = False  # it has moved unannounced in that stride, so no jump can make it true again

@@ -89,6 +89,7 @@ class Variables(NamedTuple):
     iterators: dict[int, tuple[Any, str]]  # the user's that may end, with their names
     levels: dict[int, Level]
     filled: dict[int, tuple[Any, str]]  # the user's arrays and containers, with their names
+    objects: dict[int, Any]  # the user's others
     foreign: dict[str, Visibility]  # by the user's names for libraries' objects
     library_numbers: dict[int, LibraryNumber]
     definitions: list[Any]  # the functions and classes that the job holds, and that are not merely in a module
@@ -100,7 +101,7 @@ class _Within(NamedTuple):
 
 def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
     """From a loop's frame outwards, and from the endless streams that it runs over."""
-    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {}, {}, [])
+    snapshot = Variables({}, {}, {}, [], [], {}, {}, {}, {}, {}, {}, [])
     stack = [each for each in frames.upwards(frame) if not is_ours(each.f_code.co_filename)]
     roots: list[Any] = [each.f_globals if each.f_code.co_name == "<module>" else each for each in stack]
     are_users = [frames.is_users[each.f_code.co_filename] for each in stack]
@@ -124,6 +125,8 @@ def take(frame: FrameType, streams: Iterable[Any]) -> Variables:
                 owner = library
                 if is_users and (kind is str or kind not in _LEAVES):
                     snapshot.levels[inner] = _level_of(value, key, member, name, aliases)
+                    if snapshot.levels[inner].buildup is Buildup.OF_NESTING:
+                        snapshot.objects[inner] = member
                     if issubclass(kind, (*arrays, list, dict, deque)):
                         snapshot.filled[inner] = member, name
                     elif kind is not str and kind not in NUMBERS and (visibility := visibility_of(member)):
