@@ -70,6 +70,10 @@ def test_a_test_in_a_layer_gives_a_milestone(tmp_path):
     assert first_milestone(tmp_path, "def forward(n): return str(n) in by_text\nforward(i)") == 1024
 
 
+def test_a_dict_that_gains_each_step_gives_none(tmp_path):
+    assert not TrackedLoop(tmp_path, "log = {}", "log[i] = {}; log[i]['loss'] = 1").run(range(3)).milestones.single
+
+
 def first_milestone(folder, body):
     milestones = TrackedLoop(folder, SETTINGS, body).run(range(2)).milestones
     return 1000 + min([*milestones.single, *milestones.recurring.due(milestones.now, milestones.horizon, 0)])

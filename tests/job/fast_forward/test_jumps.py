@@ -185,10 +185,11 @@ def test_ctrl_c_gives_the_report_so_far(tmp_path):
 
 def test_an_id_that_a_library_hands_out_stays_valid(tmp_path):
     source = """
+        import json
         tasks, task = {0: None}, 0
         for _ in range(10**6):
             del tasks[task]
-            task = int(str(task)) + 1  # a count that is kept out of sight
+            task = json.loads(str(task)) + 1  # a count that is kept out of sight
             tasks[task] = None
             step()
     """

@@ -28,7 +28,7 @@ def run_until_free(folder, setup, body, seed=0, most=50_000):
     hooks = Hooks(Meter(), swallowed=None)
     picks, scope, file = (
         Picks(hooks),
-        {HOOKS: hooks, "folder": folder, "met": [], "seed": seed},
+        {HOOKS: hooks, "folder": folder, "met": [], "seed": seed, "hooks": hooks, "milestones": new_milestones()},
         str(folder / "train.py"),
     )
     (folder / "train.py").touch()
@@ -140,6 +140,13 @@ def test_the_one_odd_item_is_met_before_a_jump(tmp_path, pick):
     for seed in range(5):
         scope, _ = run_until_free(tmp_path, DATA, pick, seed)
         assert 7 in scope["met"], seed
+
+
+def test_a_pick_within_a_test_is_one_pick_whether_counters_are_tracked_or_not(tmp_path):
+    body = "hooks.tracker = None if hooks.tracker else milestones; at += 1; names[at % 101] == 'x'"
+    setup = "names, at = list(map(str, range(101))), 0"
+    scope, _ = run_until_free(tmp_path, setup, body)
+    assert scope["at"] < 120
 
 
 SOUND = {

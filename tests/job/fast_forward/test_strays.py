@@ -7,7 +7,7 @@ from tracked_code import TrackedLoop
 SETTINGS = """
 import array, contextvars, copy, datetime, itertools, json, os, random, threading, numpy as np, torch
 limit, chance, ticks = 54_321, random.Random(0), itertools.count().__next__
-cells, local, variable = array.array("q", [0]), threading.local(), contextvars.ContextVar("n", default=0)
+cells, local, variable = array.array("q", [7000]), threading.local(), contextvars.ContextVar("n", default=0)
 local.n, today = 0.0, datetime.datetime(2020, 1, 1)
 optimizer = torch.optim.Adam([weight := torch.nn.Parameter(torch.ones(1))])
 weight.grad = torch.ones(1)

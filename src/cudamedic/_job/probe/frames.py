@@ -5,7 +5,7 @@ import inspect
 import itertools
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -20,7 +20,6 @@ from ..._core.tracebacks import upwards as upwards
 Position = tuple[FrameType, int]  # a frame, and the line that it was at
 
 FROM_LOADER = "_cudamedic_from_loader"  # marks an exception that was raised in giving a batch, if not by torch
-_CACHE = 0  # the opcode, from Python 3.11 on
 
 
 class _UserFiles(dict[str, bool]):
@@ -50,12 +49,10 @@ def is_in_loader(frame: FrameType) -> bool:
     return any(str(each.f_globals.get("__name__")).startswith("torch.utils.data") for each in upwards(frame))
 
 
-def instruction_of(frame: FrameType) -> tuple[int, int]:
-    """Its code's id, and an offset. Once Python has specialised an instruction, `f_lasti` may lie in its cache."""
-    code, offset = frame.f_code.co_code, frame.f_lasti
-    while offset > 0 and code[offset] == _CACHE:
-        offset -= 2
-    return id(frame.f_code), offset
+def instruction_of(frame: FrameType) -> tuple[Hashable, int]:
+    """By its place in the source, since rewritten code has some expressions twice. Python 3.10 has only offsets."""
+    expression = expression_of(frame)
+    return (expression, 0) if expression.start else (id(frame.f_code), frame.f_lasti)
 
 
 def expression_of(frame: FrameType) -> RunningExpression:

@@ -95,6 +95,7 @@ class Jumper:
         self._fruitless = self._hop = 0
         self._draws = meter.extreme_draws
         self._has_proposed = False
+        self._may_cut_pause = True  # once after each jump
         self._novelties = jumps.job.novelties()
 
     @property
@@ -109,6 +110,8 @@ class Jumper:
         tracker, now = self._tracker, time.monotonic()
         if tracker is None or tracker.is_long:
             self._time_iterations(now)
+        if tracker is None and self._may_cut_pause and self._jumps.job.picks.have_been_met:
+            self._may_cut_pause, self._not_before = False, now
         if tracker is None and now >= self._not_before and self._should_track(now):
             torch.serialization.add_safe_globals([int, float])  # as which a tracked number is saved
             tracker = self._tracker = Tracker(self._jumps.job, self._loop, self._stride, self._lasting)
@@ -258,7 +261,7 @@ class Jumper:
             listener(loop, count)
         if loop.skip:
             loop.skip(count)
-        loop.position += count
+        loop.position, self._may_cut_pause = loop.position + count, True
         self._window = time.monotonic(), loop.position
         self._meter.jumped_iterations += count
         self._inner_jumps = self._meter.jumped_iterations

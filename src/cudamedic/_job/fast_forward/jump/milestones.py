@@ -304,8 +304,9 @@ class Iteration:
             return
         for key in keys:
             self.compared(frame, operator.eq, value, steady, key)
-        if steady.is_even and value in keys:  # the first that is missing, too
-            self._milestones.add(next(n for n in itertools.count(1) if value + n * steady.slope not in keys), 1)
+        ahead_in_keys = itertools.takewhile(lambda n: value + n * steady.slope in keys, itertools.count())
+        if steady.is_even and (run := len(list(ahead_in_keys))) > 1:  # or else the job may add each key as it goes
+            self._milestones.add(run, 1)
 
     def read_at(self, container: Any, index: Any, *, is_whole_index: bool) -> None:
         if not (motion := motion_of(index)) or not (steady := self.unwrapped(plain(index), motion)):

@@ -72,6 +72,11 @@ class Picks:
         self._began = 0.0
         self.listed_at: Line | None = None  # the user's line that has last listed a folder
 
+    @property
+    def have_been_met(self) -> bool:
+        """Whether a jump has waited for some, and need wait no more."""
+        return bool(self._open) and all(each.is_all_met for each in list(self._open))
+
     def watch(self) -> None:
         self._hooks.picks, self._began = self, self._began or time.time()
         self.draws.is_advancing = True

@@ -8,8 +8,8 @@ from .holdings import SMALL
 
 class Pools:
     def __init__(self) -> None:
-        self._left: dict[tuple[int, int], int] = {}  # by the expression that pops from each
-        self._refilled: set[tuple[int, int]] = set()
+        self._left: dict[object, int] = {}  # by the expression that pops from each
+        self._refilled: set[object] = set()
         self._obstacle = ""
 
     def note_pop(self, frame: FrameType, left: int) -> None:

@@ -140,9 +140,10 @@ class Tracker:
         is_new |= self.histories.has_new_counter  # its tests are heard only from now on
         if is_new or unmet or unsettled:
             milestones.recurring.forget_visits()
-        self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown) or unmet
+        self.obstacle = self._find_obstacle(is_reading=unread != self._unread, has_grown=has_grown)
         if not self.obstacle and not has_loader:
             self.obstacle = job.rare_values.obstacle(snapshot, files, self._loop.site[:2], has_jumped=self._has_jumped)
+        self.obstacle = self.obstacle or unmet
         awaited = "" if self.obstacle else self._find_untaken_branch() or unsettled
         self.waits_only_for_chance, self.obstacle = bool(awaited), self.obstacle or awaited
         self._novelties, self._unread, self._batches = novelties, unread, job.loaders.batches
