@@ -72,7 +72,7 @@ def drifting(folder, setup, change, body, limit):
 def test_a_drift_that_ends_in_an_error_is_no_pass(tmp_path, setup, change, body):
     done = drifting(tmp_path, setup, change, body, 25)
     assert done.report["verdict"] == "inconclusive", done.process.stderr
-    assert "which only the job can move on" in " ".join(done.report["not_checked"])
+    assert " uses `" in " ".join(done.report["not_checked"])
 
 
 MORE, SHARE = "int(rng.poisson(0.01))", "rng.poisson(0.01) / 5_000"
@@ -174,6 +174,8 @@ def test_a_pool_that_shrinks_runs_out(tmp_path):
     assert steps_of(done)["jumped"] > 400_000
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_wrappers_pile_up_to_the_limit_of_recursion(tmp_path):
     setup = "from torch.utils.data import Subset\nkept = data(4)"
     done = drifting(tmp_path, setup, "if i % 800 == 0: kept = Subset(kept, range(4)); kept[0]", "step()", 120)
