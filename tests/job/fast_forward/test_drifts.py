@@ -72,7 +72,8 @@ def drifting(folder, setup, change, body, limit):
 def test_a_drift_that_ends_in_an_error_is_no_pass(tmp_path, setup, change, body):
     done = drifting(tmp_path, setup, change, body, 25)
     assert done.report["verdict"] == "inconclusive", done.process.stderr
-    assert " uses `" in " ".join(done.report["not_checked"])
+    reasons = "which only the job can move on", "may move on at any time"  # the second if no watched step has moved it
+    assert any(reason in " ".join(done.report["not_checked"]) for reason in reasons)
 
 
 MORE, SHARE = "int(rng.poisson(0.01))", "rng.poisson(0.01) / 5_000"

@@ -68,7 +68,7 @@ class RecurringTests:
 
     def end_iteration(self, now: int) -> set[int]:
         """Gives the cycles of those that have held in it."""
-        self._met.update(itertools.combinations([each for each in self._beats() if each.after(now - 1) == now], 2))
+        self._met.update(_pairs_in(now, self._beats()))
         return self.cycles_held_in(now)
 
     def cycles_held_in(self, now: int) -> set[int]:
@@ -89,7 +89,12 @@ class RecurringTests:
                 for other in beats:  # one visit should serve as many as it can
                     shared = wider if (wider := shared.shared_with(other)) and wider.after(now) <= last else shared
                 yield (due := shared.after(now))
-                covered.update(itertools.combinations([each for each in beats if each.after(due - 1) == due], 2))
+                covered.update(_pairs_in(due, beats))
 
     def _beats(self) -> list[_Beat]:
         return sorted({test.beat for test in self._tests.values() if test.cycle > 1}, reverse=True)[:_MOST_TO_COMBINE]
+
+
+def _pairs_in(iteration: int, beats: list[_Beat]) -> Iterator[tuple[_Beat, _Beat]]:
+    """Those that hold together in it."""
+    return itertools.combinations([each for each in beats if each.after(iteration - 1) == iteration], 2)

@@ -186,8 +186,9 @@ def _lies_ahead(test: _Test, now: int, rounds_left: float) -> bool:
         return False
     paces = []
     for stray in test.strays.values():
-        if (rounds := stray.moved_in) is None or not (rounds.end(now, is_announced=False) or stray.rounds > 1):
+        if (rounds := stray.moved_in) is None:
             continue
+        rounds.end(now, is_announced=False)
         if stray.rounds < _ROUNDS_TO_BE_SURE:
             if rounds.last == now:
                 return True
