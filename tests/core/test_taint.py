@@ -53,6 +53,24 @@ def test_a_loop_that_jumped_leaves_short_only_what_it_gathers(tmp_path, line, ex
 
 
 @pytest.mark.parametrize(
+    ("before", "inside", "expected"),
+    [
+        ("early = Schedule(len(data))", "if i == 7: data = more()", False),
+        ("early = Schedule(lambda: len(data))", "if i == 7: data = more()", True),
+        ("early = (len(data) for _ in count())", "if i == 7: data = more()", True),
+        ("early = data", "data.append(i)", True),
+        ("early = data", "data += [i]", True),
+        ("for _ in range(2):\n    early = len(data)\n    if False:", "if i == 7: data = more()", True),
+    ],
+)
+@pytest.mark.parametrize("scope", ["if True:", "def main():"])
+def test_an_assignment_does_not_reach_what_was_made_before_it(tmp_path, scope, before, inside, expected):
+    loop = textwrap.indent(f"for i in range(99):  # source\n    {inside}", " " * 8 * before.startswith("for"))
+    body = f"data = []\n{before}\n{loop}\nuse(early)  # fails"
+    assert is_reached(tmp_path, f"{scope}\n{textwrap.indent(body, '    ')}", "jumped") == expected
+
+
+@pytest.mark.parametrize(
     ("source", "expected"),
     [
         ("answer = post(url)  # source\nname = answer.json()['name']  # fails", True),

@@ -100,6 +100,7 @@ class Failure:
     missing_gpu: int | None = None  # a CUDA index that the failing code names and the process lacks
     missing_gpu_origin: Place | None = None
     missing_file: str = ""
+    had_saved_missing_file: bool = False  # as a checkpoint, so the job has removed it itself
     package: str = ""  # the one whose code raised it
     out_of_memory: OutOfMemory | None = None  # if that is what it is, or what led to it
     is_guards_doing: bool = False

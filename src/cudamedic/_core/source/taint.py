@@ -2,8 +2,8 @@
 
 That is a placeholder, the answer to a request that was held back, or what a loop that jumped has gathered.
 
-It has no regard for the order of statements, and takes a library's result to depend on all of its arguments, so it errs
-towards yes. Blind spot: a value that passes through a file, a queue of another process, or a library's global state.
+It has little regard for the order of statements, and takes a library's result to depend on all of its arguments, so it
+errs towards yes. Blind spot: a value that passes through a file, another process's queue, or a library's global state.
 """
 
 import ast
@@ -16,6 +16,7 @@ from typing import Any
 
 from ..facts.context import Guess, Place, RunningExpression, TracedFrame
 from . import expressions, syntax
+from .order import Order
 from .scopes import Function, Scopes, parameters
 from .variables import ADDERS, name_of
 
@@ -77,13 +78,15 @@ class Taints:
                 self._note_source(node, guess)
         trees = [tree for tree in map(syntax.parse, files) if tree]
         self._scopes = Scopes(trees)
+        self._order = Order(trees, self._scopes)
         self._running = {
             block for each in stack for block in syntax.enclosing(each.expression.file, each.expression.line)
         }
-        self._variables: dict[Hashable, Taint] = {}
-        known = None
-        while (self._sources or self._jumped) and known != self._variables:
-            known = dict(self._variables)
+        # By the name whose assignment has brought it; by None if it came in any other way.
+        self._variables: dict[Hashable, dict[ast.Name | None, Taint]] = defaultdict(dict)
+        self._has_changed = bool(self._sources or self._jumped)
+        while self._has_changed:
+            self._has_changed = False
             self._pass_down(stack)
             for tree in trees:
                 self._follow(tree.body, None, Taint.NONE, Taint.NONE)
@@ -117,7 +120,7 @@ class Taints:
 
     def _derived(self, node: ast.AST) -> Taint:
         if isinstance(node, ast.Name):
-            return self._held(self._scopes.variable(node))
+            return self._held(self._scopes.variable(node), read=node)
         if isinstance(node, ast.Call):
             return self._of_call(node)
         if isinstance(node, ast.Attribute):
@@ -156,12 +159,18 @@ class Taints:
             return Taint.VALUE if given else Taint.NONE
         return returned | (given if name in _KEEP_SIZES or not given else Taint.ALL)
 
-    def _held(self, variable: Hashable) -> Taint:
-        return self._variables.get(variable, Taint.NONE)
+    def _held(self, variable: Hashable, read: ast.Name | None = None) -> Taint:
+        found = Taint.NONE
+        for target, taint in self._variables.get(variable, {}).items():
+            if not (read and target and self._order.is_too_late(target, read)):
+                found |= taint
+        return found
 
-    def _add(self, variable: Hashable | None, taint: Taint) -> None:
+    def _add(self, variable: Hashable | None, taint: Taint, target: ast.Name | None = None) -> None:
         if taint and variable is not None:
-            self._variables[variable] = self._held(variable) | taint
+            known = self._variables[variable].get(target, Taint.NONE)
+            self._variables[variable][target] = known | taint
+            self._has_changed |= taint not in known
 
     def _pass_down(self, stack: Sequence[TracedFrame]) -> None:
         """The traceback shows the calls that no name does, such as that of a module's `forward`."""
@@ -246,7 +255,8 @@ class Taints:
         if not isinstance(target, (ast.Tuple, ast.List)):
             key = self.of(target.slice) if isinstance(target, ast.Subscript) else Taint.NONE
             extra |= self._sources.get(target, Taint.NONE) | (Taint.ALL if key else Taint.NONE)
-            self._add(self._scopes.variable(target), self._of(value) | extra)
+            name = target if isinstance(target, ast.Name) else None
+            self._add(self._scopes.variable(target), self._of(value) | extra, name)
             return
         may_pair = may_pair and value not in self._sources and not any(isinstance(x, ast.Starred) for x in target.elts)
         is_own_call = isinstance(value, ast.Call) and isinstance(value.func, ast.Name)

@@ -143,7 +143,8 @@ def artefact(process: Process, failure: Failure, *, is_about_sizes: bool) -> str
     if failure.met_tracked_counter and (failure.kind not in _ABOUT_VALUES or _NAMES_A_TYPE.search(failure.message)):
         return "--full"
     if failure.missing_file and _CHECKPOINT.search(failure.missing_file) and process.whole_steps:
-        is_jumps_doing, may_be_unsaved = bool(loops), _may_have_missed_saving(process)
+        is_jumps_doing = bool(loops) and not failure.had_saved_missing_file
+        may_be_unsaved = _may_have_missed_saving(process)
     else:
         is_in_model = failure.context.module or failure.context.phase == "backward"
         may_be_short = placeholders.depends_on_values(failure) and not is_in_model

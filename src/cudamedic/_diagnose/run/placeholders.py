@@ -14,12 +14,15 @@ from ..._core.source import expressions, syntax
 from ..._core.source.taint import Taint, Taints, leaves, tests_health
 from ..._core.source.variables import name_of
 
+_UNKNOWN_COLUMN = r": dict contains fields not in fieldnames: '"  # csv's word for a KeyError
 _DEPENDS_ON_VALUES = re.compile(
-    r"AssertionError|ValueError|IndexError|ZeroDivisionError|StopIteration|RuntimeError|FloatingPointError"
-    r"|OverflowError"
+    r"AssertionError|IndexError|ZeroDivisionError|StopIteration|RuntimeError|FloatingPointError|OverflowError"
+    rf"|ValueError(?!{_UNKNOWN_COLUMN})"
     r"|UnboundLocalError|NameError|SystemExit|StatisticsError|LinAlgError|Exception|KeyError: [^'\"]|.*NoneType"
 )
-_ABOUT_NAMES = re.compile(r"TypeError|AttributeError|ImportError|ModuleNotFoundError|KeyError|UnpicklingError")
+_ABOUT_NAMES = re.compile(
+    r"TypeError|AttributeError|ImportError|ModuleNotFoundError|KeyError|UnpicklingError|ValueError"
+)
 _EXITS = {"exit", "quit"}
 _TAKES_SIZES = {"view", "reshape", "expand", "repeat", "split", "chunk", "narrow", "topk", "unflatten", "interpolate"}
 _MAKES_TENSOR = re.compile(r"(?i).*tensor|from_numpy|full|arange|randint|cuda|to|cpu|long|int|clone")

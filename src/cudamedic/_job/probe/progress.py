@@ -1,6 +1,7 @@
 """Counts how far the job has got: its steps, its validations and its checkpoints."""
 
 import contextlib
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -129,8 +130,10 @@ class StepCounter:
     def _note_optimizer(self, *_: Any) -> None:
         self.optimizer_steps += 1
 
-    def _note_checkpoint(self, *_args: Any, **_kwargs: Any) -> None:
+    def _note_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         """The files that are saved after one step make one checkpoint."""
+        paths = (each for each in (*args[1:2], *kwargs.values()) if isinstance(each, (str, os.PathLike)))
+        self._meter.saved_files.extend(map(os.path.abspath, paths))
         if (passes := sum(self._backward_passes)) > self._saved_at:
             self._checkpoints, self._saved_at = self._checkpoints + 1, passes
 

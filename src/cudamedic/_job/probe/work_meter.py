@@ -2,8 +2,11 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+_SAVED_FILES_KEPT = 256
 
 
 class Memory(NamedTuple):
@@ -44,6 +47,7 @@ class Meter:
         self.first_collective_time: float | None = None
         self.share_done: Callable[[], float] = lambda: 0.0  # of the training that is under way; it only rises in it
         self.training_loops: set[tuple[str, int]] = set()  # by file and line
+        self.saved_files: deque[str] = deque(maxlen=_SAVED_FILES_KEPT)  # the latest checkpoints, by absolute path
         self.peers: Peers | None = None
         self.is_replaying = False  # models' calls are being left out, so little of what happens is new
         self.has_replayed = False

@@ -6,6 +6,7 @@ The batch that fails need not be the latest: a prefetcher runs ahead of the mode
 import dataclasses
 import functools
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -32,7 +33,8 @@ from .symptoms import Symptom
 _BATCHES_KEPT = 6
 _BATCHES_IN_FLIGHT = 3
 _LARGEST_KEPT_BYTES = 64 * MIB
-_WORKER_DIED = "DataLoader worker (pid"
+# If it dies while it hands over a tensor, the loader fails before it learns of the signal.
+_WORKER_DIED = re.compile(r"DataLoader worker \(pid|in rebuild_storage_fd")
 
 
 class Given(NamedTuple):
@@ -116,7 +118,7 @@ class Blame:
             shown = self._refused if facts.assertion else self._non_finite if facts.corruption else None
             if shown:
                 yield from self._by_symptom(*shown)
-        elif failure and _WORKER_DIED in failure.message and self.in_workers:
+        elif failure and _WORKER_DIED.search(failure.printed) and self.in_workers:
             given, drawn = self.in_workers
             keys = [*([self._raised.key] if self._raised else []), *drawn]
             if given.dataset and (search := self.search(given)):

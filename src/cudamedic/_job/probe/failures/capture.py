@@ -117,6 +117,7 @@ class Failures:
         if isinstance(error, SyntaxError) and error.filename and error.lineno and frames.is_users[error.filename]:
             stack += (syntax.place(error.filename, error.lineno),)
         raised_in = positions[-1][0] if positions else None
+        missing_file = str(error.filename or "") if isinstance(error, FileNotFoundError) else ""
         failure = Failure(
             kind=type(error).__name__,
             message=_message(error)[:_MAX_MESSAGE_CHARACTERS],
@@ -125,7 +126,8 @@ class Failures:
             frames=guesses.frames_of(error),
             is_in_loader=_is_in_loader(error, positions),
             sample_index=_sample_index(positions),
-            missing_file=str(error.filename or "") if isinstance(error, FileNotFoundError) else "",
+            missing_file=missing_file,
+            had_saved_missing_file=bool(missing_file) and os.path.abspath(missing_file) in self._meter.saved_files,
             package=frames.package(raised_in) if raised_in else "",
             is_guards_doing=_is_guards_doing(error),
             is_our_bug=raised_in is not None and _is_our_bug(error, raised_in),
