@@ -21,12 +21,13 @@ def is_reached(folder, source, kind):
 
 LOOP = """
     def train():
-        losses, total, seen = [], 0, dict()
+        losses, total, seen, table = [], 0, dict(), np.zeros(9)
         for i in range(1000):  # source
             x = load(i)
             losses.append(x)
             total += x
             seen[i] = x
+            table[i] = x
             count += 1
             if i % 7 == 0:
                 last = x
@@ -42,6 +43,9 @@ LOOP = """
         ("1 / total", True),
         ("seen[500]", True),
         ("print(last)", True),
+        ("losses[500] = 0", True),
+        ("1 / table[5]", True),
+        ("table[500] = 0", False),
         ("int(x)", False),
         ("int(i)", False),
         ("1 / count", False),

@@ -222,4 +222,5 @@ def is_afresh(outline: SourceOutline, node: ast.AST, target: ast.expr) -> bool:
         ):
             makers += each.targets
     bound = (each for maker in makers for each in getattr(maker, "elts", [maker]))
-    return any(name_of(each) == name and not isinstance(each, ast.Subscript) for each in bound)
+    made = (outline.scopes.variable(each) for each in bound if not isinstance(each, ast.Subscript))
+    return outline.scopes.variable(target) in made

@@ -43,6 +43,11 @@ def may_refuse(outline: SourceOutline, call: ast.Call, *, may_be_negative: bool)
     return _is_layer(outline, call) or _checks_arguments(outline, call) or bool(has_domain)
 
 
+def is_logarithm(call: ast.Call) -> bool:
+    """Python's own, which refuses a zero."""
+    return syntax.dotted_name(call.func) in ("math.log", "math.log2", "math.log10")
+
+
 def may_overflow(outline: SourceOutline, call: ast.Call) -> bool:
     return bool(_MAY_OVERFLOW.fullmatch(_in_full(outline, call)))
 

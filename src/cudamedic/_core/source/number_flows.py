@@ -22,6 +22,7 @@ class Use(NamedTuple):
     is_store: bool = False  # it only puts something at that index
     takes_any_fraction: bool = False  # as a layer's input does
     takes_any_small: bool = False  # it can only overflow
+    takes_any_but_zero: bool = False  # as a divisor does
 
 
 class Flows:
@@ -36,6 +37,7 @@ class Flows:
         self._uses: dict[ast.expr, Flow] = {}
         self._subscripts: set[ast.Subscript] = set()
         self._overflows: set[ast.Call] = set()
+        self._divisions: dict[ast.expr, Flow] = {}  # and logarithms, of what cannot get negative
         self._targets: set[ast.expr] = set()
         self.given: set[ast.expr] = set()  # what has been assigned a value that it has reached, or added one
         self.tests: set[Line] = set()  # the lines of the loop that compare it with a limit
@@ -52,10 +54,15 @@ class Flows:
         self._uses |= {each: Flow.ROUNDED for each in self._subscripts if not self._of(each.value) & Flow.CONTAINER}
         found = [self._describe(node, is_rounded=Flow.ROUNDED in flow) for node, flow in self._uses.items()]
         overflows = (Use(self._outline.line_of(call), "", takes_any_small=True) for call in self._overflows)
-        return frozenset([*found, *overflows])
+        divisions = (
+            Use(self._outline.line_of(node), "", Flow.ROUNDED in flow, takes_any_but_zero=True)
+            for node, flow in self._divisions.items()
+        )
+        return frozenset([*found, *overflows, *divisions])
 
     def first_uses_of(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
-        return self.uses_of(variables, until=lambda: self._uses)
+        found = self.uses_of(variables, until=lambda: self._uses)
+        return frozenset(use for use in found if not use.takes_any_but_zero)
 
     def first_uses_of_objects(self, variables: Iterable[ast.AST]) -> frozenset[Use]:
         """Of anything that comes out of them, their lengths too."""
@@ -86,8 +93,11 @@ class Flows:
         elif isinstance(node, ast.Compare):
             if node in self._loop and _has_limit(node) and self._of_all([node.left, *node.comparators]) & Flow.VALUE:
                 self.tests.add(self._outline.line_of(node))
-        elif isinstance(node, ast.BinOp) and (operand := must_be_positive(node)) and self._of(operand) & Flow.LEFT:
-            self._uses[node] = Flow.LEFT
+        elif isinstance(node, ast.BinOp) and (operand := must_be_positive(node)):
+            if (flow := self._of(operand) & Flow.VALUE) & Flow.LEFT:
+                self._uses[node] = Flow.LEFT
+            elif flow and operand is node.right:
+                self._divisions[node] = flow
 
     def _follow_assignment(self, node: ast.AST) -> None:
         for target, value in assigned(node):
@@ -134,6 +144,8 @@ class Flows:
             self.given.update(containers)
         elif calls.may_refuse(self._outline, call, may_be_negative=may_be_negative) or self._values.is_librarys(call):
             self._uses[call] = given
+        elif calls.is_logarithm(call):
+            self._divisions[call] = given
 
     def _is_for_library(self, target: ast.expr) -> bool:
         """As `crop.size` is, if the user's source never reads it."""

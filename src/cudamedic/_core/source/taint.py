@@ -16,6 +16,7 @@ from typing import Any
 
 from ..facts.context import Guess, Place, RunningExpression, TracedFrame
 from . import expressions, syntax
+from .buildups import assigned
 from .order import Order
 from .scopes import Function, Scopes, parameters
 from .variables import ADDERS, name_of
@@ -39,6 +40,7 @@ _KEEP_SIZES = {
     *("tensor", "as_tensor", "from_numpy", "array", "asarray", "cat", "concatenate", "stack", "vstack", "hstack"),
     *("list", "tuple", "dict", "zip", "enumerate", "sorted", "reversed", "items", "values", "str", "format"),
 }
+_MAKES_ARRAY = re.compile(r"(zeros|ones|empty|full)(_like)?|(open_)?memmap")
 _KEEP_NOTHING = {"generate", "print", "log"}
 _TESTS_HEALTH = re.compile(r"isnan|isinf|isfinite")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
@@ -79,6 +81,7 @@ class Taints:
         trees = [tree for tree in map(syntax.parse, files) if tree]
         self._scopes = Scopes(trees)
         self._order = Order(trees, self._scopes)
+        self._arrays = _arrays_in(trees, self._scopes)
         self._running = {
             block for each in stack for block in syntax.enclosing(each.expression.file, each.expression.line)
         }
@@ -255,8 +258,10 @@ class Taints:
         if not isinstance(target, (ast.Tuple, ast.List)):
             key = self.of(target.slice) if isinstance(target, ast.Subscript) else Taint.NONE
             extra |= self._sources.get(target, Taint.NONE) | (Taint.ALL if key else Taint.NONE)
-            name = target if isinstance(target, ast.Name) else None
-            self._add(self._scopes.variable(target), self._of(value) | extra, name)
+            variable, taint = self._scopes.variable(target), self._of(value) | extra
+            if taint and isinstance(target, ast.Subscript) and variable in self._arrays:
+                taint = Taint.VALUE
+            self._add(variable, taint, target if isinstance(target, ast.Name) else None)
             return
         may_pair = may_pair and value not in self._sources and not any(isinstance(x, ast.Starred) for x in target.elts)
         is_own_call = isinstance(value, ast.Call) and isinstance(value.func, ast.Name)
@@ -305,9 +310,20 @@ def reaches(stack: Sequence[Place], *, made_up: Sequence[Place] = (), jumped: Se
     taints = Taints((), frames, made_up=made_up, jumped=jumped)
     blocks = [block for place in stack[-1:] for block in syntax.enclosing(place.file, place.line)]
     asked = [*(block for block in blocks[:-1] if isinstance(block, (ast.If, ast.While))), *blocks[-1:]]
-    return any(
-        taints.of(node) for block in asked for node in syntax.own_expressions(block) if not syntax.is_store(node)
-    )
+    nodes = [node for block in asked for node in syntax.own_expressions(block)]
+    overwritten = {node.value for node in nodes if isinstance(node, ast.Subscript) and syntax.is_store(node)}
+    read = (node for node in nodes if not syntax.is_store(node))
+    return any(taints.of(node) & (Taint.SIZE if node in overwritten else Taint.ALL) for node in read)
+
+
+def _arrays_in(trees: Iterable[ast.Module], scopes: Scopes) -> set[Hashable]:
+    """The variables that only ever get one made in a given size, which no write to an item changes."""
+    arrays, others = set[Hashable](), set[Hashable]()
+    for target, value in (pair for tree in trees for node in ast.walk(tree) for pair in assigned(node)):
+        if not isinstance(target, ast.Subscript):
+            is_array = isinstance(value, ast.Call) and _MAKES_ARRAY.fullmatch(name_of(value.func))
+            (arrays if is_array else others).add(scopes.variable(target))
+    return arrays - others
 
 
 def _statements_at(places: Sequence[Place]) -> list[ast.AST]:

@@ -105,10 +105,10 @@ def apply(function: Callable[..., Any], *operands: Any) -> Any:
             return _calculate(function, *operands)
         if function in (int, float) and isinstance(operands[0], int):
             return operands[0] if function is int else _calculate(operator.truediv, operands[0], 1)
-        if (motion := motion_of(first := operands[0])) and motion.is_even:
+        if (motion := motion_of(first := operands[0])) and (motion.is_even or motion.ahead):
             if function is abs:
                 _hear_of_zero(first, operator.lt)
-            elif (phase := _PHASES.get(getattr(function, "__name__", ""))) is not None:
+            elif motion.is_even and (phase := _PHASES.get(getattr(function, "__name__", ""))) is not None:
                 first.observer.swung((function, motion.slope), plain(first) - phase, motion)
     is_format = type(getattr(function, "__self__", None)) is str
     is_pure = is_format or getattr(function, "__module__", "numpy") in _PURE_MODULES  # a ufunc may name no module

@@ -172,7 +172,7 @@ class Drifts:
         if tested_at and len(trail.directions) == 1:
             return f"{frames.shown(tested_at)} tests a number that moves unevenly, `{level.name}`"
         if trail.may_outgrow_type(self._now, self._left) and (change := self._first_change(level.names, level.buildup)):
-            return f"{frames.shown(change)} adds to `{level.name}`, which may outgrow its type"
+            return f"{frames.shown(change)} adds to `{level.name}`, which may outgrow {level.ceiling_of}"
         if level.is_setting:
             change = self._first_change(level.names, level.buildup)
             return (
@@ -189,6 +189,8 @@ class Drifts:
         uses = [use for use in found if use.container not in harmless]
         if not trail.is_growing:
             uses = [use for use in uses if not use.takes_any_small]
+        if trail.directions != {False}:
+            uses = [use for use in uses if not use.takes_any_but_zero]
         if trail.decay.log_each and not trail.decay.vanishes(level.value, self._left):
             uses = [use for use in uses if use.is_rounded]  # otherwise it keeps its sign, and any size will do
         if level.is_of_fractions and len(trail.directions) > 1 and self._now - trail.moved_at >= self._rest:

@@ -4,6 +4,7 @@ A jump takes nothing from them. So each must have enough left for the loop, or m
 """
 
 import gc
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,8 +16,10 @@ from ...probe.loops.iterators import Site
 from ...probe.loops.loaders import is_loaders_iterator, pass_of
 from .rounds import Rounds
 from .streams import is_being_read, is_stream, left_in, parts_of
+from .traits import MAX_FIELDS
 
-_WRAPPERS = enumerate, zip, map, filter
+# They end only when what they wrap does.
+_WRAPPERS = {"enumerate", "zip", "map", "filter", "starmap", "zip_longest", "batched", "pairwise", "accumulate"}
 
 
 class _Reading(NamedTuple):
@@ -76,7 +79,7 @@ def may_end(value: Any) -> bool:
     """Whether it is an iterator of Python's or of a loader's that may. A file gives empty lines, and goes on."""
     if is_loaders_iterator(value):
         return not pass_of(value).reading.is_endless
-    if type(value) in _WRAPPERS:
+    if is_stream(value) and type(value).__name__ in _WRAPPERS:
         return any(map(may_end, _wrapped_by(value)))
     return (is_stream(value) or left_in(value) is not None) and not (is_being_read(value) or is_endless(value))
 
@@ -87,9 +90,19 @@ def _wrapped_by(wrapper: Any) -> Iterator[Any]:
 
 def _read(iterator: Any) -> _Reading:
     parts = list(parts_of(iterator))
-    held = [id(each) for part in parts if type(part) is GeneratorType for each in gc.get_referents(part)]
+    held = [each for part in parts for each in _state_of(part)]
     given = [pass_of(part).loop.position if is_loaders_iterator(part) else left_in(part) for part in parts]
     return _Reading(id(iterator), _items_left(iterator), [*given, *held])
+
+
+def _state_of(part: Any) -> list[Any]:
+    """What changes as it gives items, if it does not say how many are left."""
+    held = gc.get_referents(part) if is_stream(part) else []
+    if type(part) is itertools.islice and any(type(each) in (itertools.cycle, itertools.repeat) for each in held):
+        return [object()]  # nothing shows, so it is taken to move
+    if type(part).__module__ == "itertools":  # as `product`, which keeps its latest item in a tuple
+        held = gc.get_referents(*(each for each in held if type(each) is tuple and len(each) <= MAX_FIELDS))
+    return list(map(id, held)) if type(part) is GeneratorType or type(part).__module__ == "itertools" else []
 
 
 def _items_left(iterator: Any) -> float | None:

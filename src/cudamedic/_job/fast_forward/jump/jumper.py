@@ -25,6 +25,7 @@ from .hidden_state import HiddenState
 from .limits import Limits
 from .listings import Listings
 from .milestones import ENDLESS_ITERATIONS
+from .open_files import OpenFiles
 from .revisits import Revisits
 from .rising_inputs import RisingInputs
 from .strays import Strays
@@ -90,7 +91,14 @@ class Jumper:
         drifts, inputs = Drifts(loop, jumps.job.contents, self._iterations_left), jumps.job.inputs
         strays = Strays(jumps.job.contents)
         self._lasting = Lasting(
-            drifts, HiddenState(loop, inputs), RisingInputs(inputs), Limits(), Revisits(), Listings(), strays
+            drifts,
+            HiddenState(loop, inputs),
+            RisingInputs(inputs),
+            Limits(),
+            Revisits(),
+            Listings(),
+            strays,
+            OpenFiles(),
         )
         self._fruitless = self._hop = 0
         self._draws = meter.extreme_draws

@@ -31,6 +31,7 @@ SMALL = 128  # elements
 # A larger one is sampled evenly.
 _MAX_ELEMENTS = 1 << 20
 _MAX_ITEMS = 1 << 14
+_LONGEST_FILE_NAME, _LONGEST_PATH = 255, 4096
 _CEILINGS = {"int8": 2**7, "uint8": 2**8, "int16": 2**15, "uint16": 2**16, "int32": 2**31, "uint32": 2**32}
 
 
@@ -52,6 +53,7 @@ class Level(NamedTuple):
     is_of_fractions: bool = False  # it is read from an array of them
     limit: str = ""  # how it may fail just by moving on, whatever the source does with it
     ceiling: float = math.inf  # the most that an element can hold, if its type is narrow
+    ceiling_of: str = "its type"
     is_setting: bool = False  # of a library's layer, as a dropout's `p` is
     is_date: bool = False  # and not the clock's
     aliases: Collection[str] = ()  # the job's other names for it, or for its container
@@ -121,7 +123,9 @@ class ContentsReader:
 def level_of(value: Any, name: str) -> Level:
     kind = type(value)
     if kind is str:  # its length is built up as a number is
-        return Level(len(value), name, Buildup.OF_NUMBER)
+        may_be_path = len(value) < _LONGEST_PATH and value.isprintable()
+        ceiling = _LONGEST_FILE_NAME if may_be_path else math.inf
+        return Level(len(value), name, Buildup.OF_NUMBER, ceiling=ceiling, ceiling_of="a file's name")
     if kind in NUMBERS:
         return Level(plain(value), name, Buildup.OF_NUMBER)
     if _is_number(value):

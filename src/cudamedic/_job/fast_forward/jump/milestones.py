@@ -111,7 +111,11 @@ class Milestones:
 
     def next_one(self, margin: int) -> float:
         """The next iteration that must run, with a margin before each milestone."""
-        due = self.recurring.due(self.now, self.now + self.horizon, self.cycle_to_run)
+        end = self.now + int(self.horizon) - 1 if self.iterations_left < math.inf or self.single else None
+        due = (
+            *self.recurring.due(self.now, self.now + self.horizon, self.cycle_to_run),
+            *self.recurring.last_times(self.now, self._phase_ends, end),
+        )
         return min((*self._phase_ends, *(each - margin for each in (*self.single, *due))), default=math.inf)
 
     def add(self, distance: float, slope: float, *, ends_phase: bool = False) -> None:
@@ -132,7 +136,7 @@ class Milestones:
             while count < furthest and answer(count) == now and time.monotonic() < deadline:
                 count += 1
         self._foreseen[site] = self.now + count, now
-        self.add(count, 1)
+        self.add(count, 1, ends_phase=True)
 
     # The hooks that `rewrite` puts in the user's code.
 

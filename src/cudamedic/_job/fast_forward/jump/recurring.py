@@ -1,11 +1,12 @@
 """Tests such as `step % 500 == 0`, which recur.
 
-Each must hold twice, and each two once together, since the job last did anything new.
+Each must hold twice, and each two once together, since the job last did anything new. What it guards is at its extreme
+when it holds for the last time in a phase or in the loop, so it must hold then too.
 """
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ class _Beat(NamedTuple):
 
     def after(self, now: int) -> int:
         return now + 1 + (self.offset - now - 1) % self.cycle
+
+    def until(self, last: int) -> int:
+        return last - (last - self.offset) % self.cycle
 
     def shared_with(self, other: "_Beat") -> "_Beat | None":
         """By the Chinese remainder theorem."""
@@ -90,6 +94,12 @@ class RecurringTests:
                     shared = wider if (wider := shared.shared_with(other)) and wider.after(now) <= last else shared
                 yield (due := shared.after(now))
                 covered.update(_pairs_in(due, beats))
+
+    def last_times(self, now: int, phase_ends: Collection[int], end: int | None) -> Iterator[int]:
+        """Those iterations that are yet to come. Before the loop's end there are two, since values may collide."""
+        for beat in {test.beat for test in self._tests.values() if test.cycle > 1}:
+            ends = [*phase_ends, *(() if end is None else (end, end - beat.cycle))]
+            yield from (each for each in map(beat.until, ends) if each > now)
 
     def _beats(self) -> list[_Beat]:
         return sorted({test.beat for test in self._tests.values() if test.cycle > 1}, reverse=True)[:_MOST_TO_COMBINE]

@@ -26,7 +26,8 @@ from . import traits
 from .holdings import SMALL, held_by
 from .rounds import SURE_TO_HAVE_MET, Rounds
 
-_STREAMS = {GeneratorType, enumerate, zip, map, filter, itertools.cycle, itertools.chain, itertools.islice}
+_OF_ITERTOOLS = {each for each in vars(itertools).values() if isinstance(each, type) and hasattr(each, "__next__")}
+_STREAMS = {GeneratorType, enumerate, zip, map, filter, *_OF_ITERTOOLS} - {itertools.count, itertools.repeat}
 _PYTHONS_OWN = "builtins", "itertools"
 _MAX_DEPTH = 8
 _TRIES = 3
@@ -126,7 +127,7 @@ def parts_of(stream: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
     yield stream
     is_transparent = type(stream).__module__ in (*_PYTHONS_OWN, "_csv")
     inner = gc.get_referents(stream) if depth and is_transparent else []
-    if type(stream) in (zip, map):
+    if type(stream) in (zip, map, itertools.zip_longest):
         inner = [each for members in inner if type(members) is tuple for each in members]
     for each in inner:
         if hasattr(type(each), "__next__") or (type(each) is FrameType and type(stream) is GeneratorType):
@@ -153,7 +154,7 @@ def _position_in(part: Any) -> Any:
 def left_in(iterator: Any) -> int | None:
     """For those of Python's own collections."""
     kind = type(iterator)
-    if kind.__module__ in ("builtins", "collections", "_collections") and hasattr(kind, "__length_hint__"):
+    if kind.__module__ in (*_PYTHONS_OWN, "collections", "_collections") and hasattr(kind, "__length_hint__"):
         with contextlib.suppress(OverflowError, TypeError):
             return operator.length_hint(iterator)
     return None

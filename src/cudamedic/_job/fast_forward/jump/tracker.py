@@ -23,6 +23,7 @@ from .levels import ContentsReader
 from .limits import Limits
 from .listings import Listings
 from .milestones import ENDLESS_ITERATIONS, Milestones
+from .open_files import OpenFiles
 from .picks import Picks
 from .rare_values import RareValues
 from .revisits import Revisits
@@ -64,6 +65,7 @@ class Lasting(NamedTuple):
     revisits: Revisits
     listings: Listings
     strays: Strays
+    open_files: OpenFiles
 
 
 class Tracker:
@@ -71,8 +73,8 @@ class Tracker:
         self._job = job
         self._loop = loop
         self.stride = stride
-        self._drifts, self._hidden_state, self._rising_inputs, limits, self._revisits, self._listings, strays = lasting
-        self.milestones = Milestones(limits, strays, stride)
+        self._lasting, self._drifts = lasting, lasting.drifts
+        self.milestones = Milestones(lasting.limits, lasting.strays, stride)
         self.histories = histories.Histories(self._drifts.directions)
         self.schedules = Schedules(job.contents)
         self.milestones.growing = self.histories.growing
@@ -134,7 +136,7 @@ class Tracker:
         tail = self._find_tail(is_announced=is_announced, has_loader=has_loader)
         unsettled = self._find_unsettled_inputs(snapshot, files, has_loader=has_loader, is_foretold=is_foretold) or tail
         if line := job.picks.listed_at:
-            unmet = self._listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
+            unmet = self._lasting.listings.obstacle(line, self.histories.rising_counters(snapshot), milestones) or unmet
             job.picks.listed_at = None
         unmet = milestones.strays.obstacle(snapshot, milestones.horizon) or unmet
         is_new |= self.histories.has_new_counter  # its tests are heard only from now on
@@ -161,8 +163,8 @@ class Tracker:
         to_end = self._iterations_left() - 1 - 3 * margin
         if self._job.rare_values.has_buffers and 2 * _SHORTEST_HALVING < to_end < math.inf:
             to_end //= 2  # a bad value that is stored near the end must have the time to be drawn
-        to_revisit = self._revisits.iterations_to_spare(self._loop.position, self.stride, self.histories.even) - margin
-        return max(min(to_milestone, to_revisit, to_end), 0)
+        to_revisit = self._lasting.revisits.iterations_to_spare(self._loop.position, self.stride, self.histories.even)
+        return max(min(to_milestone, to_revisit - margin, to_end), 0)
 
     def begin_iteration(self, snapshot: variables.Variables, jumped: int) -> None:
         milestones = self.milestones
@@ -215,10 +217,11 @@ class Tracker:
             is_next=self._quiet >= 0,
             is_announced=is_announced,
         )
+        drawn_on |= self._lasting.open_files.dangers(self._loop.position, self.milestones.horizon * self.stride)
         if is_announced:
             moved = [*filter(self._drifts.has_just_moved, dangers), *drawn_on]
             cycles = self.milestones.recurring.cycles_held_in(self.milestones.now)
-            self._revisits.note(moved, self._loop.position, self.stride, cycles)
+            self._lasting.revisits.note(moved, self._loop.position, self.stride, cycles)
         return next(iter((dangers | drawn_on).values()), "") or self._drifts.danger_to_come()
 
     def _find_unsettled_inputs(
@@ -227,9 +230,10 @@ class Tracker:
         if self._job.inputs.has_more_sizes and not has_loader:
             return "its model may treat each size in its own way, and had not yet met them all"
         ran, rest = (self._drifts.iterations_run, self._job.meter.whole_steps), SHARE_TO_REST * self._length()
-        hidden = self._hidden_state.obstacle(snapshot, files, self.histories.even, ran, rest, has_loader=has_loader)
+        lasting, is_foretold = self._lasting, is_foretold or self._has_jumped
+        hidden = lasting.hidden_state.obstacle(snapshot, files, self.histories.even, ran, rest, has_loader=has_loader)
         counts = {} if has_loader else self._drifts.counts
-        return self._rising_inputs.obstacle(counts, ran[0], rest, is_foretold=is_foretold or self._has_jumped) or hidden
+        return lasting.rising_inputs.obstacle(counts, ran[0], rest, is_foretold=is_foretold) or hidden
 
     def _find_tail(self, *, is_announced: bool, has_loader: bool) -> str:
         picks, memory = self._job.picks, self._job.meter.read_memory()

@@ -8,7 +8,9 @@ import contextlib
 import ctypes
 import enum
 import functools
+import gc
 import inspect
+import io
 import itertools
 import operator
 import re
@@ -216,6 +218,10 @@ def _position_of(value: Any, *, is_users: bool) -> Any:
         return None
     if kind is itertools.count or is_numpys:
         return repr(value)
+    if kind is itertools.accumulate:
+        return [each for each in gc.get_referents(value) if type(each) in NUMBERS]
+    if kind in (io.StringIO, io.BytesIO):
+        return _unread_in(value)
     if kind is enumerate:
         return value.__reduce__()[1][1]
     if kind is GeneratorType:
@@ -224,6 +230,13 @@ def _position_of(value: Any, *, is_users: bool) -> Any:
     if kind is Tensor and value.numel() == 1 and not value.is_inference() and not value.requires_grad:
         return _count_in(value) if value.is_floating_point() else value._version
     return operator.length_hint(value) if kind.__module__ == "builtins" and hasattr(kind, "__length_hint__") else None
+
+
+def _unread_in(file: Any) -> int:
+    if file.closed:
+        return 0
+    position, size = file.tell(), file.seek(0, io.SEEK_END)
+    return size - file.seek(position)
 
 
 def _count_in(tensor: Tensor) -> float | None:
