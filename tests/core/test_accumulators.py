@@ -65,6 +65,7 @@ CASES = [
     (NUMBER, "n = args.n + random.randrange(9)\nmodel(torch.arange(n))", set()),
     (NUMBER, "n = state['n'] + k\nstate['n'] = n\nmodel(torch.arange(n))", {3}),
     (CONTENTS, "state.n[ids] = state.n[ids] + 1\nmodel(state.n)", {2}),
+    (CONTENTS, "def push(self):\n    n = int(self.n)\n    self.ring[n] = x\n    self.n[0] = n + k", {3}),
     (NESTING, "n = first\nfor more in rounds:\n    n = ConcatDataset([n, more])", {3}),
     (NESTING, "for seed in seeds:\n    n = make(seed)\n    n = Wrapper(n)", set()),
     (NESTING, "while True:\n    n = State(step=n.step + 1)", set()),
@@ -81,7 +82,16 @@ def uses_in(folder, buildup, names=("n",), *, goes_one_way=False):
 @pytest.mark.parametrize(("buildup", "source", "lines"), CASES, ids=[source[:60] for _, source, _ in CASES])
 def test_uses(tmp_path, buildup, source, lines):
     write(tmp_path / "train.py", "while True:\n" + textwrap.indent(source, "    "), "")
-    assert {use.line[1] - 1 for use in uses_in(tmp_path, buildup)} == lines
+    assert {use.line[1] - 1 for use in uses_in(tmp_path, buildup) if not use.takes_any_but_zero} == lines
+
+
+@pytest.mark.parametrize(
+    ("use", "is_rounded"), [("step % int(n)", True), ("1 / n", False), ("math.log(n)", False), ("n / 2", None)]
+)
+def test_a_number_that_shrinks_may_come_to_divide_by_zero(tmp_path, use, is_rounded):
+    write(tmp_path / "train.py", f"while True:\n    n /= 2\n    {use}", "")
+    found = [(each.takes_any_but_zero, each.is_rounded) for each in uses_in(tmp_path, NUMBER)]
+    assert found == ([] if is_rounded is None else [(True, is_rounded)])
 
 
 SIZER = "class Sizer:\n    def {}(self, *_): return self.n\nclass Own(Sizer): pass\ns = Own()\ns.n += k\n"

@@ -4,11 +4,13 @@ import textwrap
 
 import pytest
 
+from cudamedic._core.facts.context import RunningExpression
+from cudamedic._core.facts.progress import KeptTrue
 from cudamedic._core.source import syntax
 from cudamedic._core.source.taint import reaches
 
 
-def is_reached(folder, source, kind):
+def is_reached(folder, source, kind, **known):
     """From the lines that are marked `# source` to the one that is marked `# fails`."""
     file, lines = folder / "train.py", textwrap.dedent(source).splitlines()
     file.write_text("\n".join(lines))
@@ -16,7 +18,7 @@ def is_reached(folder, source, kind):
         [syntax.place(str(file), number) for number, line in enumerate(lines, 1) if mark in line]
         for mark in ("# source", "# fails")
     )
-    return reaches(stack, **{kind: sources})
+    return reaches(stack, **{kind: sources}, **known)
 
 
 LOOP = """
@@ -28,6 +30,8 @@ LOOP = """
             total += x
             seen[i] = x
             table[i] = x
+            at = (at + len(x)) % 9
+            other += len(x)
             count += 1
             if i % 7 == 0:
                 last = x
@@ -46,6 +50,9 @@ LOOP = """
         ("losses[500] = 0", True),
         ("1 / table[5]", True),
         ("table[500] = 0", False),
+        ("table[at] = 0", False),
+        ("table[other] = 0", True),
+        ("seen[i] = copy(model)", True),
         ("int(x)", False),
         ("int(i)", False),
         ("1 / count", False),
@@ -53,7 +60,7 @@ LOOP = """
     ],
 )
 def test_a_loop_that_jumped_leaves_short_only_what_it_gathers(tmp_path, line, expected):
-    assert is_reached(tmp_path, LOOP.format(line), "jumped") == expected
+    assert is_reached(tmp_path, LOOP.format(line), "jumped", kept_true=KeptTrue(("at",), ("table",))) == expected
 
 
 @pytest.mark.parametrize(
@@ -87,3 +94,11 @@ def test_an_assignment_does_not_reach_what_was_made_before_it(tmp_path, scope, b
 )
 def test_a_made_up_answer_reaches_only_what_uses_it(tmp_path, source, expected):
     assert is_reached(tmp_path, source, "made_up") == expected
+
+
+@pytest.mark.parametrize(("call", "expected"), [("copy(model)", False), ("copy(total)", True)])
+def test_only_the_call_that_fails_counts(tmp_path, call, expected):
+    source = LOOP.format(f"seen[i] = {call}")
+    line = len(source.splitlines())
+    failing = RunningExpression(str(tmp_path / "train.py"), line, (line, 14), (line, 14 + len(call)))
+    assert is_reached(tmp_path, source, "jumped", failing=failing) == expected

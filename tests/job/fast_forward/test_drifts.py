@@ -122,6 +122,9 @@ HELD = {
         "step(); random.sample(online, 24)",
         "`online` keeps shrinking",
     ),
+    "name": ("name = 'run'", "name += 'x' * int(rng.poisson(0.002))", "step()", "a file's name"),
+    "zero": ("import math\nrate = 1.0", "rate *= 0.999", "step(), math.log(rate)", "uses `rate`"),
+    "files": ("import os", "i % 200 or os.open(os.devnull, os.O_RDONLY)", "step()", "run out of descriptors"),
     "text": (
         "n = 100",
         "n += int(rng.poisson(0.05))",

@@ -1,7 +1,14 @@
 """A jump takes nothing from the job's iterators, so it must not pass over the end of one."""
 
+import io
+import itertools
+import sys
+
 import pytest
 from long_jobs import long_job, steps_of
+
+from cudamedic._job.fast_forward.jump.exhaustion import Exhaustion, may_end
+from cudamedic._job.fast_forward.jump.variables import take
 
 EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 JOB = """
@@ -75,3 +82,41 @@ for epoch in range(2):
 def test_what_a_jump_would_have_taken_counts_in_the_loops_next_run(tmp_path, renew, passes):
     done = long_job(tmp_path, EPOCHS.format(renew=renew), "--time-limit", 40)
     assert (done.report["verdict"] == "pass") == passes, done.process.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "may_run_out"),
+    [
+        ("repeat(8, 999)", True),
+        ("repeat(8, 10**7)", False),
+        ("chain(repeat(8, 999), [1], repeat(8))", True),
+        ("islice(cycle([8]), 999)", True),
+        ("product(range(30), range(30))", True),
+        ("zip_longest(range(999), [8])", True),
+        ("starmap(max, cycle([(1, 2)]))", False),
+    ],
+)
+@pytest.mark.parametrize("is_drawn_on", [True, False])
+def test_those_of_itertools(source, may_run_out, is_drawn_on):
+    items, exhaustion = eval(source, vars(itertools).copy()), Exhaustion()
+    for _ in range(40):
+        is_drawn_on and next(items)
+        watched = {0: (items, "items")} if may_end(items) else {}
+        dangers = exhaustion.dangers("site", watched, 10**6, is_next=True, is_announced=False)
+    assert bool(dangers) == (may_run_out and (is_drawn_on or source.startswith("islice")))
+
+
+@pytest.mark.parametrize(
+    ("items", "advance", "moves"),
+    [
+        (itertools.accumulate(itertools.repeat(1)), next, True),
+        (io.StringIO("1\n" * 9), io.StringIO.readline, True),
+        (io.BytesIO(), lambda log: log.write(b"line"), False),
+    ],
+)
+def test_a_running_sum_and_a_file_in_memory_cannot_be_moved_on(items, advance, moves):
+    def position():
+        advance(items)
+        return [each for each, name in take(sys._getframe(), ()).positions.values() if name == "items"]
+
+    assert (position() != position()) == moves

@@ -92,7 +92,20 @@ def test_each_two_recurring_tests_hold_together_if_they_ever_do(tmp_path, seed):
         return {x for i in counts for x in itertools.combinations([t for t in tests if i % t[0] == t[1]], 2)}
 
     assert pairs(ran) == pairs(range(length + 1))
-    assert len(ran) <= 1 + 2 * 4 + 6
+    for cycle, rest in tests:
+        assert set([*range(rest, length, cycle)][-2:]) <= set(ran)
+    assert len(ran) <= 1 + 4 * 4 + 6
+
+
+@pytest.mark.parametrize("phase", ["i < 7_500", "abs(i // 100 - 75)"])
+def test_a_recurring_test_holds_for_the_last_time_in_each_phase(tmp_path, phase):
+    loop, ran = TrackedLoop(tmp_path, "", f"i % 1000 == 400\n{phase}", first=0, length=10**5), [0, 1]
+    loop.run([0])
+    for _ in range(8):
+        loop.run(ran[-1:]).milestones.has_just_passed_one()
+        ran.append(loop.milestones.next_one(margin=0))
+    assert 7_400 in ran
+    assert 5_400 not in ran
 
 
 @pytest.mark.slow

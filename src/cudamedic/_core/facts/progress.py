@@ -24,6 +24,14 @@ class LoopLength:
 
 
 @dataclass(frozen=True)
+class KeptTrue:
+    """The user's variables and attributes, by name, that the jumps cannot have left short."""
+
+    counters: tuple[str, ...] = ()  # each jump has moved them on
+    arrays: tuple[str, ...] = ()  # no write to an item changes their size
+
+
+@dataclass(frozen=True)
 class Jump:
     """All the jumps in one loop."""
 
@@ -70,6 +78,7 @@ class Progress:
     loops: tuple[LoopLength, ...] = ()  # those that hold collectives
     never_ran: tuple[Place, ...] = ()
     jumps: tuple[Jump, ...] = ()
+    kept_true: KeptTrue = KeptTrue()
     obstacle: str = ""  # why the latest jump could not be made
     extreme_draws: int = 0
     unpassed_draw: Draw | None = None  # the job failed on it, or a loop ended early

@@ -15,8 +15,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from ..facts.context import Guess, Place, RunningExpression, TracedFrame
+from ..facts.progress import KeptTrue
 from . import expressions, syntax
-from .buildups import assigned
 from .order import Order
 from .scopes import Function, Scopes, parameters
 from .variables import ADDERS, name_of
@@ -40,9 +40,9 @@ _KEEP_SIZES = {
     *("tensor", "as_tensor", "from_numpy", "array", "asarray", "cat", "concatenate", "stack", "vstack", "hstack"),
     *("list", "tuple", "dict", "zip", "enumerate", "sorted", "reversed", "items", "values", "str", "format"),
 }
-_MAKES_ARRAY = re.compile(r"(zeros|ones|empty|full)(_like)?|(open_)?memmap")
 _KEEP_NOTHING = {"generate", "print", "log"}
 _TESTS_HEALTH = re.compile(r"isnan|isinf|isfinite")
+_NOTHING = KeptTrue()
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
@@ -60,12 +60,14 @@ class Taints:
         *,
         made_up: Sequence[Place] = (),
         jumped: Sequence[Place] = (),
+        kept_true: KeptTrue = _NOTHING,
     ) -> None:
         """`stack` has the user's frames at the moment that is asked about, and `others` more files to follow.
 
         `made_up` has statements of which no result is real. `jumped` has loops, and the statements that ran them.
         """
         self._sources: dict[ast.AST, Taint] = defaultdict(lambda: Taint.NONE)
+        self._kept_true = kept_true
         self._keeping_state: set[ast.AST] = set()
         self._own_models: set[ast.AST] = set()
         self._jumped = {each for each in _statements_at(jumped) if isinstance(each, _LOOPS)}
@@ -81,7 +83,6 @@ class Taints:
         trees = [tree for tree in map(syntax.parse, files) if tree]
         self._scopes = Scopes(trees)
         self._order = Order(trees, self._scopes)
-        self._arrays = _arrays_in(trees, self._scopes)
         self._running = {
             block for each in stack for block in syntax.enclosing(each.expression.file, each.expression.line)
         }
@@ -222,12 +223,12 @@ class Taints:
     def _follow_statement(self, statement: Any, function: Function | None, decided: Taint, counted: Taint) -> None:
         if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value:
             for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
-                is_built_up = isinstance(target, ast.Subscript) or name_of(target) in expressions.names_in(
-                    statement.value
-                )
+                is_own = name_of(target) in expressions.names_in(statement.value) and not self._is_counter(target)
+                is_built_up = is_own or isinstance(target, ast.Subscript)
                 self._assign(target, statement.value, counted if is_built_up else decided)
         elif isinstance(statement, ast.AugAssign):
-            is_true_count = self._jumped and isinstance(statement.value, ast.Constant)  # a jump moves it, or runs it
+            is_stepped = self._jumped and isinstance(statement.value, ast.Constant)  # a jump moves it, or runs it
+            is_true_count = is_stepped or self._is_counter(statement.target)
             self._assign(statement.target, statement.value, Taint.NONE if is_true_count else counted)
         elif isinstance(statement, (ast.For, ast.AsyncFor)):
             self._assign(statement.target, statement.iter, Taint.NONE, may_pair=False)
@@ -245,6 +246,9 @@ class Taints:
             elif isinstance(node, (ast.Yield, ast.YieldFrom)) and function:
                 self._return(function, node.value, decided)
 
+    def _is_counter(self, target: ast.expr) -> bool:
+        return not isinstance(target, ast.Subscript) and name_of(target) in self._kept_true.counters
+
     def _return(self, function: Function, value: ast.expr | None, decided: Taint) -> None:
         taint = decided | (self._of(value) if value else Taint.NONE)
         self._add((function, "return"), taint)
@@ -259,7 +263,7 @@ class Taints:
             key = self.of(target.slice) if isinstance(target, ast.Subscript) else Taint.NONE
             extra |= self._sources.get(target, Taint.NONE) | (Taint.ALL if key else Taint.NONE)
             variable, taint = self._scopes.variable(target), self._of(value) | extra
-            if taint and isinstance(target, ast.Subscript) and variable in self._arrays:
+            if taint and _writes_item(target) and name_of(target) in self._kept_true.arrays:
                 taint = Taint.VALUE
             self._add(variable, taint, target if isinstance(target, ast.Name) else None)
             return
@@ -304,26 +308,31 @@ class Taints:
                 self._add((callee, name), self._of(keyword.value))
 
 
-def reaches(stack: Sequence[Place], *, made_up: Sequence[Place] = (), jumped: Sequence[Place] = ()) -> bool:
-    """Whether those have a say in the innermost line of a stack, or in a test that leads to it."""
+def reaches(
+    stack: Sequence[Place],
+    *,
+    failing: RunningExpression | None = None,
+    made_up: Sequence[Place] = (),
+    jumped: Sequence[Place] = (),
+    kept_true: KeptTrue = _NOTHING,
+) -> bool:
+    """Whether those have a say in the innermost line of a stack, or its `failing` call, or in a test before it."""
     frames = [TracedFrame(RunningExpression(place.file, place.line)) for place in stack]
-    taints = Taints((), frames, made_up=made_up, jumped=jumped)
+    taints = Taints((), frames, made_up=made_up, jumped=jumped, kept_true=kept_true)
     blocks = [block for place in stack[-1:] for block in syntax.enclosing(place.file, place.line)]
     asked = [*(block for block in blocks[:-1] if isinstance(block, (ast.If, ast.While))), *blocks[-1:]]
+    calls = [node for node in expressions.nodes_of(failing) if isinstance(node, ast.Call)] if failing else []
+    if failing and failing.start and calls and isinstance(blocks[-1], (ast.Assign, ast.Expr)):
+        asked[-1] = ast.Expr(calls[0])
     nodes = [node for block in asked for node in syntax.own_expressions(block)]
     overwritten = {node.value for node in nodes if isinstance(node, ast.Subscript) and syntax.is_store(node)}
     read = (node for node in nodes if not syntax.is_store(node))
     return any(taints.of(node) & (Taint.SIZE if node in overwritten else Taint.ALL) for node in read)
 
 
-def _arrays_in(trees: Iterable[ast.Module], scopes: Scopes) -> set[Hashable]:
-    """The variables that only ever get one made in a given size, which no write to an item changes."""
-    arrays, others = set[Hashable](), set[Hashable]()
-    for target, value in (pair for tree in trees for node in ast.walk(tree) for pair in assigned(node)):
-        if not isinstance(target, ast.Subscript):
-            is_array = isinstance(value, ast.Call) and _MAKES_ARRAY.fullmatch(name_of(value.func))
-            (arrays if is_array else others).add(scopes.variable(target))
-    return arrays - others
+def _writes_item(target: ast.expr) -> bool:
+    """Of a variable or an attribute itself, and not of one of its items, which may be a dict."""
+    return isinstance(target, ast.Subscript) and not isinstance(target.value, ast.Subscript)
 
 
 def _statements_at(places: Sequence[Place]) -> list[ast.AST]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from ..._core import wording
 from ..._core.facts import Assertion, Failure, Place, Process
 from ..._core.facts.limits import LimitKind
-from ..._core.facts.progress import Draw, Jump
+from ..._core.facts.progress import Draw, Jump, KeptTrue
 from ..._core.facts.run import Run
 from ..._core.findings import Finding
 from ..._core.source import syntax
@@ -148,11 +148,18 @@ def artefact(process: Process, failure: Failure, *, is_about_sizes: bool) -> str
     else:
         is_in_model = failure.context.module or failure.context.phase == "backward"
         may_be_short = placeholders.depends_on_values(failure) and not is_in_model
-        is_jumps_doing, may_be_unsaved = may_be_short and reaches(failure.context.stack, jumped=loops), False
+        is_jumps_doing, may_be_unsaved = may_be_short and _is_reached(failure, loops, process.progress.kept_true), False
     options = ["--full"] if is_jumps_doing else []
     if may_be_unsaved or placeholders.led_to_failure(process.guesses, failure, is_about_sizes=is_about_sizes):
         options.append("--values exact")
     return " ".join(options) or None
+
+
+def _is_reached(failure: Failure, loops: list[Place], kept_true: KeptTrue) -> bool:
+    stack = failure.context.stack
+    lines = [(place.file, place.line) for place in stack[-1:]]
+    running = [each.expression for each in failure.frames if (each.expression.file, each.expression.line) in lines]
+    return reaches(stack, failing=running[-1] if running else None, jumped=loops, kept_true=kept_true)
 
 
 def _may_have_missed_saving(process: Process) -> bool:

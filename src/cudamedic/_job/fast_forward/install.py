@@ -153,6 +153,7 @@ class FastForward:
             "gear": "jumping" if self._hooks.tracker and jumps.made and progress.gear != "waiting" else progress.gear,
             "jumped_steps": self._meter.jumped_steps,
             "jumps": tuple(jumps.made.values()),
+            "kept_true": jumps.true_names.fact(),
             "obstacle": jumps.obstacle,
             "extreme_draws": self._meter.extreme_draws,
             "unpassed_draw": jumps.job.picks.draws.unpassed,

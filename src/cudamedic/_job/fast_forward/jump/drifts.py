@@ -7,7 +7,7 @@ move is not at rest just because it has yet to move.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ...._core.source import accumulators
@@ -72,6 +72,10 @@ class Drifts:
         """The integers and lengths that drift one way."""
         uneven = ((path, each) for path, each in self._drifting.items() if each.uneven_moves)
         return {path: each for path, each in uneven if len(each.directions) == 1 and each.is_count}
+
+    @property
+    def trails(self) -> Iterable[tuple[int, Trail]]:
+        return self._trails.items()
 
     def value_at(self, path: int) -> float | None:
         return self._trails[path].level.value if path in self._trails else None

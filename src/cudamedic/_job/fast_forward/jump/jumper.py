@@ -22,6 +22,7 @@ from ...probe.loops.iterators import Loop, Site
 from .counters import Motion, track
 from .drifts import Drifts
 from .hidden_state import HiddenState
+from .kept_true import TrueNames
 from .limits import Limits
 from .listings import Listings
 from .milestones import ENDLESS_ITERATIONS
@@ -60,6 +61,7 @@ class Jumps:
         self.seconds_each: dict[Site, float] = {}
         self.runs: Counter[Site] = Counter()
         self.made: dict[Site, Jump] = {}
+        self.true_names = TrueNames()
         self.unseen_growth_bytes = 0.0
         self.obstacle = ""
         self.on_endless: Callable[[Site], None] = lambda _site: None
@@ -273,9 +275,10 @@ class Jumper:
         self._window = time.monotonic(), loop.position
         self._meter.jumped_iterations += count
         self._inner_jumps = self._meter.jumped_iterations
-        self._meter.jumped_steps += iterations * tracker.steps_each
-        self._meter.steps += iterations * tracker.backward_passes_each
+        self._meter.jumped_steps += tracker.steps.steps_in(iterations)
+        self._meter.steps += tracker.backward_passes.steps_in(iterations)
         jumps.unseen_growth_bytes += iterations * tracker.growth_bytes_each
+        jumps.true_names.note_jump(self._lasting.drifts.trails, tracker.histories.even)
         if loop.site not in jumps.made:
             stack = frames.user_places(frames.current())
             is_own_place = frames.is_users[loop.site.file] or not stack or syntax.is_console_script(stack[-1].file)

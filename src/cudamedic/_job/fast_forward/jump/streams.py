@@ -128,7 +128,7 @@ def parts_of(stream: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
     is_transparent = type(stream).__module__ in (*_PYTHONS_OWN, "_csv")
     inner = gc.get_referents(stream) if depth and is_transparent else []
     if type(stream) in (zip, map, itertools.zip_longest):
-        inner = [each for members in inner if type(members) is tuple for each in members]
+        inner = gc.get_referents(*(each for each in inner if type(each) is tuple))  # such a tuple may hold a NULL
     for each in inner:
         if hasattr(type(each), "__next__") or (type(each) is FrameType and type(stream) is GeneratorType):
             yield from parts_of(each, depth - 1)

@@ -29,6 +29,7 @@ from .rare_values import RareValues
 from .revisits import Revisits
 from .rising_inputs import RisingInputs
 from .schedules import Schedules
+from .step_rates import StepRate
 from .strays import Strays
 from .streams import Streams
 from .tails import Outlook
@@ -78,7 +79,7 @@ class Tracker:
         self.histories = histories.Histories(self._drifts.directions)
         self.schedules = Schedules(job.contents)
         self.milestones.growing = self.histories.growing
-        self.steps_each = self.backward_passes_each = 0
+        self.steps, self.backward_passes = StepRate(), StepRate()
         self._backward_passes = job.meter.steps
         self._rises: list[float] = []  # the latest harmless ones, in bytes for each iteration
         self._heads_since_rise = 0
@@ -96,7 +97,7 @@ class Tracker:
     @property
     def is_long(self) -> bool:
         """Whether each iteration is worth several, as an epoch is."""
-        return self.steps_each >= _STEPS_OF_A_LONG_ITERATION
+        return self.steps.latest >= _STEPS_OF_A_LONG_ITERATION
 
     @property
     def growth_bytes_each(self) -> float:
@@ -117,13 +118,13 @@ class Tracker:
         is_even = self.histories.note(snapshot, is_milestone=is_milestone)
         cycles = milestones.recurring.end_iteration(milestones.now)
         self.schedules.note(snapshot, self.histories.even, milestones.now, cycles)
-        self.steps_each = job.steps() - self._steps
-        self.backward_passes_each = job.meter.steps - self._backward_passes
+        self.steps.note(job.steps() - self._steps, cycles)
+        self.backward_passes.note(job.meter.steps - self._backward_passes, cycles)
         novelties, unread = job.novelties(), job.loaders.new_batches
         has_grown = self._has_grown()
         is_new = is_milestone or has_grown or novelties != self._novelties
         # Beside a loader, only what is picked at every step counts: the rest is a look at data that it has read.
-        batches, trained = job.loaders.batches - self._batches, max(self.backward_passes_each, 1)
+        batches, trained = job.loaders.batches - self._batches, max(self.backward_passes.latest, 1)
         is_announced = is_new or bool(cycles)
         job.inputs.end_round()
         fewest_picks = trained if batches else 0
