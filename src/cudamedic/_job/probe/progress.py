@@ -133,7 +133,7 @@ class StepCounter:
     def _note_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         """The files that are saved after one step make one checkpoint."""
         paths = (each for each in (*args[1:2], *kwargs.values()) if isinstance(each, (str, os.PathLike)))
-        self._meter.saved_files.extend(map(os.path.abspath, paths))
+        self._meter.saved_files.extend(os.path.abspath(each) for each in paths)
         if (passes := sum(self._backward_passes)) > self._saved_at:
             self._checkpoints, self._saved_at = self._checkpoints + 1, passes
 
