@@ -2,8 +2,10 @@
 
 import textwrap
 
+import pytest
 from product import rehearse
 
+EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 SETUP = """
 import time
 torch.empty(400_000_000).cuda()  # it counts as seconds of work, so replay begins at once

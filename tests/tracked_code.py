@@ -1,6 +1,7 @@
 """Runs rewritten code in this process, as a loop's body runs while its counter `i` is tracked."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from cudamedic._job.fast_forward.jump import variables
 from cudamedic._job.fast_forward.jump.counters import Motion, track
@@ -27,15 +28,19 @@ class TrackedLoop:
         hooks.tracker, hooks.picks = self.milestones, Picks(hooks)
         self.scope, self.first, self.length, self.obstacles = {HOOKS: hooks, "end": self._end}, first, length, []
         self._body = _compiled(folder / "train.py", f"{body}\nend()")
-        exec(_compiled(folder / "parts.py", setup), self.scope)
+        self._thread = ThreadPoolExecutor(1)  # or pytest's frames would be searched for counters too
+        self._execute(_compiled(folder / "parts.py", setup))
 
     def run(self, counts):
         for count in counts:
             self.milestones.begin_iteration(count)
             self.milestones.iterations_left = self.length - count
             self.scope["i"] = track(self.first + count, Motion(1), self.milestones.iteration)
-            exec(self._body, self.scope)
+            self._execute(self._body)
         return self
+
+    def _execute(self, code):
+        self._thread.submit(exec, code, self.scope).result()
 
     def _end(self):
         snapshot = variables.take(sys._getframe(1), ())

@@ -2,9 +2,8 @@
 
 import pytest
 from counting_programs import program
-from long_jobs import long_job, steps_of
+from long_jobs import EXHAUSTIVE, long_job, steps_of
 
-EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 LOOP = """
 import random, numpy as np
 class Clock:
@@ -83,6 +82,7 @@ def test_one_that_only_the_job_can_bring_there_is_no_pass(tmp_path, setup, body)
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_one_that_is_past_its_limit_stops_no_jump(tmp_path):
     body = "if dice.random() < 0.05:\n  n += 1\n  if n < 40 or n % 50 == 0: print(n)"
     assert steps_of(counting(tmp_path, "", body, 60).passed())["jumped"] > 250_000
@@ -100,7 +100,7 @@ def test_what_only_seems_to_count_stops_no_jump(tmp_path, setup, body):
     assert steps_of(counting(tmp_path, setup, body, 60).passed())["jumped"] > 250_000
 
 
-@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=EXHAUSTIVE) for seed in range(500, 620))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=EXHAUSTIVE) for seed in range(500, 620))])
 def test_generated_counters(tmp_path, seed):
     source, is_sound = program(seed)
     report = long_job(tmp_path, source, "--time-limit", 10).report

@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from long_jobs import SETUP, long_job, steps_of
+from long_jobs import EXHAUSTIVE, SETUP, long_job, steps_of
 from product import cudamedic, write
 
 from cudamedic._job.fast_forward.jump.distributions import distribution_of
@@ -15,7 +15,6 @@ from cudamedic._job.fast_forward.jump.generators import RandomCall
 from cudamedic._job.fast_forward.jump.torch_draws import as_sized
 from cudamedic._job.fast_forward.jump.turns import signs_of
 
-EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 JOB = """
 import random, numpy as np
 from random import randrange
@@ -61,6 +60,7 @@ def test_a_rare_random_size_is_met(tmp_path, draw):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "draw",
     [
@@ -74,6 +74,7 @@ def test_one_that_is_too_rare_to_be_drawn_ahead_is_met(tmp_path, draw):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_each_of_a_few_random_sizes_is_met(tmp_path):
     """Its own generator never gives that one, which stands for a job whose steps are too slow to come to it."""
     draw = "size = randrange(32, 2048, 32); size = 1 if size == 608 else 32"
@@ -83,6 +84,7 @@ def test_each_of_a_few_random_sizes_is_met(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("numbers", "steps"), [(1, "10**9"), pytest.param(4096, "10**7", marks=EXHAUSTIVE)])
 def test_a_loop_that_draws_too_many_to_try_does_not_jump(tmp_path, numbers, steps):
     source = JOB.format(draw=f"size = 32 + rng.geometric(0.5, {numbers}).max() // 99").replace("10**7", steps)
@@ -124,6 +126,7 @@ def test_random_keys_that_collide_are_met(tmp_path, draw):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_key_that_comes_again_much_later_is_no_pass(tmp_path):
     source = JOB.format(draw="key = random.randrange(10**13); assert key not in seen; seen.add(key)")
     done = long_job(tmp_path, "seen = set()" + source, "--time-limit", 120).inconclusive("may be the rehearsal's doing")
@@ -159,6 +162,7 @@ def test_an_error_that_the_real_run_may_miss_is_only_possible(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_an_error_that_only_some_real_runs_meet_is_no_pass(tmp_path):
     draw = "time.sleep(0.002); size = min(32, random.randint(1, 200_000))"
     done = long_job(tmp_path, JOB.format(draw=draw).replace("10**7", "10**5"), "--time-limit", 120)
@@ -172,6 +176,7 @@ def test_a_loop_that_draws_the_same_number_twice_is_not_failed(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_checkpointed_block_keeps_its_own_draws(tmp_path):
     source = """
         from torch.utils.checkpoint import checkpoint
@@ -184,6 +189,7 @@ def test_a_checkpointed_block_keeps_its_own_draws(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_loop_that_a_handed_number_ends_is_no_pass(tmp_path):
     draw = "luck = random.random()\n    if luck < 1e-6: break"
     drawing(tmp_path, draw).inconclusive("a loop ended early when the random number at train.py")
@@ -225,12 +231,14 @@ def test_a_step_whose_numbers_all_lean_one_way_is_met(tmp_path, draw, words):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_numbers_that_never_all_lean_so_far_are_no_alarm(tmp_path):
     draw = "some = [random.random() for _ in range(6)]; assert max(some) > 0.03 and len(set(some)) == 6"
     drawing(tmp_path, draw).passed()
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_fractions_are_never_made_equal(tmp_path):
     drawing(tmp_path, "1 / (random.random() - random.random())").passed()
 
@@ -343,6 +351,8 @@ def test_only_what_does_nothing_but_draw_is_called_ahead():
 SUMS = "[0.5, 0.50001, 1]"
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "draw",
     [

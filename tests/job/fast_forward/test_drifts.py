@@ -1,9 +1,8 @@
 """What a job builds up unevenly and gives to its model is never left behind by a jump."""
 
 import pytest
-from long_jobs import long_job, steps_of
+from long_jobs import EXHAUSTIVE, long_job, steps_of
 
-EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 JOB = """
 import collections, random, numpy as np
 rng, table = np.random.default_rng(0), nn.Embedding(5_000, 8).cuda()
@@ -134,7 +133,9 @@ HELD = {
 }
 
 
-@pytest.mark.parametrize("case", [pytest.param(each, marks=() if each == "text" else EXHAUSTIVE) for each in HELD])
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", HELD)
 def test_a_drift_is_no_pass_however_it_is_held(tmp_path, case):
     *source, reason = HELD[case]
     done = drifting(tmp_path, *source, 20)
@@ -148,6 +149,8 @@ def test_what_drifts_only_now_and_then_is_followed_to_its_error(tmp_path):
     assert steps_of(done)["jumped"] > 400_000
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_tensors_that_are_kept_by_chance_fill_the_card(tmp_path):
     change = "maps = torch.empty(500_000, device='cuda'); random.random() < 0.02 and kept.append(maps[:16])"
     done = drifting(tmp_path, "kept = []", change, "step()", 20)

@@ -5,12 +5,11 @@ import itertools
 import sys
 
 import pytest
-from long_jobs import long_job, steps_of
+from long_jobs import EXHAUSTIVE, long_job, steps_of
 
 from cudamedic._job.fast_forward.jump.exhaustion import Exhaustion, may_end
 from cudamedic._job.fast_forward.jump.variables import take
 
-EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 JOB = """
 def generate(count):
     for batch in DataLoader(data(32 * count), 32):
@@ -61,6 +60,7 @@ def test_one_that_starts_again_is_jumped_over(tmp_path, when):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_so_is_one_that_lasts_to_the_end(tmp_path):
     assert steps_of(taking(tmp_path, count=200).passed())["jumped"] > 900_000
 

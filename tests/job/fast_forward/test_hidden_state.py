@@ -1,10 +1,9 @@
 """State that no counter shows, in a library, a buffer or a number that has yet to move, is not jumped past."""
 
 import pytest
-from long_jobs import long_job, steps_of
+from long_jobs import EXHAUSTIVE, long_job, steps_of
 from product import write
 
-EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 LIBRARY = """
 import numpy as np
 class Market:
@@ -98,6 +97,7 @@ def test_a_bad_value_that_is_stored_late_is_drawn(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_bad_id_that_most_crops_leave_out_is_met(tmp_path):
     setup = "texts = [rng.integers(5_000, size=400) for _ in range(300)]; texts[222][123] = 5_000"
     body = "at = rng.integers(384, size=2); train(np.stack([texts[rng.integers(300)][x : x + 16] for x in at]).ravel())"

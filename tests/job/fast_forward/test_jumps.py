@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from job.virtual_gpu.distributed.launching import on_ranks
-from long_jobs import SETUP, long_job, steps_of
+from long_jobs import EXHAUSTIVE, SETUP, long_job, steps_of
 from product import COMMAND, ENVIRONMENT, write
 
 
@@ -155,7 +155,9 @@ UNENDED = {
 }
 
 
-@pytest.mark.parametrize("name", UNENDED)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in ("slices", "a hang") else EXHAUSTIVE) for name in UNENDED]
+)
 def test_the_time_limit_is_never_a_pass(tmp_path, name):
     source, words = UNENDED[name]
     done = in_a_hurry(tmp_path, source, 15).inconclusive("the time limit came after")
@@ -297,7 +299,9 @@ def test_a_counter_is_followed_through_arithmetic_in_c(tmp_path):
 
 
 @pytest.mark.parametrize(("test", "verdict"), [("i % 2 == 0", "fail"), ("len(kept) < 100_000", "inconclusive")])
-@pytest.mark.parametrize(("helper", "keep"), [("", "kept.append"), ("def keep(x): kept.append(x)", "keep")])
+@pytest.mark.parametrize(
+    ("helper", "keep"), [pytest.param("", "kept.append", marks=EXHAUSTIVE), ("def keep(x): kept.append(x)", "keep")]
+)
 def test_a_leak_too_slow_to_be_seen_to_its_end_is_projected_unless_it_may_stop(tmp_path, helper, keep, test, verdict):
     source = f"""
         kept = []

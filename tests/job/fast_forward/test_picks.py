@@ -210,6 +210,8 @@ JOB = """
 """
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_bad_item_is_found_and_sound_ones_are_jumped_over(tmp_path):
     source = JOB.replace("{test}", "True").replace("{size}", "2")
     long_job(tmp_path, source.format(label=7), "--time-limit", 120).failed("label-out-of-range")

@@ -49,6 +49,7 @@ def test_what_is_only_imported_is_left_out(tmp_path, source, expected):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_drift_in_a_function_that_is_looked_up_by_its_name_is_no_pass(tmp_path):
     write(tmp_path / "rules" / "__init__.py", "from .growth import *", "")
     write(tmp_path / "rules" / "growth.py", "import random\ndef grow(s):\n    s.top += int(random.random() * 1.01)", "")

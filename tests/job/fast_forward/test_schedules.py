@@ -2,9 +2,8 @@
 
 import pytest
 from job.virtual_gpu.distributed.launching import on_ranks
-from long_jobs import long_job, steps_of
+from long_jobs import EXHAUSTIVE, long_job, steps_of
 
-EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 LOOP = """
 import numpy as np, types
 {setup}
@@ -53,10 +52,10 @@ def test_a_batch_that_is_halved_comes_down_to_one(tmp_path):
 @pytest.mark.parametrize(
     ("setup", "body", "period", "change"),
     [
-        ("std = 0.6", NORMAL, 100, "std = max(std - 0.00011, 0.1)"),
+        pytest.param("std = 0.6", NORMAL, 100, "std = max(std - 0.00011, 0.1)", marks=EXHAUSTIVE),
         pytest.param("std = torch.ones(3)", NORMAL, 20_000, "std.sub_(0.07).clamp_(min=0.1)", marks=EXHAUSTIVE),
         pytest.param(ONE_CYCLE.format(150_000), "step()", 4, "scheduler.step()", marks=EXHAUSTIVE),
-        pytest.param("best = 9", "loss = step()", 2000, "best = min(best, loss.item())", marks=EXHAUSTIVE),
+        ("best = 9", "loss = step()", 2000, "best = min(best, loss.item())"),
     ],
 )
 def test_one_that_stays_in_it_is_jumped_over(tmp_path, setup, body, period, change):
@@ -64,6 +63,7 @@ def test_one_that_stays_in_it_is_jumped_over(tmp_path, setup, body, period, chan
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_tensor_that_is_stepped_in_each_iteration_stops_a_jump(tmp_path):
     done = stepping(tmp_path, "std = torch.ones(3)", f"std -= 2e-6; {NORMAL}", 9, "pass", "--time-limit", 15)
     assert "`std` moves on in each iteration" in done.inconclusive("the time limit came after").not_checked

@@ -201,6 +201,7 @@ def test_a_generator_over_a_loader_that_has_been_read_jumps_in_its_first_pass(tm
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_loop_that_another_process_feeds_does_not_jump(tmp_path):
     source = """
         import multiprocessing
@@ -216,5 +217,6 @@ def test_a_loop_that_another_process_feeds_does_not_jump(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_rare_size_from_a_librarys_own_generator_is_met(tmp_path):
     fed_job(tmp_path, "[1] * sampler.size()", 2).failed("batchnorm-single-sample")

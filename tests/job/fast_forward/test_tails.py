@@ -5,12 +5,11 @@ import math
 
 import numpy as np
 import pytest
-from long_jobs import long_job, steps_of
+from long_jobs import EXHAUSTIVE, long_job, steps_of
 from product import rehearse
 
 from cudamedic._job.fast_forward.jump.tails import Kind, Outlook, Size, Tails
 
-EXHAUSTIVE = pytest.mark.slow, pytest.mark.exhaustive
 ROWS = Size("model", 0, "its input", Kind.INPUT)
 
 
@@ -77,6 +76,43 @@ def test_a_large_size_matters_only_where_memory_is_short():
     assert len(until_free(sizes, room=2)) < 100
 
 
+def passes_until_free(lengths):
+    """Each is a round, of batches of 64."""
+    tails, quiet = Tails(), 0
+    for count, length in enumerate(lengths, 1):
+        for start in range(0, length, 64):
+            tails.note(ROWS, min(length - start, 64))
+        quiet = 0 if tails.obstacle(Outlook(1000, False, True, math.inf, ())) else quiet + 1
+        if quiet == 3:
+            return count
+    return None
+
+
+@pytest.mark.parametrize("change", [-173, -1, 1, 7, 35.7])
+def test_no_jump_passes_over_a_last_batch_of_one(change):
+    lengths = [int(30_010 + change * epoch) for epoch in range(150)]
+    assert 1 in {length % 64 for length in lengths[: passes_until_free(lengths)]}
+
+
+@pytest.mark.parametrize(
+    ("lengths", "most"),
+    [([1000] * 99, 3), ([1000, *[1500] * 99], 6), ([1000, 1100, 1200] * 33, 8), (range(1000, 9000, 16), 14)],
+)
+def test_a_last_batch_that_has_had_all_its_sizes_stops_no_jump(lengths, most):
+    assert passes_until_free(lengths) <= most
+
+
+@pytest.mark.slow
+def test_data_that_shrink_in_each_epoch_come_to_a_batch_of_one(tmp_path):
+    source = """
+        x, y = data(5000).tensors
+        for epoch in range(2000):
+            for rows in DataLoader(range(4990 - epoch), 128):
+                step(x[rows], y[rows])
+    """
+    long_job(tmp_path, source, "--time-limit", 120).failed("batchnorm-single-sample")
+
+
 JOB = """
 torch.manual_seed(0)
 for i in range(10**7):
@@ -90,7 +126,7 @@ FILTER = "kept = torch.stack([row for row in x if torch.empty(()).bernoulli_()])
     "body",
     [
         "kept = torch.rand_like(x[:, 0]) < 0.5; step(x[kept], y[kept])",
-        pytest.param("step(x, y); x[y > 0].cuda().max()", marks=pytest.mark.slow),
+        pytest.param("step(x, y); x[y > 0].cuda().max()", marks=EXHAUSTIVE),
         pytest.param("step(x, y); on = y.cuda() > 0; model(x.cuda())[on].max()", marks=EXHAUSTIVE),
         pytest.param(f"{FILTER}; step(kept, kept[:, 0].gt(0).long())", marks=EXHAUSTIVE),
     ],
@@ -102,6 +138,7 @@ def test_a_mask_that_may_keep_too_little_is_no_pass(tmp_path, body):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_mask_that_keeps_plenty_is_jumped_over(tmp_path):
     body = "kept = torch.rand_like(x[:, 0]) < 0.5; step(x[kept], y[kept])"
     done = long_job(tmp_path, JOB.format(rows=512, body=body), "--time-limit", 120)
@@ -109,6 +146,7 @@ def test_a_mask_that_keeps_plenty_is_jumped_over(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_inputs_of_a_job_that_is_too_small_to_be_replayed_are_watched(tmp_path):
     source = """
         import time
@@ -145,7 +183,7 @@ for i in range(10**7):
     ("body", "reason"),
     [
         ("shuffled(26).cuda()", "may yet run out"),
-        ("episode()", "may yet outrun"),
+        pytest.param("episode()", "may yet outrun", marks=EXHAUSTIVE),
         ("np.unique(np.random.randint(10**7, size=6) + np.arange(6)).reshape(6)", "has kept its size of 6"),
         pytest.param(
             "[*set((torch.randint(10**7, (6,)) + torch.arange(6)).tolist())][5]",
@@ -164,6 +202,7 @@ def test_what_changing_values_may_cut_short_is_no_pass(tmp_path, body, reason):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_equal_numbers_cut_unique_short_at_once(tmp_path):
     body = "np.unique(np.random.randint(10**7, size=6)).reshape(6)"
     done = long_job(tmp_path, TRYING.format(body=body), "--time-limit", 120)

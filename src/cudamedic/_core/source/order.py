@@ -10,7 +10,7 @@ _SCOPES = *syntax.FUNCTIONS, ast.ClassDef, ast.Lambda, ast.GeneratorExp  # their
 _LOOPS = ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp
 
 
-class Order:
+class AssignmentOrder:
     def __init__(self, trees: Iterable[ast.Module], scopes: Scopes) -> None:
         self._scopes = scopes
         self._own: dict[ast.AST, ast.AST] = {}  # each name that stands directly in its variable's scope, with that

@@ -17,7 +17,7 @@ from typing import Any
 from ..facts.context import Guess, Place, RunningExpression, TracedFrame
 from ..facts.progress import KeptTrue
 from . import expressions, syntax
-from .order import Order
+from .order import AssignmentOrder
 from .scopes import Function, Scopes, parameters
 from .variables import ADDERS, name_of
 
@@ -82,7 +82,7 @@ class Taints:
                 self._note_source(node, guess)
         trees = [tree for tree in map(syntax.parse, files) if tree]
         self._scopes = Scopes(trees)
-        self._order = Order(trees, self._scopes)
+        self._order = AssignmentOrder(trees, self._scopes)
         self._running = {
             block for each in stack for block in syntax.enclosing(each.expression.file, each.expression.line)
         }

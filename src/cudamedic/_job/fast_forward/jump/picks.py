@@ -1,7 +1,6 @@
 """Tells whether a loop that picks its own data, from lists, dicts, tables or files, has met all that they hold.
 
-It watches what the code takes, and not how that was chosen, so any source of random numbers is covered. A collection is
-data if it is the same in two iterations: what the loop changes, as it does a replay buffer, is its own.
+It watches what the code takes, and not how that was chosen, so any source of random numbers is covered.
 """
 
 import functools
@@ -18,7 +17,6 @@ from typing import Any
 
 from torch import Tensor
 
-from ...._core import wording
 from ...._core.patching import Function, Undo, wrap
 from ...._core.source.syntax import Line
 from ...._core.tracebacks import is_ours
@@ -35,7 +33,7 @@ from .generators import RandomCall
 from .holdings import BUILTINS, SMALL, may_hold_data
 from .levels import can_be_read
 from .libraries import LibraryFinder
-from .picked import Picked
+from .pick_sources import PickSources
 from .pools import Pools
 from .reachable_files import ReachableFiles
 from .stand_ins import plain
@@ -49,7 +47,6 @@ from .weights import ChoiceWeights
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
-_MAX_COLLECTIONS = 20_000
 _LONG_TEXT = 4096  # characters
 _SHARED_GENERATORS = "random", "numpy.random"  # their functions are watched in libraries too
 
@@ -62,20 +59,17 @@ class Picks:
         self.sizes = VaryingSizes(self.tails)
         self.reachable = ReachableFiles()
         self._libraries = LibraryFinder(self.reachable.note_call)
-        self._collections: dict[Any, Picked] = {}
-        self._holders: dict[int, Picked] = {}  # of long lists, by their ids
         self._weights = ChoiceWeights()
+        self._sources = PickSources(self._weights)
         self._pools = Pools()
         self._undo: list[Undo] = []
-        self._open: dict[Picked, None] = {}  # those that may stand in the way of a jump
-        self._round = 0
         self._began = 0.0
         self.listed_at: Line | None = None  # the user's line that has last listed a folder
 
     @property
     def have_been_met(self) -> bool:
         """Whether a jump has waited for some, and need wait no more."""
-        return bool(self._open) and all(each.is_all_met for each in list(self._open))
+        return self._sources.have_been_met
 
     def watch(self) -> None:
         self._hooks.picks, self._began = self, self._began or time.time()
@@ -91,7 +85,7 @@ class Picks:
     def rest(self) -> None:
         """Watching slows the job, so it goes on only while a jump waits for it."""
         self.draws.is_advancing = False
-        if not self._open and not self.tails.is_waiting:
+        if not self._sources.is_waiting and not self.tails.is_waiting:
             self.stop()
 
     def stop(self) -> None:
@@ -111,22 +105,13 @@ class Picks:
         It is announced if a counter has foretold it. Picks in other iterations may come again at any time. `rows`
         is how many its models were given: of more picks, some may have been dropped.
         """
-        now, found = self._round, self.draws.obstacle(is_announced=is_announced)
-        self._round += 1
+        found = self.draws.obstacle(is_announced=is_announced)
         found = self._pools.obstacle() or found
         if self._libraries.hook_new_files():
             found = "a library may pick its data, and had not yet been watched"
         if self._libraries.is_blind:
             found = "a debugger or a profiler hides what its libraries pick"
-        for each in list(self._open):
-            each.note_use(rows)
-            may_recur = each.rounds.end(now, is_announced=is_announced)
-            if each.is_settled(self._weights.rarest_of(each.size)) or each.picks < fewest_picks or not may_recur:
-                del self._open[each]
-            else:
-                what = "reads other files or records" if each.size is None else f"picks from {each.size:,} items"
-                found = f"{each.where} {what}, and had not yet met them all"
-        return found
+        return self._sources.obstacle(is_announced=is_announced, fewest_picks=fewest_picks, rows=rows) or found
 
     # The hooks that `rewrite` puts in the user's code.
 
@@ -164,7 +149,7 @@ class Picks:
 
     def _note_rows(self, frame: FrameType, source: Any, index: Any) -> None:
         """A mask gives keys too, which settle it at once."""
-        if any(map(self.sizes.is_skipped, (source, index))) or not (collection := self._collection_at(frame, source)):
+        if any(map(self.sizes.is_skipped, (source, index))) or not (collection := self._sources.at(frame, source)):
             return
         if not collection.is_read:
             collection.read_standouts(standouts_of(source))
@@ -176,7 +161,7 @@ class Picks:
 
     def _note_text(self, frame: FrameType, text: str | bytes, part: Any, keys: list[Any]) -> None:
         """Its items are its characters."""
-        if collection := self._collection_at(frame, text):
+        if collection := self._sources.at(frame, text):
             if not collection.is_read:
                 collection.read(list(set(text)))
             if collection.note_keys(keys):
@@ -186,7 +171,11 @@ class Picks:
         """From a dict by its key, from a list that goes round or runs out, from a store or from another process."""
         name, owner, key = function.__name__, getattr(function, "__self__", None), next(iter(args), None)
         is_from_front = name in ("popleft", "rotate") or (name == "pop" and type(key) is int and key == 0)
-        if issubclass(type(owner), traits.SEQUENCES) and is_from_front and (front := self._picked_from(frame, owner)):
+        if (
+            issubclass(type(owner), traits.SEQUENCES)
+            and is_from_front
+            and (front := self._sources.picked_from(frame, owner))
+        ):
             front.note_draws(1, [*itertools.islice(traits.builtin_items(owner), 1)])
         result = function(*args, **kwargs)
         if issubclass(type(owner), BUILTINS) and name.startswith("pop"):
@@ -195,7 +184,7 @@ class Picks:
             if not is_tracked(key) and isinstance(key, Hashable) and key in dict.keys(owner):  # type: ignore[arg-type]
                 self._note_subscript(frame, owner, key, result)
         elif is_instance(owner, "multiprocessing.queues", "Queue", "SimpleQueue"):
-            self._note_record(frame, self._round)
+            self._note_record(frame, self._sources.round)
         elif _finds_record(name, owner, key):
             self._note_record(frame, repr(args))
         return result
@@ -218,7 +207,7 @@ class Picks:
 
     def _note_subscript(self, frame: FrameType, container: Any, index: Any, item: Any) -> None:
         source = container.obj if type(container).__module__ == "pandas.core.indexing" else container  # `.iloc`
-        collection = may_hold_data(source) and self._picked_from(frame, source, is_whole=type(index) is slice)
+        collection = may_hold_data(source) and self._sources.picked_from(frame, source, is_whole=type(index) is slice)
         if not collection:
             return
         is_builtin = issubclass(type(source), BUILTINS)
@@ -265,7 +254,11 @@ class Picks:
             return result
         source = owner if traits.is_readable(owner) else first
         self._weights.note_choice(name, source, args, kwargs)
-        if traits.is_readable(source) and may_hold_data(source) and (collection := self._picked_from(frame, source)):
+        if (
+            traits.is_readable(source)
+            and may_hold_data(source)
+            and (collection := self._sources.picked_from(frame, source))
+        ):
             is_batch = traits.is_readable(result) and (name != "choice" or len(args) > 1 or "size" in kwargs)
             collection.note_draws(length_of(result) or 1 if is_batch else 1, result if is_batch else [result])
         return result
@@ -277,53 +270,8 @@ class Picks:
 
     def _note_record(self, frame: FrameType, key: Hashable) -> None:
         """One of no known number."""
-        if collection := self._collection_at(frame, None):
+        if collection := self._sources.at(frame, None):
             collection.note_keys([key])
-
-    def _picked_from(self, frame: FrameType, source: Any, *, is_whole: bool = False) -> Picked | None:
-        """A pick from a row of some data is a pick from those data, and then taking the row is none."""
-        holder = None if is_whole else self._holders.get(id(source))
-        if (
-            holder is None
-            or holder.is_closed
-            or type(source) is not list
-            or holder.row_sizes[id(source)] != len(source)
-        ):
-            collection = self._collection_at(frame, source)
-            return None if collection and collection.is_nested else collection
-        holder.nest()
-        return None if holder.is_all_met else self._opened(holder)
-
-    def _opened(self, collection: Picked) -> Picked:
-        if collection.rounds.last != self._round:
-            collection.rounds.last, collection.picks = self._round, 0
-        self._open[collection] = None
-        return collection
-
-    def _collection_at(self, frame: FrameType, source: Any) -> Picked | None:
-        """None unless it is data that may hold something new. Files have no source."""
-        is_builtin = issubclass(type(source), BUILTINS)
-        # A library's object may be a new view each time, as a table's column is.
-        key = *frames.instruction_of(frame), id(source) if is_builtin else (type(source), length_of(source))
-        collection, now = self._collections.get(key), self._round
-        if collection is None:
-            if len(self._collections) >= _MAX_COLLECTIONS:
-                self._collections = {key: each for key, each in self._collections.items() if each.is_data}
-            new = Picked(_mark_of(source) if is_builtin else 0, now)
-            # A list that is made anew each time, of the same items, is one collection.
-            collection = self._collections.setdefault((*key[:2], "items", new.mark), new) if is_builtin else new
-            self._collections[key] = collection
-            if collection is new:
-                return None
-        if collection.is_closed or collection.is_all_met:
-            return None
-        if is_builtin and (collection.rounds.last != now or (length_of(source) or 0) <= SMALL):
-            # A small one is compared at each pick, since another may have taken its address.
-            collection.is_closed = _mark_of(source) != collection.mark
-        if collection.rounds.last != now and not (collection.is_closed or collection.is_data):
-            _take_stock(collection, frame, source)
-            self._holders.update(dict.fromkeys(collection.row_sizes, collection))
-        return self._opened(collection) if collection.is_data and not collection.is_closed else None
 
 
 class _Indexed:
@@ -336,25 +284,11 @@ class _Indexed:
         return self._picks.subscript(self._frame or sys._getframe(1), self._container, index)
 
 
-def _take_stock(collection: Picked, frame: FrameType, source: Any) -> None:
-    """What a loader reads is the scan's affair."""
-    collection.is_closed = frames.is_in_loader(frame)
-    collection.is_data, collection.size = True, length_of(source)
-    collection.where = wording.at(frames.place_of(frame, frame.f_lineno))
-    if traits.is_readable(source) and may_hold_data(source) and not collection.is_closed:
-        collection.read(source)
-
-
 def _finds_record(method: str, owner: Any, key: Any) -> bool:
     """In a file, a database, or a store such as LMDB."""
     if method == "execute":
         return type(key) is str and key.lstrip()[:6].lower() == "select"
     return is_being_read(owner) or type(owner) in (io.BytesIO, mmap.mmap) if method == "seek" else type(key) is bytes
-
-
-def _mark_of(source: Any) -> int:
-    """The same in any order. The items are copied first, since a library's thread may be changing them."""
-    return sum(hash(item) if type(item) in (str, int) else id(item) for item in tuple(traits.builtin_items(source)))
 
 
 def _keys_in(index: Any) -> list[Any]:

@@ -8,10 +8,11 @@ import bisect
 import enum
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from .last_batches import LastBatches
 from .rounds import RUNS_AHEAD, Rounds
 
 _TAIL = 32  # values
@@ -113,6 +114,8 @@ class Tails:
     def __init__(self) -> None:
         self._spreads: dict[Size, Spread] = {}
         self._calls: Counter[Size] = Counter()  # in this round
+        self._last_batches: dict[Size, LastBatches] = defaultdict(LastBatches)
+        self._cut_short: set[Size] = set()  # by a last batch, in this round
         self._open: dict[Size, tuple[Rounds, str]] = {}  # with why each stands in the way of a jump
         self._round = 0
 
@@ -122,6 +125,8 @@ class Tails:
 
     def note(self, size: Size, value: int, contents: Callable[[], int | None] | None = None) -> None:
         """`contents` gives a hash of the values that have decided it, if nothing else has."""
+        if size.kind is Kind.INPUT and not size.axis and self._last_batches[size].note(value):
+            self._cut_short.add(size)
         if spread := self._spreads.get(size):
             spread.note(value)
             self._calls[size] += 1
@@ -132,6 +137,7 @@ class Tails:
 
     def begin_round(self) -> None:
         self._calls.clear()
+        self._cut_short.clear()
 
     def obstacle(self, outlook: Outlook) -> str:
         """Why the iteration that has just ended may not stand for later ones; or nothing."""
@@ -148,6 +154,8 @@ class Tails:
         """Code fails on a size of 1 or 0, and a card on a large one. The scan has read the sizes of samples."""
         spread, is_input = self._spreads[size], size.kind is Kind.INPUT
         lowest, highest = ends = spread.ends
+        if size in self._cut_short and self._last_batches[size].may_come_to_one:
+            yield f"the last batch of {size.what} changes its size from pass to pass, and may yet be 1"
         if size.kind is Kind.TRIES:
             if spread.turns and highest <= (size.most or highest) < spread.largest_to_come(to_come):
                 ending = f"run out of its {size.most:,}" if size.most else "outrun what it indexes"
