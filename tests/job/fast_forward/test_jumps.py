@@ -315,6 +315,31 @@ def test_a_leak_too_slow_to_be_seen_to_its_end_is_projected_unless_it_may_stop(t
     assert (report["verdict"], report["findings"][0]["cause"]) == (verdict, "memory-growth")
 
 
+def test_growth_that_stays_small_to_the_jobs_end_is_no_warning(tmp_path):
+    source = """
+        kept = []
+        for i in range(10**5):
+            step()
+            kept.append(torch.empty(1024, device="cuda"))
+            time.sleep(3600 if len(kept) == 600 else 0)
+    """
+    assert in_a_hurry(tmp_path, source, seconds=8).inconclusive("the time limit came").report["findings"] == []
+
+
+@pytest.mark.slow
+def test_an_average_that_is_evaluated_in_each_epoch_stops_no_jump(tmp_path):
+    source = """
+        average = torch.optim.swa_utils.AveragedModel(model).eval()
+        for epoch in range(50_000):
+            for _ in range(20):
+                step()
+            average.update_parameters(model)
+            with torch.no_grad():
+                average(torch.randn(32, 8).cuda())
+    """
+    assert steps_of(in_a_hurry(tmp_path, source).passed())["jumped"] > 900_000
+
+
 @pytest.mark.parametrize("bug", ["weakref.finalize, 1", "lambda *_: torch.ones(2).view(3)"])
 def test_a_bug_in_watching_a_loop_is_not_the_jobs_failure(tmp_path, bug):
     source = f"""

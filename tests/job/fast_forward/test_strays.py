@@ -60,6 +60,8 @@ def test_one_that_the_walk_does_not_find_is_an_obstacle(tmp_path, body):
         "meter.add(3)",
         "Meter().add(1000 + ticks())",
         "own = Meter(); own.add(300); own.add(300); del own",
+        "held, own = 224, Meter(); [own.add(32) for _ in range(20)]; del own",
+        "own = Meter(); [own.add(300) for _ in range(chance.randint(1, 9))]; del own",
     ],
 )
 def test_these_are_none(tmp_path, body):

@@ -76,6 +76,16 @@ def test_a_large_size_matters_only_where_memory_is_short():
     assert len(until_free(sizes, room=2)) < 100
 
 
+@pytest.mark.parametrize(("share", "is_free"), [(0.5, True), (0.001, False)])
+def test_a_part_of_a_rare_shape_goes_by_the_parts_of_all_shapes(share, is_free):
+    rng, tails, obstacles = np.random.default_rng(0), Tails(), []
+    for _ in range(12):
+        for boxes in rng.integers(100, 150, 32):
+            tails.note(Size("mask", 0, "its part", Kind.PART, whole=(boxes, 99)), 2 + rng.binomial(boxes * 99, share))
+        obstacles.append(tails.obstacle(Outlook(100, False, True, math.inf, ())))
+    assert (obstacles[-4:] == [""] * 4) == is_free
+
+
 def passes_until_free(lengths):
     """Each is a round, of batches of 64."""
     tails, quiet = Tails(), 0

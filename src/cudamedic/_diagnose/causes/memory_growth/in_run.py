@@ -41,13 +41,15 @@ def _projected(run: Run, process: Process, use: GpuUse, room_bytes: int) -> Find
             return None
         outcome = f"up to {wording.roughly(growth.held_bytes)} or more"
         return _finding(growth, outcome, ["that fits here, since the variable lets go of them in time"], is_error=False)
-    if not referrer.holds_graph and not run.ending.was_stopped:
+    steps_left = process.progress.steps_left
+    total = process.progress.steps + (steps_left or 0)
+    stays_small = bool(steps_left) and total * growth.bytes_per_round < retained.SHARE_THAT_MATTERS * room_bytes
+    if not referrer.holds_graph and (stays_small or not run.ending.was_stopped):
         return None
     steps = max(growth.rounds, process.progress.steps)  # the growth may have been traced long before the last reading
     last_step = steps + max(room_bytes - needed_bytes(use), 0) // growth.bytes_per_round
     outcome = f"so GPU {use.gpu} would be full at about step {wording.round_count(last_step)}"
     seen = f"{format_size(growth.held_bytes)} had piled up after {wording.counted(growth.rounds, 'step')}"
-    total = process.progress.steps + (process.progress.steps_left or 0)
     if run.ending.timed_out and total > _MARGIN * last_step and _cannot_stop(growth, referrer):
         found = _finding(growth, f"{outcome} of {total:,}", [f"{seen}, and the time limit came first"], is_error=True)
         return replace(found, confidence="likely")

@@ -139,8 +139,9 @@ class Strays:
             test.changes, test.will_change = test.changes + 1, None
 
     def before_step(self, site: Line, *place: Any) -> None:
-        steps = self._steps.get(site)
-        self._carried[site] = steps is not None and _plain_number_at(*place) in steps.unfound
+        """A count that starts again in each round goes on from what this round has stored."""
+        steps, number = self._steps.get(site), _plain_number_at(*place)
+        self._carried[site] = steps is not None and number in steps.unfound and id(number) not in steps.stored
 
     def after_step(self, site: Line, *place: Any) -> None:
         if (number := _plain_number_at(*place)) is not None:

@@ -108,6 +108,12 @@ class Size(NamedTuple):
     what: str
     kind: Kind
     most: int = 0  # tries, if the loop has a length
+    whole: tuple[int, ...] = ()  # the shape of what it is a part of
+
+    @property
+    def pooled(self) -> "Size":
+        """Whatever that shape is. Its tail stands for that of a shape which seldom comes."""
+        return self._replace(whole=())
 
 
 class Tails:
@@ -127,13 +133,20 @@ class Tails:
         """`contents` gives a hash of the values that have decided it, if nothing else has."""
         if size.kind is Kind.INPUT and not size.axis and self._last_batches[size].note(value):
             self._cut_short.add(size)
-        if spread := self._spreads.get(size):
-            spread.note(value)
+        if size in self._spreads:
             self._calls[size] += 1
-        elif size.kind is Kind.INPUT or len(self._spreads) < _MOST_SPREADS:
-            spread = self._spreads[size] = Spread(value)
+        if size.whole:
+            self._add(size.pooled, value)
+        spread = self._add(size, value)
         if spread and contents and len(spread.contents) < _FEWEST_CONTENTS and (found := contents()) is not None:
             spread.contents.add(found)
+
+    def _add(self, size: Size, value: int) -> Spread | None:
+        if spread := self._spreads.get(size):
+            spread.note(value)
+        elif size.kind is Kind.INPUT or len(self._spreads) < _MOST_SPREADS:
+            spread = self._spreads[size] = Spread(value)
+        return spread
 
     def begin_round(self) -> None:
         self._calls.clear()
@@ -164,8 +177,9 @@ class Tails:
             yield f"{size.what} has kept its size of {lowest:,} so far, but changing values decide that"
         elif spread.varies and ends not in outlook.drawn and not (is_input and size.axis and outlook.has_loader):
             varies = f"{size.what} varies in size, from {lowest:,} to {highest:,} so far"
-            if (smallest := spread.smallest_to_come(to_come)) is not None:
-                yield varies if spread.is_young else f"{varies}, and may yet be {smallest}"
+            tail = self._spreads[size.pooled] if spread.is_young else spread
+            if (smallest := tail.smallest_to_come(to_come)) is not None:
+                yield varies if tail.is_young else f"{varies}, and may yet be {smallest}"
             power = 2 if size.axis else 1  # as attention's memory grows with a length
             if is_input and (spread.largest_to_come(to_come) / highest) ** power > outlook.room:
                 yield varies if spread.is_young else f"{varies}, and may yet outgrow the GPU"

@@ -31,6 +31,7 @@ from ...operators import host
 from ...probe import frames
 from ...probe.loops.endless import is_endless_generator
 from ..replay.executed_code import is_standard
+from ..replay.module_state import COUNTS_OF_AVERAGES
 from .exhaustion import may_end
 from .foreign import Visibility, visibility_of
 from .levels import CONTAINERS, NUMBERS, Level, can_be_read, length_of, level_of
@@ -43,7 +44,6 @@ _MAX_ITEMS = 128
 _LEAVES = frozenset({type(None), bool, str, bytes})
 _MANGLED = re.compile(r"^_[A-Z]\w*?(?=__)")  # what Python puts before a private attribute
 _MODULES_OWN = frozenset(vars(nn.Module())) - {"_modules", "_buffers"}
-_COUNTS_OF_AVERAGES = "num_batches_tracked", "n_averaged"  # of BatchNorm and `AveragedModel`, which only weigh by them
 # What these count is of no concern to the job, or is true only of what has really run.
 _LEFT_ALONE = (
     *("tqdm", "rich", "logging", "threading", "queue", "multiprocessing", "tensorboard"),
@@ -340,7 +340,7 @@ def _attributes(value: Any) -> Iterator[tuple[Any, Any, Any]]:
         left_out = _MODULES_OWN if issubclass(kind, nn.Module) else ()
         for name, member in list(own.items()):
             if name == "_buffers" and left_out:
-                yield from ((None, key, each) for key, each in member.items() if key not in _COUNTS_OF_AVERAGES)
+                yield from ((None, key, each) for key, each in member.items() if key not in COUNTS_OF_AVERAGES)
             elif name not in left_out:
                 yield own, name, member
     for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():

@@ -34,12 +34,12 @@ class VaryingSizes:
             return
         if frames.is_in_loader(frame) or any(map(self.is_skipped, index if type(index) is tuple else [index])):
             return
-        place, what = (frames.instruction_of(frame), outer), f"what {frames.shown_at(frame)} takes"
+        place, what = frames.instruction_of(frame), f"what {frames.shown_at(frame)} takes"
         keeps_all = _is_mask(index) and shape[0] == math.prod(index.shape)
         is_by_values = keeps_all and frames.is_users[frame.f_code.co_filename]
         for axis, size in enumerate(shape):
             contents = functools.partial(self._hash_of, whole) if is_by_values and not axis else None
-            self._tails.note(Size(place, axis, what, Kind.PART), size, contents)
+            self._tails.note(Size(place, axis, what, Kind.PART, whole=outer), size, contents)
 
     def note_distinct(self, frame: FrameType, function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         """A call of `unique`, `set` or their like, whose result's size goes by the values that it is given."""

@@ -17,6 +17,8 @@ from .fingerprints import summary
 from .reachable import HOOKS, StateSurvey, UnreadableError, is_array, is_constant
 from .route import Route
 
+COUNTS_OF_AVERAGES = "num_batches_tracked", "n_averaged"  # of BatchNorm and `AveragedModel`, which only weigh by them
+
 _MAX_SNAPSHOTS = 8
 _MAX_ARRAY_BYTES = 1 << 18
 _TENSOR_STEPS = 4  # into an attribute that is set on a tensor
@@ -90,7 +92,7 @@ class _Snapshot:
         self._constants = list(filter(is_constant, found))  # so that their ids stay theirs
         named = list(filter(survey.is_named, found))
         tensors = [value for value in named if issubclass(type(value), Tensor)]
-        counts = {id(module._buffers.get("num_batches_tracked")) for module in modules}  # only BatchNorm reads its own
+        counts = {id(module._buffers.get(name)) for module in modules for name in COUNTS_OF_AVERAGES}
         groups = _Groups(
             weights=[weight for module in modules for weight in module._parameters.values() if weight is not None],
             guarded=list(filter(_can_be_guarded, tensors)),

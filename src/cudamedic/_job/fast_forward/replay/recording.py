@@ -17,6 +17,7 @@ from ...operators.skipping.placeholders import ORDINARY, Unknowns
 from ...private_torch import storage_id
 from ...probe.work_meter import Meter
 from .deferred_memory import Block
+from .module_state import COUNTS_OF_AVERAGES
 from .records import CallRecord, OutputShape
 from .signatures import Signature, is_ordinary
 
@@ -52,7 +53,7 @@ class CallRecording:
             value
             for module in model.modules()
             for name, value in (*module._buffers.items(), *vars(module).items())
-            if isinstance(value, Tensor) and name != "num_batches_tracked"  # BatchNorm's, which only it reads
+            if isinstance(value, Tensor) and name not in COUNTS_OF_AVERAGES
         ]
         self._known = [tensor for tensor in held if not is_ordinary(tensor) or unknowns.get(tensor) is None]
         self._before = _random_states(), meter.collectives, _versions(signature.tensors)
