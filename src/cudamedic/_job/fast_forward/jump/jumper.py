@@ -27,6 +27,7 @@ from .limits import Limits
 from .listings import Listings
 from .milestones import ENDLESS_ITERATIONS
 from .open_files import OpenFiles
+from .picks import NOT_YET_WATCHED
 from .revisits import Revisits
 from .rising_inputs import RisingInputs
 from .strays import Strays
@@ -194,7 +195,8 @@ class Jumper:
         if iterations:
             self._jump(tracker, iterations)
         tracker.begin_iteration(snapshot, iterations)
-        self._jumps.obstacle = tracker.obstacle or self._jumps.obstacle
+        if tracker.obstacle not in ("", NOT_YET_WATCHED):
+            self._jumps.obstacle = tracker.obstacle
         has_tried_draw, self._draws = self._draws != self._meter.extreme_draws, self._meter.extreme_draws
         is_fruitful = has_tried_draw or iterations >= _USEFUL_JUMP or (iterations and tracker.is_long)
         self._fruitless = 0 if is_fruitful else self._fruitless + 1

@@ -47,6 +47,8 @@ from .weights import ChoiceWeights
 
 RELAYS_ERRORS = True  # see _core/patching.py
 
+NOT_YET_WATCHED = "a library may pick its data, and had not yet been watched"  # which lasts for one round
+
 _LONG_TEXT = 4096  # characters
 _SHARED_GENERATORS = "random", "numpy.random"  # their functions are watched in libraries too
 
@@ -108,7 +110,7 @@ class Picks:
         found = self.draws.obstacle(is_announced=is_announced)
         found = self._pools.obstacle() or found
         if self._libraries.hook_new_files():
-            found = "a library may pick its data, and had not yet been watched"
+            found = NOT_YET_WATCHED
         if self._libraries.is_blind:
             found = "a debugger or a profiler hides what its libraries pick"
         return self._sources.obstacle(is_announced=is_announced, fewest_picks=fewest_picks, rows=rows) or found
