@@ -122,7 +122,7 @@ def test_an_error_that_a_jump_cannot_have_caused_is_an_error(tmp_path):
 )
 def test_a_late_error_of_a_recurring_action_is_the_jobs(tmp_path, setup, action, error):
     source = f"import csv, os\n{setup}\nfor i in range(10**6):\n    loss = step()\n    if i % 1000 == 0: {action}"
-    in_a_hurry(tmp_path, source).failed("script-error", says=[error])
+    in_a_hurry(tmp_path, source).failed("index-out-of-range" if error == "IndexError" else "script-error", says=[error])
 
 
 UNENDED = {
