@@ -100,7 +100,7 @@ def test_what_only_seems_to_count_stops_no_jump(tmp_path, setup, body):
     assert steps_of(counting(tmp_path, setup, body, 60).passed())["jumped"] > 250_000
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=EXHAUSTIVE) for seed in range(500, 620))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=EXHAUSTIVE) for seed in (2, *range(500, 620)))])
 def test_generated_counters(tmp_path, seed):
     source, is_sound = program(seed)
     report = long_job(tmp_path, source, "--time-limit", 10).report

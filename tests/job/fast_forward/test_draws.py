@@ -85,7 +85,7 @@ def test_each_of_a_few_random_sizes_is_met(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("numbers", "steps"), [(1, "10**9"), pytest.param(4096, "10**7", marks=EXHAUSTIVE)])
+@pytest.mark.parametrize(("numbers", "steps"), [(1, "10**9"), (4096, "10**7")])
 def test_a_loop_that_draws_too_many_to_try_does_not_jump(tmp_path, numbers, steps):
     source = JOB.format(draw=f"size = 32 + rng.geometric(0.5, {numbers}).max() // 99").replace("10**7", steps)
     done = long_job(tmp_path, source, "--time-limit", 20).inconclusive("time limit")

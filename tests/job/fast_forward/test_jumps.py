@@ -109,20 +109,26 @@ def test_an_error_that_a_jump_cannot_have_caused_is_an_error(tmp_path):
 @pytest.mark.slow
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
-    ("setup", "action", "error"),
+    ("setup", "action", "cause", "error"),
     [
-        ("means = torch.zeros(700)", "means[i // 1000] = loss.item()", "IndexError"),
-        ("", "torch.save(1, f'{i}.pt'); i > 10**5 and os.remove(f'{i}.pt'); torch.load(f'{i}.pt')", "FileNotFound"),
+        ("means = torch.zeros(700)", "means[i // 1000] = loss.item()", "index-out-of-range", "IndexError"),
+        (
+            "",
+            "torch.save(1, f'{i}.pt'); i > 10**5 and os.remove(f'{i}.pt'); torch.load(f'{i}.pt')",
+            "script-error",
+            "FileNotFound",
+        ),
         (
             "log, row = csv.DictWriter(open('log.csv', 'w'), ['loss']), {}",
             "row['best' if i > 10**5 else 'loss'] = loss.item(); log.writerow(row)",
+            "script-error",
             "fieldnames",
         ),
     ],
 )
-def test_a_late_error_of_a_recurring_action_is_the_jobs(tmp_path, setup, action, error):
+def test_a_late_error_of_a_recurring_action_is_the_jobs(tmp_path, setup, action, cause, error):
     source = f"import csv, os\n{setup}\nfor i in range(10**6):\n    loss = step()\n    if i % 1000 == 0: {action}"
-    in_a_hurry(tmp_path, source).failed("index-out-of-range" if error == "IndexError" else "script-error", says=[error])
+    in_a_hurry(tmp_path, source).failed(cause, says=[error])
 
 
 UNENDED = {
